@@ -1,0 +1,1 @@
+"""Where runs happen. A back end executes steps and knows no workload."""

@@ -1,0 +1,1 @@
+"""Linux guests in virtual time on this machine, one for each run."""

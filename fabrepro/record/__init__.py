@@ -1,0 +1,1 @@
+"""Raw output on disk, and the tables that are derived from it."""

@@ -1,0 +1,1 @@
+"""study.yaml: reading it, checking it and expanding it into cells."""

@@ -1,0 +1,1 @@
+"""What runs do. A workload makes steps and judges their output, and knows no back end."""

@@ -1,0 +1,1 @@
+"""TCP flows made by iperf3."""

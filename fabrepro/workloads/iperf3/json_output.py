@@ -1,0 +1,127 @@
+"""Read one document of `iperf3 -J`."""
+
+from __future__ import annotations
+
+import math
+
+from fabrepro.workloads.iperf3.json_documents import Document
+from fabrepro.workloads.iperf3.result import (
+    Direction,
+    Result,
+    Total,
+    bidir_note,
+    failed,
+    measured,
+    printable,
+    unless_placeholder,
+)
+
+
+def distinct(pieces: list[str | Document]) -> list[str | Document]:
+    """Drop repeats of a document. If any copy of it reports an error, the one kept does."""
+    first: dict[tuple[object, ...], Document] = {}
+    kept: list[str | Document] = []
+    for piece in pieces:
+        if isinstance(piece, str):
+            kept.append(piece)
+            continue
+        original = first.setdefault(_identity(piece), piece)
+        if original is piece:
+            kept.append(piece)
+        elif "error" in piece:
+            original.setdefault("error", piece["error"])
+    return kept
+
+
+def read_document(document: Document) -> Result:
+    start, end = _object(document, "start"), _object(document, "end")
+    setup = _setup(start, end)
+    if document.get("error") is not None:
+        # An interrupted test still prints sums, with zeros for the other end.
+        return failed(setup, _text(document["error"]) or "iperf3 reported an error")
+
+    sent, received = _total(end, "sum_sent"), _total(end, "sum_received")
+    only_offered = setup.protocol == "UDP" and "sum_sent" not in end and "sum_received" not in end
+    if only_offered:
+        sent = unless_placeholder(_total(end, "sum"))
+    elif sent is None or received is None:
+        return failed(setup, "incomplete: the document has no usable summary")
+
+    back = _total(end, "sum_received_bidir_reverse")
+    if "connecting_to" not in start:
+        # Only a client hears from both ends. A server's own zero is a stall, and is kept.
+        sent, back = unless_placeholder(sent), unless_placeholder(back)
+        if "accepted_connection" not in start or setup.direction not in ("forward", "bidir"):
+            received = unless_placeholder(received)
+    elif sent and received and _stopped_early(_object(start, "test_start"), sent, received):
+        return failed(setup, "incomplete: the test stopped early and one end reported nothing")
+    return measured(setup, sent, received, bidir_note(back) if setup.direction == "bidir" else "")
+
+
+def _identity(document: Document) -> tuple[object, ...]:
+    # The cookie alone will not do: people blank it before they share a file.
+    start = _object(document, "start")
+    try:
+        content = repr((start, document.get("end")))
+    except RecursionError:
+        return (id(document),)
+    return content, None if "cookie" in start else _text(document.get("error"))
+
+
+def _setup(start: Document, end: Document) -> Result:
+    options = _object(start, "test_start")
+    direction = _direction(options, end)
+    # With --bidir, iperf3 names the two algorithms for its last summary, the one from server to client.
+    sender_cc = "receiver_tcp_congestion" if direction == "bidir" else "sender_tcp_congestion"
+    version = _text(start.get("version"))
+    return Result(
+        version=version and version.removeprefix("iperf "),
+        protocol=_text(options.get("protocol")),
+        streams=_count(options.get("num_streams")),
+        cc=_text(end.get(sender_cc)),
+        direction=direction,
+    )
+
+
+def _direction(options: Document, end: Document) -> Direction | None:
+    if options.get("bidir") or any(key.endswith("_bidir_reverse") for key in end):
+        return "bidir"
+    if "reverse" not in options:
+        return None
+    return "reverse" if options["reverse"] else "forward"
+
+
+def _stopped_early(options: Document, sent: Total, received: Total) -> bool:
+    """Tells an interruption that left no `error` from a stall, which lasts its full time."""
+    asked_s = _number(options.get("duration"))
+    if (sent.bps and received.bps) or not asked_s or options.get("bytes") or options.get("blocks"):
+        return False
+    return max(sent.seconds or 0, received.seconds or 0) < 0.9 * asked_s
+
+
+def _total(end: Document, key: str) -> Total | None:
+    fields = _object(end, key)
+    bps = _number(fields.get("bits_per_second"))
+    if bps is None:
+        return None
+    return Total(
+        bps, _count(fields.get("bytes")), _number(fields.get("seconds")), _count(fields.get("retransmits"))
+    )
+
+
+def _object(parent: Document, key: str) -> Document:
+    value = parent.get(key)
+    return value if isinstance(value, dict) else {}
+
+
+def _text(value: object) -> str | None:
+    return (printable(value) or None) if isinstance(value, str) else None
+
+
+def _number(value: object) -> float | None:
+    return value if isinstance(value, float) and math.isfinite(value) and value >= 0 else None
+
+
+def _count(value: object) -> int | None:
+    number = _number(value)
+    return int(number) if number is not None and number.is_integer() else None

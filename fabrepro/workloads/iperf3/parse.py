@@ -1,0 +1,36 @@
+"""iperf3 output of any version and format, as results."""
+
+from __future__ import annotations
+
+import codecs
+import re
+
+from fabrepro.workloads.iperf3.json_documents import split_documents
+from fabrepro.workloads.iperf3.json_output import distinct, read_document
+from fabrepro.workloads.iperf3.result import NOT_IPERF3, Result
+from fabrepro.workloads.iperf3.text_output import read_text
+
+_ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+
+
+def parse_output(data: bytes) -> list[Result]:
+    """One result for each distinct test, in order, and at least one. Bad input is a failed result."""
+    text = _decode(data)
+    if not text.strip():
+        return [Result(reason="empty: there is no output")]
+    pieces = distinct(split_documents(text))
+    results: list[Result] = []
+    for piece in pieces:
+        if isinstance(piece, str):
+            # Beside JSON, a lone error line only echoes a document's own error.
+            results += read_text(piece, lone_errors=len(pieces) == 1)
+        else:
+            results.append(read_document(piece))
+    return results or [Result(reason=NOT_IPERF3)]
+
+
+def _decode(data: bytes) -> str:
+    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = data.decode("utf-16" if utf16 else "utf-8", errors="replace")
+    # Dropping NULs also reads UTF-16 that has no byte order mark, since iperf3 prints ASCII.
+    return _ESCAPE_SEQUENCE.sub("", text.replace("\0", "").replace("\ufeff", ""))

@@ -1,0 +1,146 @@
+"""Build the lab's kernel and its three C helpers, once per user."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+from collections import deque
+from collections.abc import Callable
+from pathlib import Path
+
+from fabrepro import places
+from fabrepro.backends.lab import host, packages, source
+from fabrepro.errors import Failure
+
+_NATIVE = Path(__file__).with_name("native")
+_CONFIG = _NATIVE / "kernel.config"
+_HELPERS = {"init.c": "init", "host.c": "host.so", "guest.c": "guest.so"}
+_KERNEL_TOOLS = ("gcc", "make", "flex", "bison", "bc", "xz", "tar")
+_ABOUT_AS_MANY_FILES = 667
+# The build's stamp feeds the guest's random pool, so it must not differ from one build to the next.
+_FIXED_STAMP = {
+    "KBUILD_BUILD_TIMESTAMP": "1970-01-01",
+    "KBUILD_BUILD_USER": "fabrepro",
+    "KBUILD_BUILD_HOST": "lab",
+    "KBUILD_BUILD_VERSION": "1",
+}
+
+
+def kernel_folder() -> Path:
+    return _folder("kernel", source.DEBIAN_PACKAGE.encode() + _CONFIG.read_bytes())
+
+
+def helpers_folder() -> Path:
+    return _folder("helpers", b"".join((_NATIVE / name).read_bytes() for name in _HELPERS))
+
+
+def tools_needed() -> tuple[str, ...]:
+    if not kernel_folder().is_dir():
+        return _KERNEL_TOOLS
+    return () if helpers_folder().is_dir() else ("gcc",)
+
+
+def kernel_source() -> str:
+    return (kernel_folder() / "source").read_text()
+
+
+def ensure_built() -> None:
+    packages.require(tools_needed())
+    _build_once(helpers_folder(), _build_helpers)
+    _build_once(kernel_folder(), _build_kernel)
+
+
+def options_lost(config: str) -> list[str]:
+    """Kconfig silently drops an option whose dependencies are not met."""
+    enabled = {line for line in config.splitlines() if line.endswith("=y")}
+    asked = [line for line in _CONFIG.read_text().splitlines() if line.startswith("CONFIG_")]
+    return [line for line in asked if (line[:-1] + "y" in enabled) != line.endswith("=y")]
+
+
+def _folder(kind: str, inputs: bytes) -> Path:
+    return places.cache() / "lab" / f"{kind}-{hashlib.sha256(inputs).hexdigest()[:12]}"
+
+
+def _build_once(folder: Path, build: Callable[[Path, Path], None]) -> None:
+    if folder.is_dir():
+        return
+    from filelock import FileLock
+
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.parent / "lock"):
+        if folder.is_dir():
+            return
+        work = folder.parent / "work"
+        shutil.rmtree(work, ignore_errors=True)
+        (work / "built").mkdir(parents=True)
+        try:
+            build(work, work / "built")
+            (work / "built").rename(folder)
+        finally:
+            shutil.rmtree(work, ignore_errors=True)
+
+
+def _build_helpers(work: Path, built: Path) -> None:
+    for name, product in _HELPERS.items():
+        shared = ["-shared", "-fPIC"] if product.endswith(".so") else []
+        # Fortified headers define the very functions that the helpers replace.
+        flags = ["-std=gnu11", "-O2", "-U_FORTIFY_SOURCE", *shared]
+        _run(["gcc", *flags, "-o", str(built / product), str(_NATIVE / name), "-ldl"], work)
+
+
+def _build_kernel(work: Path, built: Path) -> None:
+    from tqdm import tqdm
+
+    if any(character in str(work) for character in " :"):
+        raise Failure(f"Linux cannot be built under {work}", "Set FABREPRO_CACHE to a path without spaces.")
+    print("Building the lab kernel. This takes about five minutes, once.", file=sys.stderr)
+    tarball, origin = source.fetch(work)
+    print(f"Unpacking {origin}", file=sys.stderr)
+    tree = work / "linux"
+    tree.mkdir()
+    _run(["tar", "-xJf", str(tarball), "--strip-components=1", "--no-same-owner"], tree)
+    make = ["make", "ARCH=um", f"-j{len(host.cores())}"]
+    _run([*make, "tinyconfig"], tree)
+    with (tree / ".config").open("a") as config:
+        config.write(_CONFIG.read_text())
+    _run([*make, "olddefconfig"], tree)
+    if lost := options_lost((tree / ".config").read_text()):
+        raise Failure(f"{origin} cannot be built with {', '.join(lost)}")
+    pace = 0.1 if sys.stderr.isatty() else 30
+    with tqdm(
+        total=_ABOUT_AS_MANY_FILES, desc="Compiling", unit="file", mininterval=pace, maxinterval=60
+    ) as bar:
+        _run([*make, "linux"], tree, lambda line: bar.update(line.startswith("  CC") and bar.n < bar.total))
+        bar.update(bar.total - bar.n)
+    shutil.copy(tree / "linux", built / "linux")
+    shutil.copy(tree / ".config", built / "config")
+    (built / "source").write_text(origin)
+
+
+def _run(argv: list[str], folder: Path, on_line: Callable[[str], object] = len) -> None:
+    # A calling make's variables and job server are not the kernel's.
+    environment = {
+        name: value for name, value in os.environ.items() if not name.startswith(("MAKE", "MFLAGS"))
+    }
+    last: deque[str] = deque(maxlen=15)
+    with subprocess.Popen(
+        argv,
+        cwd=folder,
+        env=environment | _FIXED_STAMP,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+    ) as process:
+        for line in process.stdout or ():
+            last.append(line)
+            on_line(line)
+    if process.returncode:
+        raise Failure(
+            f"{argv[0]} failed while building the lab:\n{''.join(last).rstrip()}",
+            "The build needs 2 GB of disk. `fabrepro doctor` lists what is missing.",
+        )

@@ -1,0 +1,82 @@
+"""What this machine offers the lab: the right kind of host, programs, cores and memory."""
+
+from __future__ import annotations
+
+import os
+import platform
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from fabrepro.errors import Failure
+
+ELSEWHERE = (
+    "Run fabrepro on an x86-64 Linux machine or virtual machine. The other back ends for network studies,"
+    " ssh (your own hosts) and fabric (a FABRIC slice), are not in this release."
+)
+# Prints nothing and exits 0 where a process may be traced by its parent.
+_TRY_PTRACE = "import ctypes, os; os._exit(ctypes.CDLL(None).ptrace(0, 0, 0, 0) != 0)"
+
+
+def obstacle() -> str:
+    """Why the lab cannot work here, whatever is installed."""
+    if platform.system() != "Linux" or platform.machine() != "x86_64":
+        return f"the lab needs Linux on x86-64, and this is {platform.system()} on {platform.machine()}"
+    if subprocess.run([sys.executable, "-I", "-S", "-c", _TRY_PTRACE], capture_output=True).returncode:
+        return "the lab needs ptrace, which is forbidden here (in a container, add --cap-add=SYS_PTRACE)"
+    return ""
+
+
+def require_support() -> None:
+    if reason := obstacle():
+        raise Failure(reason, ELSEWHERE)
+
+
+def search_path() -> str:
+    # Debian leaves sbin, where tc is, off an ordinary user's PATH.
+    return os.pathsep.join([os.environ.get("PATH", os.defpath), "/usr/sbin", "/sbin"])
+
+
+def find(program: str) -> str | None:
+    found = shutil.which(program, path=search_path())
+    return str(Path(found).absolute()) if found else None
+
+
+def version(argv: list[str]) -> str:
+    done = subprocess.run(argv, capture_output=True, text=True, errors="replace", timeout=30)
+    return (done.stdout or done.stderr).partition("\n")[0].strip()
+
+
+def cores() -> list[int]:
+    if not hasattr(os, "sched_getaffinity"):
+        return list(range(os.cpu_count() or 1))
+    return sorted(os.sched_getaffinity(0))
+
+
+def spare_memory() -> float:
+    """Bytes that guests may take, within a container's limit if there is one."""
+    amounts = [float("inf")]
+    if found := re.search(r"MemAvailable:\s+(\d+)", _text("/proc/meminfo")):
+        amounts.append(int(found[1]) * 1024)
+    if (limit := _text("/sys/fs/cgroup/memory.max").strip()).isdigit():
+        amounts.append(int(limit))
+    return 0.8 * min(amounts)
+
+
+def describe() -> dict[str, str]:
+    """For the record. It names no host or user."""
+    cpu = re.search(r"model name\s*:\s*(.+)", _text("/proc/cpuinfo"))
+    system = re.search(r'^PRETTY_NAME="?([^"\n]+)', _text("/etc/os-release"), re.MULTILINE)
+    return {
+        "host system": system[1] if system else platform.system(),
+        "host processor": f"{cpu[1] if cpu else platform.machine()}, {len(cores())} cores",
+    }
+
+
+def _text(path: str) -> str:
+    try:
+        return Path(path).read_text()
+    except OSError:
+        return ""

@@ -1,0 +1,95 @@
+"""A job as instructions for the guest's first process (native/init.c)."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections.abc import Iterator
+
+from fabrepro.backends.lab import host
+from fabrepro.testbed.job import Command, Job, Read, Step, sysctl_path
+from fabrepro.testbed.topology import Node, Port, Topology
+
+_GUEST = ""  # the namespace outside every node
+_TICK_US = 10_000
+_IP_BATCH = ("ip", "-batch", "-")
+Instruction = tuple[object, ...]
+
+
+def preparation(topology: Topology) -> tuple[Command, ...]:
+    """Nodes are network namespaces, and links are veth pairs."""
+    lines = [f"netns add {node.name}" for node in topology.nodes]
+    lines += [f"link add {_device(near)} type veth peer {_device(far)}" for near, far in topology.links]
+    return (
+        Command("links", _GUEST, _IP_BATCH, "\n".join(lines) + "\n"),
+        *(
+            Command(f"{node.name}-network", node.name, _IP_BATCH, "\n".join(_network(topology, node)) + "\n")
+            for node in topology.nodes
+        ),
+    )
+
+
+def encode(job: Job, preload: bool) -> bytes:
+    words = [word for item in _instructions(job, preload) for word in (len(item), *item)]
+    return "".join(f"{word}\0" for word in words).encode()
+
+
+def _instructions(job: Job, preload: bool) -> Iterator[Instruction]:
+    yield "env", "PATH", "/usr/bin:/bin:/usr/sbin:/sbin"
+    yield "env", "TMPDIR", "/run"
+    yield "limit", math.ceil(job.time_limit_s)
+    for command in preparation(job.topology):
+        yield from _step(command)
+    for node in job.topology.nodes:
+        forwarding = {"net.ipv4.ip_forward": "1"} if node.forwards else {}
+        for name, value in (forwarding | job.sysctls.get(node.name, {})).items():
+            yield "set", node.name, sysctl_path(name), value
+    if preload:
+        yield "env", "LD_PRELOAD", "/run/native/guest.so"
+    # ping floods while the clock is in its first second. After it, a run starts anywhere within a tick.
+    yield "pause", 1_000_000 + job.seed % _TICK_US
+    for step in job.steps:
+        yield from _step(step)
+
+
+def _step(step: Step) -> Iterator[Instruction]:
+    if isinstance(step, Command):
+        program = host.find(step.argv[0]) or step.argv[0]
+        yield (
+            "start",
+            step.name,
+            step.node,
+            step.stdin,
+            round(step.drain_every_s * 1e6),
+            program,
+            *step.argv[1:],
+        )
+        if step.listens_on:
+            yield "listen", step.node, step.listens_on
+        if not step.background:
+            yield ("finish",)
+    elif isinstance(step, Read):
+        yield "read", step.name, step.node, *step.paths
+    else:
+        yield ("wait",)
+
+
+def _network(topology: Topology, node: Node) -> Iterator[str]:
+    yield "link set lo up"
+    for link in topology.links:
+        for near, far in (link, link[::-1]):
+            if near.node == node.name:
+                yield f"address add {near.address}/24 dev {near.name}"
+                yield f"link set {near.name} up" + ("" if topology.offload else " gso_max_segs 1")
+                # ARP would be delayed and lost like the data.
+                yield f"neighbour add {far.address} lladdr {_mac(far)} dev {near.name} nud permanent"
+    for subnet, gateway in node.routes:
+        yield f"route add {subnet} via {gateway}"
+
+
+def _device(port: Port) -> str:
+    return f"name {port.name} address {_mac(port)} netns {port.node}"
+
+
+def _mac(port: Port) -> str:
+    return "02:" + hashlib.sha256(port.address.encode()).digest()[:5].hex(":")

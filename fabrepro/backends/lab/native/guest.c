@@ -1,0 +1,127 @@
+/* Preloaded into the guest's programs. A system call there costs real time and no virtual time, so this
+ * removes the calls that only wait. docs/lab.md gives the measured effect of each short cut. */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/select.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+/* A read this large on a socket is the bulk stream, and never a control message. */
+#define BULK_BYTES 65536
+
+enum stream { OTHER, HAS_MORE, JUST_EMPTIED, EMPTY };
+static enum stream streams[FD_SETSIZE];
+static int drain_us, idle_selects;
+
+static ssize_t (*real_read)(int, void *, size_t);
+static ssize_t (*real_write)(int, const void *, size_t);
+static ssize_t (*real_sendfile)(int, int, off_t *, size_t);
+static int (*real_select)(int, fd_set *, fd_set *, fd_set *, struct timeval *);
+static int (*real_close)(int);
+
+/* Other libraries' constructors may do I/O before ours would run. */
+static void begin(void)
+{
+	if (real_close)
+		return;
+	drain_us = atoi(getenv("FABREPRO_DRAIN_US") ?: "0");
+	real_read = dlsym(RTLD_NEXT, "read");
+	real_write = dlsym(RTLD_NEXT, "write");
+	real_sendfile = dlsym(RTLD_NEXT, "sendfile");
+	real_select = dlsym(RTLD_NEXT, "select");
+	real_close = dlsym(RTLD_NEXT, "close");
+}
+
+/* Below its low-water mark TCP acknowledges unread data at once, as it does for a reader that keeps up. */
+static int adopt(int fd)
+{
+	int bytes;
+	socklen_t size = sizeof bytes;
+	if (getsockopt(fd, SOL_SOCKET, SO_RCVBUF, &bytes, &size))
+		return 0;
+	bytes /= 4;
+	return setsockopt(fd, SOL_SOCKET, SO_RCVLOWAT, &bytes, size) == 0;
+}
+
+/* Empty the socket on a timer and without copying, so that at most one period's data is ever uncounted. */
+static ssize_t drain(int fd, void *buffer, size_t size)
+{
+	if (streams[fd] == JUST_EMPTIED) {
+		/* Let the program count what it has before it sleeps. */
+		streams[fd] = EMPTY;
+		errno = EAGAIN;
+		return -1;
+	}
+	if (streams[fd] == EMPTY)
+		usleep(drain_us);
+	ssize_t got = recv(fd, buffer, size, MSG_DONTWAIT | MSG_TRUNC);
+	streams[fd] = got == (ssize_t)size ? HAS_MORE : got > 0 ? JUST_EMPTIED : EMPTY;
+	return got;
+}
+
+ssize_t read(int fd, void *buffer, size_t size)
+{
+	begin();
+	idle_selects = 0;
+	if (drain_us && fd >= 0 && fd < FD_SETSIZE && (streams[fd] || (size >= BULK_BYTES && adopt(fd))))
+		return drain(fd, buffer, size);
+	return real_read(fd, buffer, size);
+}
+
+/* iperf3 3.19 and later read with recv. */
+ssize_t recv(int fd, void *buffer, size_t size, int flags)
+{
+	idle_selects = 0;
+	return flags ? recvfrom(fd, buffer, size, flags, NULL, NULL) : read(fd, buffer, size);
+}
+
+ssize_t write(int fd, const void *buffer, size_t size)
+{
+	begin();
+	idle_selects = 0;
+	return real_write(fd, buffer, size);
+}
+
+ssize_t sendfile(int to, int from, off_t *offset, size_t size)
+{
+	begin();
+	idle_selects = 0;
+	return real_sendfile(to, from, offset, size);
+}
+
+int close(int fd)
+{
+	begin();
+	if (fd >= 0 && fd < FD_SETSIZE)
+		streams[fd] = OTHER;
+	return real_close(fd);
+}
+
+int select(int count, fd_set *readable, fd_set *writable, fd_set *failed, struct timeval *timeout)
+{
+	begin();
+	/* A program that spins on select holds the virtual clock still. */
+	if (++idle_selects > 3)
+		usleep(1000 * (idle_selects < 53 ? idle_selects - 3 : 50));
+	int may_wait = !timeout || timeout->tv_sec || timeout->tv_usec;
+
+	/* A drained stream is always ready: its read does the waiting. */
+	fd_set drained;
+	int forced = 0;
+	FD_ZERO(&drained);
+	for (int fd = 0; readable && fd < count && fd < FD_SETSIZE; fd++)
+		if (streams[fd] && FD_ISSET(fd, readable)) {
+			FD_CLR(fd, readable);
+			FD_SET(fd, &drained);
+			forced++;
+		}
+	int ready = real_select(count, readable, writable, failed, forced ? &(struct timeval){0} : timeout);
+	for (int fd = 0; forced && fd < count && fd < FD_SETSIZE; fd++)
+		if (FD_ISSET(fd, &drained))
+			FD_SET(fd, readable);
+	if (!ready && !forced && may_wait)
+		idle_selects = 0; /* it waited */
+	return ready < 0 ? ready : ready + forced;
+}

@@ -1,0 +1,235 @@
+/* The guest's first process: carry out a job's instructions, copy the results to the host, power off.
+ *
+ * An instruction is a count and that many words, each ended by a NUL; instructions.py writes them.
+ * No shell is involved, so a word is only ever text.
+ */
+#define _GNU_SOURCE
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/mount.h>
+#include <sys/reboot.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define HOSTFS_MAGIC 0x00c0ffee
+#define MOST_CHILDREN 4096
+
+static struct { pid_t pid; const char *name; } children[MOST_CHILDREN];
+static int started, own_namespace;
+static FILE *statuses;
+static volatile sig_atomic_t timed_out;
+
+static void give_up(const char *what)
+{
+	int error = errno;
+	dprintf(open("/dev/kmsg", O_WRONLY), "<0>fabrepro: %s: %s\n", what, strerror(error));
+	reboot(RB_POWER_OFF);
+	_exit(1);
+}
+
+static void must(int holds, const char *what)
+{
+	if (!holds)
+		give_up(what);
+}
+
+static char *joined(const char *first, const char *second)
+{
+	char *both;
+	must(asprintf(&both, "%s%s", first, second) >= 0, "memory");
+	return both;
+}
+
+/* The empty name is the guest's own network namespace. */
+static void enter(const char *node)
+{
+	int namespace = *node ? open(joined("/run/netns/", node), O_RDONLY) : dup(own_namespace);
+	must(setns(namespace, CLONE_NEWNET) == 0, node);
+	close(namespace);
+}
+
+/* A few sysctls, such as net.ipv4.tcp_mem, belong to the whole guest and not to a node. */
+static FILE *open_on(const char *node, const char *path, const char *mode)
+{
+	enter(node);
+	FILE *file = fopen(path, mode);
+	enter("");
+	return file ?: fopen(path, mode);
+}
+
+static void set(const char *node, const char *path, const char *value)
+{
+	FILE *file = open_on(node, path, "w");
+	must(file && fputs(value, file) >= 0 && fclose(file) == 0, path);
+}
+
+static void read_files(const char *name, const char *node, char **paths)
+{
+	FILE *out = fopen(joined(name, ".out"), "w");
+	char line[4096];
+	must(out != NULL, name);
+	for (; *paths; paths++) {
+		FILE *file = open_on(node, *paths, "r");
+		if (!file)
+			continue;
+		while (fgets(line, sizeof line, file))
+			fprintf(out, "%s:%s", *paths, line);
+		fclose(file);
+	}
+	must(fclose(out) == 0, name);
+}
+
+static void start(const char *name, const char *node, const char *input, const char *drain_us, char **argv)
+{
+	must(started < MOST_CHILDREN, "too many commands");
+	pid_t pid = fork();
+	must(pid >= 0, "fork");
+	children[started].pid = pid;
+	children[started++].name = name;
+	if (pid)
+		return;
+	enter(node);
+	dup2(memfd_create("stdin", MFD_CLOEXEC), 0);
+	dup2(open(joined(name, ".out"), O_WRONLY | O_CREAT | O_CLOEXEC, 0644), 1);
+	dup2(open(joined(name, ".err"), O_WRONLY | O_CREAT | O_CLOEXEC, 0644), 2);
+	if (pwrite(0, input, strlen(input), 0) >= 0 && setenv("FABREPRO_DRAIN_US", drain_us, 1) == 0)
+		execv(argv[0], argv);
+	perror(argv[0]);
+	_exit(127);
+}
+
+static int has_ended(int child, int options)
+{
+	int status;
+	if (children[child].pid && waitpid(children[child].pid, &status, options) > 0) {
+		fprintf(statuses, "%s %d\n", children[child].name,
+			WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status));
+		children[child].pid = 0;
+	}
+	return !children[child].pid;
+}
+
+static int is_listening(const char *node, unsigned port)
+{
+	FILE *table = open_on(node, "/proc/self/net/tcp", "r");
+	char line[256];
+	unsigned local, state, found = 0;
+	must(table != NULL, "socket table");
+	while (fgets(line, sizeof line, table))
+		found |= sscanf(line, "%*d: %*x:%x %*x:%*x %x", &local, &state) == 2 && local == port && state == 10;
+	fclose(table);
+	return found;
+}
+
+static void end_commands(int signal)
+{
+	(void)signal;
+	timed_out = 1;
+	kill(-1, SIGKILL);
+	alarm(600); /* the steps that follow get a limit too */
+}
+
+static void carry_out(char **word)
+{
+	if (!strcmp(word[0], "env"))
+		setenv(word[1], word[2], 1);
+	else if (!strcmp(word[0], "limit"))
+		alarm(atoi(word[1]));
+	else if (!strcmp(word[0], "pause"))
+		usleep(atoi(word[1]));
+	else if (!strcmp(word[0], "set"))
+		set(word[1], word[2], word[3]);
+	else if (!strcmp(word[0], "read"))
+		read_files(word[1], word[2], word + 3);
+	else if (!strcmp(word[0], "start"))
+		start(word[1], word[2], word[3], word[4], word + 5);
+	else if (!strcmp(word[0], "listen"))
+		do
+			usleep(10000);
+		while (!is_listening(word[1], atoi(word[2])) && !has_ended(started - 1, WNOHANG));
+	else if (!strcmp(word[0], "finish"))
+		has_ended(started - 1, 0);
+	else if (!strcmp(word[0], "wait"))
+		for (int child = 0; child < started; child++)
+			has_ended(child, 0);
+	else
+		give_up(word[0]);
+}
+
+static char *next_word(FILE *file)
+{
+	char *word = NULL;
+	size_t size = 0;
+	return getdelim(&word, &size, 0, file) < 0 ? NULL : word;
+}
+
+/* Results wait in the guest's memory until the end, so that a full disk cannot spoil a measurement. */
+static void store(const char *name)
+{
+	static char block[65536];
+	int from = open(name, O_RDONLY), to = -1;
+	ssize_t size;
+	while ((size = read(from, block, sizeof block)) > 0) {
+		if (to < 0)
+			to = open(joined("/run/job/", name), O_WRONLY | O_CREAT, 0644);
+		must(to >= 0 && write(to, block, size) == size, "cannot store");
+	}
+	must(size == 0 && (to < 0 || close(to) == 0), "cannot store");
+	close(from);
+}
+
+static void mount_on(const char *folder, const char *type, const char *source)
+{
+	mkdir(folder, 0755);
+	must(mount("none", folder, type, 0, source) == 0, folder);
+}
+
+int main(void)
+{
+	struct statfs root;
+	if (getpid() != 1 || statfs("/", &root) || root.f_type != HOSTFS_MAGIC) {
+		fputs("This runs only as the first process of a lab guest.\n", stderr);
+		return 1;
+	}
+	mount_on("/dev", "devtmpfs", NULL);
+	mount_on("/proc", "proc", NULL);
+	mount_on("/sys", "sysfs", NULL);
+	mount_on("/run", "tmpfs", NULL);
+	/* The sources are paths on the host, as the kernel's own process sees them. */
+	mount_on("/run/job", "hostfs", "/proc/self/cwd/");
+	mount_on("/run/native", "hostfs", "/proc/self/fd/8/");
+	must(mkdir("/run/out", 0755) == 0 && chdir("/run/out") == 0, "/run/out");
+	while (open("/dev/null", O_RDWR) < 2)
+		;
+	own_namespace = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
+	signal(SIGALRM, end_commands);
+
+	FILE *instructions = fopen("/run/job/instructions", "re");
+	statuses = fopen(".statuses", "we");
+	must(instructions && statuses, "instructions");
+	for (char *count; (count = next_word(instructions));) {
+		char **words = calloc(atoi(count) + 1, sizeof *words);
+		for (int i = 0; i < atoi(count); i++)
+			words[i] = next_word(instructions);
+		carry_out(words);
+	}
+	fputs(timed_out ? "timed-out\n" : "done\n", statuses);
+	must(fclose(statuses) == 0, "statuses");
+
+	DIR *results = opendir(".");
+	for (struct dirent *entry; (entry = readdir(results));)
+		if (entry->d_name[0] != '.')
+			store(entry->d_name);
+	store(".statuses"); /* last: its final line tells the host that all is there */
+	return reboot(RB_POWER_OFF);
+}

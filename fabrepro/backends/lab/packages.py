@@ -1,0 +1,63 @@
+"""The system packages behind the programs that the lab runs or is built with."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import subprocess
+import sys
+from collections.abc import Iterable
+
+from fabrepro.backends.lab import host
+from fabrepro.errors import Failure
+
+# Where a program's package has another name: (Debian and Ubuntu, Fedora and RHEL).
+_PACKAGES = {
+    "ip": ("iproute2", "iproute"),
+    "tc": ("iproute2", "iproute-tc"),
+    "ping": ("iputils-ping", "iputils"),
+    "xz": ("xz-utils", "xz"),
+    "gcc": ("build-essential", "gcc"),
+}
+
+
+def missing(programs: Iterable[str]) -> list[str]:
+    return [program for program in programs if not host.find(program)]
+
+
+def install_command(programs: Iterable[str]) -> str:
+    if host.find("dnf") and not host.find("apt-get"):
+        return shlex.join(["sudo", "dnf", "install", "-y", *_names(programs, 1)])
+    return shlex.join(["sudo", "apt-get", "install", "-y", *_names(programs, 0)])
+
+
+def require(programs: Iterable[str]) -> None:
+    if lacking := missing(programs):
+        raise Failure(f"not installed: {', '.join(lacking)}", f"Run: {install_command(lacking)}")
+
+
+def install(programs: Iterable[str]) -> None:
+    """Install what is missing, if that may be done; otherwise fail with the command to run."""
+    lacking = missing(programs)
+    if lacking and host.find("apt-get") and (as_root := _as_root()) is not None:
+        names = _names(lacking, 0)
+        print(f"Installing {', '.join(names)}", file=sys.stderr)
+        # Without a prompt, iperf3's package also starts no server.
+        apt = [*as_root, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]
+        subprocess.run([*apt, "update"], stdout=subprocess.DEVNULL)
+        subprocess.run([*apt, "install", "-y", "--no-install-recommends", *names], stdout=subprocess.DEVNULL)
+    require(lacking)
+
+
+def _names(programs: Iterable[str], family: int) -> list[str]:
+    return sorted({_PACKAGES[name][family] if name in _PACKAGES else name for name in programs})
+
+
+def _as_root() -> list[str] | None:
+    if os.geteuid() == 0:
+        return []
+    if host.find("sudo"):
+        ask = ["sudo", "-v"] if sys.stdin.isatty() else ["sudo", "-n", "true"]
+        if subprocess.run(ask).returncode == 0:
+            return ["sudo"]
+    return None

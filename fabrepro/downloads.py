@@ -1,0 +1,50 @@
+"""Files from the internet, checked against a SHA-256 and cached."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from pathlib import Path
+
+from fabrepro import places
+from fabrepro.errors import Failure
+
+GITHUB_RAW = "https://raw.githubusercontent.com"
+
+
+def download(url: str, sha256: str, progress: bool = False) -> Path:
+    target = places.cache() / "downloads" / sha256
+    if target.is_file() and _digest(target) == sha256:
+        return target
+    if os.environ.get("FABREPRO_OFFLINE"):
+        raise Failure(f"{url} is not in the cache, and FABREPRO_OFFLINE is set")
+
+    import pooch
+
+    pooch.get_logger().setLevel("ERROR")
+    downloader = pooch.HTTPDownloader(progressbar=progress, timeout=15)
+    try:
+        pooch.retrieve(url, f"sha256:{sha256}", target.name, target.parent, downloader=downloader)
+    except ValueError as error:
+        raise Failure(f"{url} does not have the SHA-256 {sha256}") from error
+    except OSError as error:
+        raise Failure(f"{url} could not be downloaded ({type(error).__name__})") from error
+    return target
+
+
+def from_github(repository: str, commit: str, path: str, sha256: str) -> Path:
+    """A pinned file of a repository. The folder that FABREPRO_DATA names is tried first."""
+    mirror = os.environ.get("FABREPRO_DATA")
+    if mirror and (local := Path(mirror, repository, path)).is_file():
+        if _digest(local) != sha256:
+            raise Failure(f"{repository}/{path} under FABREPRO_DATA does not have the SHA-256 {sha256}")
+        return local
+    return download(f"{GITHUB_RAW}/{repository}/{commit}/{path}", sha256)
+
+
+def _digest(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as stream:
+        while block := stream.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()

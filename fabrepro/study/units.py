@@ -1,0 +1,132 @@
+"""Quantities with units, in base units from the moment that they are read."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import lru_cache
+from typing import Literal
+
+Kind = Literal["rate", "time", "size", "bdp", "fraction", "number"]
+
+
+@dataclass(frozen=True, order=True)
+class Quantity:
+    value: float
+    kind: Kind
+
+    def __str__(self) -> str:
+        return show(self.value, self.kind)
+
+
+# A swept value is a quantity or a word.
+Value = Quantity | str
+
+SUFFIX: dict[Kind, str] = {
+    "rate": "_bps",
+    "time": "_s",
+    "size": "_bytes",
+    "bdp": "_bdp",
+    "fraction": "_fraction",
+    "number": "",
+}
+EXAMPLE: dict[Kind, str] = {
+    "rate": "a rate, such as 100Mbit",
+    "time": "a time, such as 25ms",
+    "size": "a size, such as 100KB",
+    "bdp": "a multiple of the BDP, such as 2bdp",
+    "fraction": "a percentage, such as 1%",
+    "number": "a plain number",
+}
+NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?"
+
+_PREFIXES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
+_UNITS: dict[str, tuple[Kind, int | str]] = {
+    "": ("number", 1),
+    "%": ("fraction", "0.01"),
+    "bdp": ("bdp", 1),
+    "us": ("time", "1e-6"),
+    "µs": ("time", "1e-6"),
+    "μs": ("time", "1e-6"),
+    "ms": ("time", "1e-3"),
+    "s": ("time", 1),
+    "sec": ("time", 1),
+    "min": ("time", 60),
+    "h": ("time", 3600),
+    "bytes": ("size", 1),
+    **{p + u: ("rate", f) for p, f in _PREFIXES.items() for u in ("bit", "bit/s", "bits/s", "bps", "b/s")},
+    **{p + "b": ("size", f) for p, f in _PREFIXES.items()},
+    **{p + "ib": ("size", 1024**n) for n, p in enumerate("kmgt", 1)},
+}
+_DISPLAY: dict[Kind, list[tuple[str, float]]] = {
+    "rate": [("Gbit/s", 1e9), ("Mbit/s", 1e6), ("kbit/s", 1e3), ("bit/s", 1)],
+    "time": [("s", 1), ("ms", 1e-3)],
+    "size": [("GB", 1e9), ("MB", 1e6), ("KB", 1e3), ("B", 1)],
+    "bdp": [("BDP", 1)],
+    "fraction": [("%", 0.01)],
+    "number": [("", 1)],
+}
+
+
+@lru_cache(maxsize=4096)
+def parse_value(text: str) -> Value:
+    """A quantity if the text starts like a number, and otherwise the word itself."""
+    return parse_quantity(text) if re.match(r"\s*[-+]?\.?\d", text) else text.strip()
+
+
+@lru_cache(maxsize=4096)
+def parse_quantity(text: str) -> Quantity:
+    match = re.fullmatch(rf"([-+]?{NUMBER})\s*([^\d\s.,][^\s]*)?", text.strip()) if len(text) < 50 else None
+    if not match:
+        hint = " Write decimals with a point, and no thousands separator." if "," in text else ""
+        raise ValueError(f"'{text[:50]}' is not a number with a unit.{hint}")
+    number, unit = match[1], match[2] or ""
+    if unit.lower() not in _UNITS:
+        raise ValueError(f"'{unit}' in '{text}' is not a unit. Write, say, 100Mbit, 25ms, 100KB, 2bdp or 1%.")
+    kind, factor = _UNITS[unit.lower()]
+    # `kb` is kilobits to some people and KiB to tc; `MBps` is eight times `Mbps`.
+    if (kind == "size" and re.fullmatch("[kmgtKMGT]?b", unit)) or (
+        kind == "rate" and re.search("B(ps|/s)$", unit)
+    ):
+        raise ValueError(f"'{text}' could mean bits or bytes. Write rates as Mbit, and sizes as KB or KiB.")
+    # Decimal, so that 0.1 Gbit/s and 100Mbit are the same float.
+    return Quantity(float(Decimal(number) * Decimal(factor)) + 0.0, kind)
+
+
+def require(text: object, *kinds: Kind) -> Quantity:
+    """The text as a quantity of one of these kinds. Only 0 needs no unit."""
+    wanted = " or ".join(EXAMPLE[kind] for kind in kinds)
+    found = parse_value(str(text)) if isinstance(text, str) else None
+    if not isinstance(found, Quantity):
+        raise ValueError(f"'{str(text)[:50]}' is not a quantity. Give {wanted}.")
+    if found.kind in kinds:
+        return found
+    if found == Quantity(0, "number"):
+        return Quantity(0.0, kinds[0])
+    problem = "has no unit" if found.kind == "number" else "has the wrong unit"
+    raise ValueError(f"'{text}' {problem}. Give {wanted}.")
+
+
+def display_unit(value: float, kind: Kind) -> tuple[str, float]:
+    """The unit that suits this value, and its size in base units."""
+    if kind == "size" and value % 1024 == 0 and value and (value % 1000 or value % 1024_000 == 0):
+        return ("MiB", 1024**2) if value % 1024**2 == 0 else ("KiB", 1024)
+    units = _DISPLAY[kind]
+    return next((unit for unit in units if abs(value) >= unit[1]), units[-1])
+
+
+def show(value: float, kind: Kind, digits: int = 6) -> str:
+    if abs(value) == float("inf"):
+        return "∞" if value > 0 else "−∞"
+    unit, size = display_unit(value, kind)
+    scaled = value / size
+    number = f"{scaled:.0f}" if 10 ** (digits - 1) <= abs(scaled) < 1e15 else f"{scaled:.{digits}g}"
+    return number + (unit if unit in ("", "%") else " " + unit)
+
+
+def spell(value: Value) -> str:
+    """The value as a `where` expression takes it."""
+    if isinstance(value, str):
+        return value if value.isidentifier() else f'"{value}"'
+    return show(value.value, value.kind, 15).replace(" ", "").replace("/s", "").replace("BDP", "bdp")

@@ -1,0 +1,111 @@
+"""One run as a back end sees it: complete, so that it never has to ask the planner."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from fabrepro.testbed.topology import Topology
+
+
+@dataclass(frozen=True)
+class Command:
+    """Run a program on a node. Its output becomes the files `<name>.out` and `<name>.err`."""
+
+    name: str
+    node: str
+    argv: tuple[str, ...]
+    stdin: str = ""
+    background: bool = False
+    # The next step starts once the program listens on this TCP port.
+    listens_on: int = 0
+    # The program throws away the stream that it receives, and it is enough to wake it this often.
+    # A back end may use this to save work.
+    drain_every_s: float = 0.0
+    do: Literal["command"] = "command"
+
+
+@dataclass(frozen=True)
+class Wait:
+    """Wait for the background commands to end."""
+
+    do: Literal["wait"] = "wait"
+
+
+@dataclass(frozen=True)
+class Read:
+    """Copy kernel files into `<name>.out`, each line as `path:line`. Absent files are left out."""
+
+    name: str
+    node: str
+    paths: tuple[str, ...]
+    do: Literal["read"] = "read"
+
+
+Step = Command | Wait | Read
+
+
+@dataclass(frozen=True)
+class Cost:
+    """What a job takes on real machines."""
+
+    seconds: float
+    packets: float = 0.0
+    memory_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Job:
+    key: str
+    seed: int
+    topology: Topology
+    sysctls: dict[str, dict[str, str]]  # by node
+    steps: tuple[Step, ...]
+    time_limit_s: float
+    cost: Cost
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a job ended. Whether it was the run asked for is the workload's question."""
+
+    exit_statuses: dict[str, int] = field(default_factory=dict)
+    # Why the back end could not see the job through.
+    fault: str = ""
+    timed_out: bool = False
+    wall_s: float = 0.0
+    # The back end's own commands, such as those that made the links.
+    preparation: tuple[Command, ...] = ()
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What was found on the machines. It is recorded, and never part of a run's key."""
+
+    kernel: str
+    tools: Mapping[str, str]
+    # From a study's name for a congestion control to the kernel's.
+    congestion_controls: Mapping[str, str]
+    details: Mapping[str, str]
+
+
+def output_of(folder: Path, step: str, stream: str = "out") -> str:
+    try:
+        return (folder / f"{step}.{stream}").read_text(encoding="utf-8", errors="replace")
+    except FileNotFoundError:
+        return ""
+
+
+def files_read(folder: Path, step: str) -> dict[str, str]:
+    """The result of a Read step, by path."""
+    lines: dict[str, list[str]] = {}
+    for line in output_of(folder, step).splitlines():
+        path, _, content = line.partition(":")
+        lines.setdefault(path, []).append(" ".join(content.split()))
+    return {path: "\n".join(content) for path, content in lines.items()}
+
+
+def sysctl_path(name: str) -> str:
+    return "/proc/sys/" + name.replace(".", "/")

@@ -1,0 +1,128 @@
+"""Whether the network that was read back is the one asked for. Each check yields what differs."""
+
+from __future__ import annotations
+
+import json
+import math
+import pathlib
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from fabrepro.study.units import show
+from fabrepro.testbed.job import Job, files_read, output_of, sysctl_path
+from fabrepro.testbed.shaping import DEVICE_COUNTERS, shaped_nodes
+from fabrepro.testbed.topology import Bottleneck, Netem, Path, Topology
+
+Queue = dict[str, Any]
+
+
+def network_faults(job: Job, path: Path, folder: pathlib.Path) -> Iterator[str]:
+    for node in shaped_nodes(job.topology):
+        yield from _queue_faults(job.topology, node, folder)
+    yield from _rtt_faults(path, folder)
+    yield from _offload_faults(job.topology, path, folder)
+    yield from _device_faults(job.topology, folder)
+    for node, sysctls in job.sysctls.items():
+        found = files_read(folder, f"{node}-settings")
+        for name, value in sysctls.items():
+            if (actual := found.get(sysctl_path(name), "unreadable")) != value:
+                yield f"{name} on {node} is {actual}, not {value}"
+
+
+def measured_rtt(folder: pathlib.Path) -> float | None:
+    least = re.search(r"min/avg/max\S* = (\d+(?:\.\d+)?)/", output_of(folder, "ping"))
+    return round(float(least[1]) / 1000, 6) if least else None
+
+
+def _queue_faults(topology: Topology, node: str, folder: pathlib.Path) -> Iterator[str]:
+    listed = _json_list(output_of(folder, f"{node}-queues"))
+    for port in topology.ports(node):
+        queues = {queue.get("kind"): queue for queue in listed if queue.get("dev") == port.name}
+        where = f"{node}:{port.name}"
+        if port.bottleneck:
+            classes = output_of(folder, f"{node}-{port.name}-rate")
+            yield from _bottleneck_faults(port.bottleneck, queues, classes, where)
+        if port.netem:
+            yield from _netem_faults(port.netem, queues, where)
+
+
+def _bottleneck_faults(
+    asked: Bottleneck, queues: dict[Any, Queue], classes: str, where: str
+) -> Iterator[str]:
+    rate = re.search(r"class htb .* rate (\d+(?:\.\d+)?)([KMGT]?)bit", classes)
+    if not rate or "htb" not in queues or "bfifo" not in queues:
+        yield f"there is no shaper on {where}"
+        return
+    found = float(rate[1]) * 1000 ** " KMGT".index(rate[2] or " ")
+    # tc prints as few as four digits, and keeps the rate in whole bytes.
+    if not math.isclose(found, asked.rate_bps, rel_tol=0.002, abs_tol=8):
+        yield f"the rate on {where} is {show(found, 'rate')}, not {show(asked.rate_bps, 'rate')}"
+    if (limit := queues["bfifo"].get("options", {}).get("limit")) != asked.buffer_bytes:
+        yield f"the buffer on {where} is {limit} bytes, not {asked.buffer_bytes}"
+    if passed := queues["htb"].get("options", {}).get("direct_packets_stat"):
+        yield f"{passed} packets went past the shaper on {where}"
+
+
+def _netem_faults(asked: Netem, queues: dict[Any, Queue], where: str) -> Iterator[str]:
+    if "netem" not in queues:
+        yield f"there is no netem on {where}"
+        return
+    options = queues["netem"].get("options", {})
+    delay = options.get("delay", {}).get("delay", 0)
+    if not math.isclose(delay, asked.delay_s, rel_tol=0.001, abs_tol=2e-6):
+        yield f"the delay on {where} is {show(delay, 'time')}, not {show(asked.delay_s, 'time')}"
+    loss = options.get("loss-random", {}).get("loss", 0)
+    if not math.isclose(loss, asked.loss_fraction, rel_tol=0.001, abs_tol=1e-9):
+        yield f"the loss on {where} is {show(loss, 'fraction')}, not {show(asked.loss_fraction, 'fraction')}"
+    if options.get("limit") != asked.limit_packets:
+        yield f"the netem limit on {where} is {options.get('limit')} packets, not {asked.limit_packets}"
+
+    # A parent's count includes the drops of the bottleneck below it.
+    all_drops = queues["netem"].get("drops", 0)
+    drops = all_drops - queues.get("htb", {}).get("drops", 0)
+    expected = asked.loss_fraction * (queues["netem"].get("packets", 0) + all_drops)
+    # So wide that chance alone all but never ends a run: retries must not pick the lucky ones.
+    slack = 7 * math.sqrt(expected) + 10 if asked.loss_fraction else 0
+    if abs(drops - expected) > slack:
+        yield f"the netem on {where} dropped {drops} packets, where the asked loss explains {expected:.0f}"
+
+
+def _rtt_faults(path: Path, folder: pathlib.Path) -> Iterator[str]:
+    rtt = measured_rtt(folder)
+    if rtt is None:
+        yield "ping measured no RTT"
+    elif not math.isclose(rtt, path.rtt_s, rel_tol=0.02, abs_tol=0.0002):
+        yield f"the measured RTT is {show(rtt, 'time')}, not {show(path.rtt_s, 'time')}"
+
+
+def _offload_faults(topology: Topology, path: Path, folder: pathlib.Path) -> Iterator[str]:
+    segments = {
+        link.get("ifname"): link.get("gso_max_segs") for link in _json_list(output_of(folder, "offload"))
+    }
+    for port in topology.ports(path.sender):
+        found = segments.get(port.name)
+        if found is None or (found > 1) != topology.offload:
+            yield f"segmentation offload on {port.node}:{port.name} is not {'on' if topology.offload else 'off'}"
+
+
+def _device_faults(topology: Topology, folder: pathlib.Path) -> Iterator[str]:
+    for node in topology.nodes:
+        table = files_read(folder, f"{node.name}-devices").get(DEVICE_COUNTERS, "")
+        counters = {
+            name: rest.split() for name, _, rest in (row.partition(":") for row in table.splitlines())
+        }
+        for port in topology.ports(node.name):
+            row = counters.get(port.name, [])
+            if len(row) < 16:
+                yield f"the counters of {node.name}:{port.name} were not read back"
+            elif (row[3], row[11]) != ("0", "0"):
+                yield f"{node.name}:{port.name} dropped {row[3]} packets in and {row[11]} out"
+
+
+def _json_list(text: str) -> list[dict[str, Any]]:
+    try:
+        found = json.loads(text)
+    except ValueError:
+        return []
+    return [item for item in found if isinstance(item, dict)] if isinstance(found, list) else []

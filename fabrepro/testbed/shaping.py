@@ -1,0 +1,60 @@
+"""The steps that set a topology's queues up and read them back."""
+
+from __future__ import annotations
+
+from fabrepro.testbed.job import Command, Read, Step
+from fabrepro.testbed.topology import Path, Port, Topology
+
+DEVICE_COUNTERS = "/proc/self/net/dev"
+
+
+def shaped_nodes(topology: Topology) -> list[str]:
+    names = [node.name for node in topology.nodes]
+    return [name for name in names if any(port.netem or port.bottleneck for port in topology.ports(name))]
+
+
+def set_up(topology: Topology) -> list[Step]:
+    return [
+        Command(f"{node}-shape", node, ("tc", "-batch", "-"), "".join(map(_queues, topology.ports(node))))
+        for node in shaped_nodes(topology)
+    ]
+
+
+def measure_rtt(path: Path) -> Command:
+    # With a deadline, ping goes on until three replies have come, however many are lost.
+    argv = ("ping", "-n", "-q", "-c", "3", "-l", "3", "-w", "300", path.receiver_address)
+    return Command("ping", path.sender, argv)
+
+
+def read_back(topology: Topology, path: Path) -> list[Step]:
+    steps: list[Step] = [Command("offload", path.sender, ("ip", "-d", "-j", "link", "show"))]
+    for node in shaped_nodes(topology):
+        steps.append(Command(f"{node}-queues", node, ("tc", "-s", "-j", "qdisc", "show")))
+        # As text, since tc has no JSON for HTB classes before iproute2 6.3.
+        steps += [
+            Command(f"{node}-{port.name}-rate", node, ("tc", "class", "show", "dev", port.name))
+            for port in topology.ports(node)
+            if port.bottleneck
+        ]
+    return steps + [Read(f"{node.name}-devices", node.name, (DEVICE_COUNTERS,)) for node in topology.nodes]
+
+
+def _queues(port: Port) -> str:
+    """Plain bits and bytes throughout: to tc, `mbps` is megabytes a second and `kb` is KiB."""
+    lines = []
+    parent = "root"
+    if netem := port.netem:
+        delay = f" delay {netem.delay_s * 1e6:.0f}us" if netem.delay_s else ""
+        loss = f" loss random {netem.loss_fraction * 100:.8f}%" if netem.loss_fraction else ""
+        lines.append(
+            f"qdisc add dev {port.name} root handle 1: netem limit {netem.limit_packets}{delay}{loss}"
+        )
+        parent = "parent 1:1"
+    if neck := port.bottleneck:
+        lines += [
+            f"qdisc add dev {port.name} {parent} handle 2: htb default 1",
+            f"class add dev {port.name} parent 2: classid 2:1 htb rate {neck.rate_bps}bit"
+            f" burst {neck.burst_bytes} cburst {neck.burst_bytes} quantum 65536",
+            f"qdisc add dev {port.name} parent 2:1 handle 3: bfifo limit {neck.buffer_bytes}",
+        ]
+    return "".join(line + "\n" for line in lines)

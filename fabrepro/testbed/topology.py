@@ -1,0 +1,66 @@
+"""A network as a builder describes it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+FRAME_BYTES = 1514
+
+
+@dataclass(frozen=True)
+class Bottleneck:
+    rate_bps: int
+    buffer_bytes: int
+    burst_bytes: int
+
+
+@dataclass(frozen=True)
+class Netem:
+    delay_s: float
+    loss_fraction: float
+    limit_packets: int
+
+
+@dataclass(frozen=True)
+class Port:
+    """One end of a link. Packets that leave it pass the netem, then the bottleneck."""
+
+    node: str
+    name: str
+    address: str  # in a /24 that it shares with the link's other end
+    netem: Netem | None = None
+    bottleneck: Bottleneck | None = None
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    routes: tuple[tuple[str, str], ...] = ()  # (subnet, gateway)
+    forwards: bool = False
+
+
+@dataclass(frozen=True)
+class Path:
+    """The way from a sender to a receiver, as the study asked for it."""
+
+    sender: str
+    receiver: str
+    receiver_address: str
+    rtt_s: float
+    loss_fraction: float
+    bottleneck: Bottleneck
+
+    @property
+    def bdp_bytes(self) -> float:
+        return self.bottleneck.rate_bps * self.rtt_s / 8
+
+
+@dataclass(frozen=True)
+class Topology:
+    nodes: tuple[Node, ...]
+    links: tuple[tuple[Port, Port], ...] = ()
+    path: Path | None = None
+    offload: bool = True
+
+    def ports(self, node: str) -> list[Port]:
+        return [port for link in self.links for port in link if port.node == node]

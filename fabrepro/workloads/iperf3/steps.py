@@ -1,0 +1,113 @@
+"""The job for one iperf3 run."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from fabrepro.testbed import congestion, shaping
+from fabrepro.testbed.job import Command, Cost, Facts, Job, Read, Step, Wait, sysctl_path
+from fabrepro.testbed.topology import FRAME_BYTES, Path, Topology
+from fabrepro.workloads.iperf3.settings import Settings
+
+_FIRST_PORT = 5201
+_BLOCK_BYTES = 1 << 20
+# Time for the control connection's messages, each of which may be lost again and again.
+_GRACE_S = 900
+
+
+def path_of(topology: Topology) -> Path:
+    if topology.path is None:
+        raise ValueError("iperf3 needs a topology with a sender and a receiver")
+    return topology.path
+
+
+def cost(settings: Settings, topology: Topology) -> Cost:
+    path = path_of(topology)
+    frames = path.bottleneck.rate_bps / 8 / FRAME_BYTES * settings.duration
+    # Measured on paper C's grid, an offloaded burst carries about this many frames.
+    packets = frames / 20 if topology.offload else frames
+    # Each end's socket may fill. Packets in flight take more room than their bytes.
+    memory = 2 * _socket_bytes(settings, path) * len(settings.flows) + 2 * _pipe_bytes(path)
+    return Cost(settings.duration, packets, memory + (8 << 20) * len(settings.flows))
+
+
+def job(key: str, seed: int, settings: Settings, topology: Topology, facts: Facts) -> Job:
+    path = path_of(topology)
+    sysctls = _sysctls(settings, path)
+    ends = (path.sender, path.receiver)
+    read = (*map(sysctl_path, sysctls), *congestion.EVIDENCE)
+    steps: list[Step] = [
+        *shaping.set_up(topology),
+        shaping.measure_rtt(path),
+        *_servers(settings, path, facts),
+        *_clients(settings, path, facts),
+        Wait(),
+        *shaping.read_back(topology, path),
+        *(Read(f"{node}-settings", node, read) for node in ends),
+    ]
+    drain_s = 8 * _pipe_bytes(path) / path.bottleneck.rate_bps
+    time_limit_s = settings.duration + 20 * drain_s + _GRACE_S
+    by_node = dict.fromkeys(ends, sysctls)
+    return Job(key, seed, topology, by_node, tuple(steps), time_limit_s, cost(settings, topology))
+
+
+def _servers(settings: Settings, path: Path, facts: Facts) -> Iterator[Command]:
+    version = re.search(r"3\.(\d+)", facts.tools["iperf3"])
+    # From 3.10 a server gives up after two silent minutes, but a stall is a measurement.
+    patience = ("--rcv-timeout", "86400000") if version and int(version[1]) >= 10 else ()
+    period = _drain_period_s(settings)
+    # A receiver that reads rarely must not become the limit where the study set a small window.
+    roomy = _socket_bytes(settings, path) >= _ample_socket_bytes(settings, path)
+    for index in range(len(settings.flows)):
+        port = _FIRST_PORT + index
+        yield Command(
+            f"server{index + 1}",
+            path.receiver,
+            ("iperf3", "-s", "-1", "-J", "-i", "0", "-p", str(port), *patience),
+            background=True,
+            listens_on=port,
+            drain_every_s=period if roomy else 0.0,
+        )
+
+
+def _clients(settings: Settings, path: Path, facts: Facts) -> Iterator[Command]:
+    for index, flow in enumerate(settings.flows):
+        argv = ["iperf3", "-c", path.receiver_address, "-p", str(_FIRST_PORT + index), "-J"]
+        argv += ["-C", facts.congestion_controls[flow.cc], "-t", f"{settings.duration:.0f}"]
+        argv += ["-l", str(_BLOCK_BYTES), "-Z"]
+        argv += ["-w", f"{settings.window:.0f}"] if settings.window else []
+        yield Command(f"client{index + 1}", path.sender, tuple(argv), background=True)
+
+
+def _sysctls(settings: Settings, path: Path) -> dict[str, str]:
+    size = _ample_socket_bytes(settings, path)
+    most = str(max(size, _socket_bytes(settings, path)))
+    return {
+        "net.core.rmem_max": most,
+        "net.core.wmem_max": most,
+        "net.ipv4.tcp_rmem": f"4096 {size} {most}",
+        "net.ipv4.tcp_wmem": f"4096 {size} {most}",
+        # In pages. By default TCP as a whole may use a tenth of the memory.
+        "net.ipv4.tcp_mem": " ".join([str(1 << 24)] * 3),
+        "net.ipv4.tcp_no_metrics_save": "1",
+    }
+
+
+def _pipe_bytes(path: Path) -> int:
+    return round(path.bdp_bytes + path.bottleneck.buffer_bytes)
+
+
+def _drain_period_s(settings: Settings) -> float:
+    return min(settings.duration / 1000, 0.05)
+
+
+def _ample_socket_bytes(settings: Settings, path: Path) -> int:
+    """Twice the pipe, for recovery, and twice that, since Linux counts its own overhead in a buffer."""
+    unread = path.bottleneck.rate_bps / 8 * _drain_period_s(settings)
+    return min(max(round(4 * _pipe_bytes(path) + 8 * unread), 8 << 20), 2**31 - 1)
+
+
+def _socket_bytes(settings: Settings, path: Path) -> int:
+    # Linux doubles what a program asks for.
+    return round(2 * settings.window) if settings.window else _ample_socket_bytes(settings, path)

@@ -1,0 +1,80 @@
+"""Whether an iperf3 run was the one asked for. This judges the set-up, never the outcome."""
+
+from __future__ import annotations
+
+import pathlib
+from collections.abc import Iterator
+
+from fabrepro.study.units import show
+from fabrepro.testbed import congestion, readback
+from fabrepro.testbed.job import Command, Job, Outcome, files_read, output_of
+from fabrepro.testbed.topology import Path
+from fabrepro.workloads.iperf3.parse import parse_output
+from fabrepro.workloads.iperf3.result import Result
+from fabrepro.workloads.iperf3.settings import Settings
+from fabrepro.workloads.iperf3.steps import path_of
+from fabrepro.workloads.seam import Judgement
+
+
+def judge(settings: Settings, job: Job, outcome: Outcome, folder: pathlib.Path) -> Judgement:
+    if outcome.fault:
+        return Judgement("failed", outcome.fault)
+    results = [
+        parse_output(output_of(folder, f"client{number}").encode())[0]
+        for number in range(1, len(settings.flows) + 1)
+    ]
+    if failures := list(_failures(job, outcome, results, folder)):
+        return Judgement("failed", "; ".join(failures))
+
+    path = path_of(job.topology)
+    faults = list(readback.network_faults(job, path, folder))
+    on_sender = congestion.kernel_names(files_read(folder, f"{path.sender}-settings"))
+    for number, (flow, result) in enumerate(zip(settings.flows, results, strict=True), 1):
+        if result.cc is None or result.cc != on_sender.get(flow.cc):
+            used = next((name for name, own in on_sender.items() if own == result.cc), result.cc or "unknown")
+            faults.append(f"flow {number} used the congestion control {used}, not {flow.cc}")
+        faults += [f"flow {number} {fault}" for fault in _flow_faults(settings, path, result)]
+    if faults:
+        return Judgement("invalid", "; ".join(faults))
+
+    flows = [
+        {"flow": number, "cc": flow.cc, **_metrics([result])}
+        for number, (flow, result) in enumerate(zip(settings.flows, results, strict=True), 1)
+    ]
+    return Judgement("valid", "", _metrics(results) | {"ping_rtt_s": readback.measured_rtt(folder)}, flows)
+
+
+def _failures(job: Job, outcome: Outcome, results: list[Result], folder: pathlib.Path) -> Iterator[str]:
+    if outcome.timed_out:
+        yield f"the run was ended at its time limit of {job.time_limit_s:.0f} s"
+    for number, result in enumerate(results, 1):
+        if result.status != "valid" or result.goodput_bps is None:
+            yield f"flow {number}: {result.reason or 'the receiver gave no figure'}"
+    # iperf3 is judged by its document: with -J it may exit 0 on failure, and a server may fail to say goodbye.
+    commands = [step for step in (*outcome.preparation, *job.steps) if isinstance(step, Command)]
+    for command in commands:
+        if not command.background and (status := outcome.exit_statuses.get(command.name)) != 0:
+            said = output_of(folder, command.name, "err").partition("\n")[0]
+            yield f"{command.name} ended with status {status}" + (f" ({said})" if said else "")
+
+
+def _flow_faults(settings: Settings, path: Path, result: Result) -> Iterator[str]:
+    sent_s, received_s = result.duration_s or 0, result.receiver_duration_s or 0
+    if abs(sent_s - settings.duration) > 0.01 * settings.duration + 0.1:
+        yield f"lasted {sent_s:.2f} s, not {settings.duration:g} s"
+    elif received_s < 0.98 * settings.duration - 0.1:
+        yield f"was received for {received_s:.2f} s, not {settings.duration:g} s"
+    neck = path.bottleneck
+    if (goodput := result.goodput_bps or 0) > neck.rate_bps + 8 * neck.burst_bytes / settings.duration:
+        yield f"had a goodput of {show(goodput, 'rate', 4)}, above the link's {show(neck.rate_bps, 'rate')}"
+
+
+def _metrics(results: list[Result]) -> dict[str, float | None]:
+    # Flows start together. Over the longest one's time, their sum cannot exceed the link's rate.
+    window_s = max(result.receiver_duration_s or 0 for result in results)
+    counts = [result.retransmits for result in results if result.retransmits is not None]
+    return {
+        "goodput_bps": round(sum(8 * (result.received_bytes or 0) for result in results) / window_s),
+        "retransmits": sum(counts) if len(counts) == len(results) else None,
+        "measured_s": round(window_s, 6),
+    }

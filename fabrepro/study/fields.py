@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, model_validator
@@ -14,8 +14,14 @@ from fabrepro.study.units import Kind, require, show
 
 class UnknownKey(ValueError):
     def __init__(self, key: str, way_out: str) -> None:
-        super().__init__(f"unknown key '{key}'. {way_out}")
+        super().__init__(f"unknown key '{key[:100]}'. {way_out}")
         self.key = key
+
+
+def refuse_unknown(keys: Iterable[str], known: list[str]) -> None:
+    for key in keys:
+        if key not in known:
+            raise UnknownKey(key, suggest(key[:100], known))
 
 
 class Model(BaseModel):
@@ -26,15 +32,9 @@ class Model(BaseModel):
     def _known_keys(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return data
-        known = [field.alias or name for name, field in cls.model_fields.items()]
-        given = {}
-        for key, value in data.items():
-            if key.lower() not in known:
-                raise UnknownKey(key, suggest(key, known))
-            # A key with nothing after it is left at its default.
-            if value is not None:
-                given[key.lower()] = value
-        return given
+        refuse_unknown(data, [field.alias or name for name, field in cls.model_fields.items()])
+        # A key with nothing after it is left at its default.
+        return {key: value for key, value in data.items() if value is not None}
 
 
 def quantity(kind: Kind, least: float, most: float) -> Callable[[object], float]:
@@ -60,8 +60,20 @@ def _lower(text: object) -> object:
     return text.lower() if isinstance(text, str) else text
 
 
+def _one_line(text: str) -> str:
+    # Control characters would reach the terminal.
+    return " ".join("".join(letter if letter.isprintable() else " " for letter in text).split())
+
+
+def _as_list(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+OneOrMore = BeforeValidator(_as_list)
 LowerCase = BeforeValidator(_lower)
 # Labels become file names and HTML ids.
 Label = Annotated[str, matching(r"\w[\w.-]{0,63}", "Use up to 64 letters, digits, '-', '_' and '.'.")]
-Name = Annotated[str, matching(r"[A-Za-z]\w{0,63}", "Use letters, digits and '_', starting with a letter.")]
-Prose = Annotated[str, AfterValidator(lambda text: " ".join(text.split()))]
+Name = Annotated[
+    str, LowerCase, matching(r"[A-Za-z]\w{0,63}", "Use letters, digits and '_', starting with a letter.")
+]
+Prose = Annotated[str, AfterValidator(_one_line)]

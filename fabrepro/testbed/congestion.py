@@ -11,7 +11,11 @@ EVIDENCE = (_AVAILABLE, _BBR_VERSION)
 MAINLINE = frozenset(
     "bbr1 bic cdg cubic dctcp highspeed htcp hybla illinois lp nv reno scalable vegas veno westwood yeah".split()  # noqa: SIM905
 )
-KNOWN = MAINLINE | {"bbr2", "bbr3"}
+HOW_TO_GET = {
+    "bbr2": "BBRv2 is in the v2alpha branch of github.com/google/bbr, and not in mainline Linux.",
+    "bbr3": "BBRv3 is in the v3 branch of github.com/google/bbr, and not in mainline Linux.",
+}
+KNOWN = MAINLINE.union(HOW_TO_GET)
 
 
 def kernel_names(evidence: Mapping[str, str]) -> dict[str, str]:

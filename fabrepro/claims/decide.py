@@ -1,0 +1,130 @@
+"""Whether the cells' intervals, taken together, meet an expectation."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from fabrepro.claims.intervals import ALPHA, LEAST_REPEATS, Interval, Sample, sample_interval
+from fabrepro.study.claim import Bound
+
+Finding = Literal["meets", "contradicts", "open"]
+Share = float | Literal["median"]
+
+
+@dataclass(frozen=True)
+class CellDecision:
+    interval: Interval
+    finding: Finding
+    obstacle: str
+
+
+@dataclass(frozen=True)
+class Decision:
+    finding: Finding
+    # Of the cell on which the claim turns: the median one, or the weakest of the share that must pass.
+    interval: Interval
+    cells: Sequence[CellDecision]
+    leans_for: bool
+
+
+def required(share: float, cells: int) -> int:
+    return max(1, math.ceil(share * cells - 1e-9))
+
+
+def decide(samples: Sequence[Sample], bounds: Sequence[Bound], share: Share, tests: int = 1) -> Decision:
+    """`tests` is the number of tests in the claim, any of which could refute it."""
+    obstacles = [_obstacle(sample) for sample in samples]
+
+    def intervals(alpha: float) -> list[list[Interval]]:
+        """For each cell, one per bound: they differ only for a ratio with a zero in it."""
+        found = [[sample_interval(s, bound.threshold.value, alpha) for bound in bounds] for s in samples]
+        return [
+            [Interval(each.estimate, -math.inf, math.inf) for each in cell] if obstacle else cell
+            for cell, obstacle in zip(found, obstacles, strict=True)
+        ]
+
+    # Every cell is a chance to refute the claim by luck, so refutation uses wider intervals (Bonferroni).
+    own, wide = intervals(ALPHA), intervals(ALPHA / len(samples) / tests)
+    cells = [
+        CellDecision(_joined(a), _finding(a, b, bounds), obstacle)
+        for a, b, obstacle in zip(own, wide, obstacles, strict=True)
+    ]
+    if share == "median":
+        middle = _medians(own)
+        finding, summary = _finding(middle, _medians(wide), bounds), _joined(middle)
+        return Decision(finding, summary, cells, _meets(summary.estimate, bounds))
+
+    enough = required(share, len(cells))
+    findings = [cell.finding for cell in cells]
+    finding = "open"
+    if findings.count("meets") >= enough:
+        finding = "meets"
+    elif findings.count("contradicts") > len(cells) - enough:
+        finding = "contradicts"
+    leans_for = sum(_meets(cell.interval.estimate, bounds) for cell in cells) >= enough
+    return Decision(
+        finding, _turning_cell([cell.interval for cell in cells], bounds, enough), cells, leans_for
+    )
+
+
+def _obstacle(sample: Sample) -> str:
+    if sample.obstacle:
+        return sample.obstacle
+    if len(sample.values) < LEAST_REPEATS:
+        return f"under {LEAST_REPEATS} repeats"
+    return "0 ÷ 0 in every repeat" if sample.divisors and not any([*sample.values, *sample.divisors]) else ""
+
+
+def _meets(value: float, bounds: Iterable[Bound]) -> bool:
+    return not math.isnan(value) and all(bound.met_by(value) for bound in bounds)
+
+
+def _finding(own: Sequence[Interval], wide: Sequence[Interval], bounds: Sequence[Bound]) -> Finding:
+    if all(
+        bound.met_by(each.low) and bound.met_by(each.high) for each, bound in zip(own, bounds, strict=True)
+    ):
+        return "meets"
+    if any(
+        not (bound.met_by(each.low) or bound.met_by(each.high))
+        for each, bound in zip(wide, bounds, strict=True)
+    ):
+        return "contradicts"
+    return "open"
+
+
+def _joined(per_bound: Sequence[Interval]) -> Interval:
+    return Interval(per_bound[0].estimate, per_bound[0].low, per_bound[-1].high)
+
+
+def _median(values: Iterable[float], unknown: float) -> float:
+    known = [value for value in values if not math.isnan(value)]
+    middle = statistics.median(known) if known else math.nan
+    return unknown if math.isnan(middle) else middle
+
+
+def _medians(cells: Sequence[Sequence[Interval]]) -> list[Interval]:
+    return [
+        Interval(
+            _median((each.estimate for each in column), math.nan),
+            _median((each.low for each in column), -math.inf),
+            _median((each.high for each in column), math.inf),
+        )
+        for column in zip(*cells, strict=True)
+    ]
+
+
+def _turning_cell(cells: Sequence[Interval], bounds: Sequence[Bound], enough: int) -> Interval:
+    def ranked(values: Iterable[float], highest_first: bool) -> float:
+        known = sorted((value for value in values if not math.isnan(value)), reverse=highest_first)
+        return known[min(enough, len(known)) - 1] if known else math.nan
+
+    estimates = [cell.estimate for cell in cells]
+    return Interval(
+        ranked(estimates, bounds[0].is_lower) if len(bounds) == 1 else _median(estimates, math.nan),
+        ranked((cell.low for cell in cells), bounds[0].is_lower),
+        ranked((cell.high for cell in cells), bounds[-1].is_lower),
+    )

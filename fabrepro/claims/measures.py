@@ -1,0 +1,75 @@
+"""A measure's value in each repeat of one group of cells."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from fabrepro.claims.intervals import Sample
+from fabrepro.plan.scope import Group
+from fabrepro.record.evidence import Evidence
+from fabrepro.study import analysis
+from fabrepro.study.claim import Measure
+from fabrepro.study.units import Quantity
+from fabrepro.workloads.seam import Metric
+
+FLAGGED = "over a fifth of its attempts failed"
+
+
+@dataclass(frozen=True)
+class Measurer:
+    evidence: Evidence
+    metrics: Mapping[str, Metric]
+    functions: analysis.Functions
+
+    def was_tried(self, group: Group) -> bool:
+        return all(cell.id in self.evidence for cell in group.members)
+
+    def sample(self, measure: Measure, group: Group) -> Sample:
+        members = [self.evidence[cell.id] for cell in group.members]
+        obstacle = FLAGGED if any(member.is_flagged for member in members) else ""
+        repeats = sorted(set.intersection(*(set(member.by_repeat) for member in members)))
+        if measure.function:
+            results = [self._call(measure.function, group, repeat) for repeat in repeats]
+            finite = [value for value in results if math.isfinite(value)]
+            # Leaving such repeats out would let the function pick its evidence.
+            gap = f"{measure.function} gave no number in some repeats" if finite != results else ""
+            return Sample(finite, obstacle=obstacle or gap)
+
+        column = self.metrics[measure.subject].column
+        found = ([member.by_repeat[repeat].get(column) for member in members] for repeat in repeats)
+        rows = [[value for value in row if value is not None] for row in found if None not in row]
+        if measure.ratio:
+            return Sample([of for of, _ in rows], [to for _, to in rows], obstacle=obstacle)
+        if measure.difference:
+            return Sample([of - to for of, to in rows], signed=True, obstacle=obstacle)
+        if measure.along:
+            along = [
+                v.value for cell in group.members if isinstance(v := cell.values[measure.along], Quantity)
+            ]
+            return Sample([_spearman(along, row) for row in rows], signed=True, obstacle=obstacle)
+        return Sample([value for (value,) in rows], obstacle=obstacle)
+
+    def _call(self, function: str, group: Group, repeat: int) -> float:
+        import pandas as pd
+
+        rows = [
+            {
+                **cell.columns,
+                "experiment": cell.experiment,
+                "repeat": repeat,
+                **self.evidence[cell.id].by_repeat[repeat],
+            }
+            for cell in group.members
+        ]
+        with analysis.blamed():
+            result = self.functions[function](pd.DataFrame(rows))
+            return math.nan if result is None else float(result)
+
+
+def _spearman(along: Sequence[float], values: Sequence[float]) -> float:
+    from scipy.stats import spearmanr
+
+    # Rounded, so that a perfect order is exactly 1.
+    return round(float(spearmanr(along, values).statistic), 12) if len(set(values)) > 1 else 0.0

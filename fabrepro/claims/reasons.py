@@ -1,0 +1,158 @@
+"""A verdict's reason, in words, and the command that adds repeats where they matter."""
+
+from __future__ import annotations
+
+import math
+import shlex
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fabrepro.claims.decide import Decision, required
+from fabrepro.claims.intervals import Interval, range_crosses
+from fabrepro.claims.verdicts import ClaimResult, TestResult
+from fabrepro.plan.cell import label
+from fabrepro.plan.plan import Plan
+from fabrepro.plan.scope import Group
+from fabrepro.study.claim import words
+from fabrepro.study.units import Kind, Value, show, spell
+
+_MOST_NAMED = 5
+
+
+@dataclass(frozen=True)
+class Reason:
+    text: str
+    command: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.text} To add repeats there: {self.command}" if self.command else self.text
+
+
+def explain(result: ClaimResult, plan: Plan, arguments: Sequence[str]) -> Reason:
+    """`arguments` are those of the `fabrepro reproduce` that made the record."""
+    reasons = [_explain_test(test, plan, arguments) for test in result.tests]
+    if len({reason.text for reason in reasons}) == 1:
+        return reasons[0]
+    text = " ".join(f"Test {number}: {reason.text}" for number, reason in enumerate(reasons, 1))
+    return Reason(text, next((reason.command for reason in reasons if reason.command), ""))
+
+
+def show_interval(interval: Interval, kind: Kind) -> str:
+    if math.isnan(interval.estimate):
+        return "no value"
+    estimate, low, high = (show(value, kind, 4) for value in (interval.estimate, interval.low, interval.high))
+    return f"{estimate} (no interval)" if interval.low == -math.inf else f"{estimate} ({low} to {high})"
+
+
+def turning_cell(result: TestResult) -> str:
+    """Which cell a test's single interval describes."""
+    count, share = len(result.groups), result.test.share
+    if count == 1:
+        return "the one cell"
+    if share == "median":
+        return f"the median of {count} cells"
+    if len(result.test.expect) == 2:
+        return f"the median and spread of {required(share, count)} cells"
+    return (
+        f"the weakest of {count} cells" if share == 1 else f"the weakest of the best {required(share, count)}"
+    )
+
+
+def distinguishing(group: Group, among: Sequence[Group]) -> dict[str, Value]:
+    """The values that tell a group from the others; all of them if it is alone."""
+    if len(among) == 1:
+        return {name: value for name, value in group.values.items() if name != "experiment"}
+    return {n: v for n, v in group.values.items() if any(other.values.get(n) != v for other in among)}
+
+
+def _explain_test(result: TestResult, plan: Plan, arguments: Sequence[str]) -> Reason:
+    if result.untested_for:
+        needs = sorted(result.untested_for)
+        return Reason(
+            f"Untested: it needs {' and '.join(needs)}. " + " ".join(plan.lacking[n] for n in needs)
+        )
+    decision = result.decision
+    if decision is None:
+        return Reason("None of its cells was run. Run the whole study, with no profile and no --where.")
+
+    sentences = [_tally(result, decision)]
+    if all(
+        len(s.values) > 1 and len(set(s.values)) == len(set(s.divisors or [1])) == 1 for s in result.samples
+    ):
+        sentences.append("No variation observed between repeats.")
+    if result.shortfalls:
+        lead = "But" if decision.finding == "meets" else "This cannot refute the claim, since"
+        lead = "Also," if decision.finding == "open" else lead
+        sentences.append(f"{lead} {', and '.join(result.shortfalls)}; the whole study would settle it.")
+    if decision.finding == "meets":
+        return Reason(" ".join(sentences))
+
+    wanted = "contradicts" if decision.finding == "contradicts" else "open"
+    blamed = [i for i, cell in enumerate(decision.cells) if cell.finding == wanted] or range(
+        len(decision.cells)
+    )
+    named = [label(distinguishing(result.groups[index], result.groups)) for index in blamed[:_MOST_NAMED]]
+    more = f"; and {len(blamed) - _MOST_NAMED} more" if len(blamed) > _MOST_NAMED else ""
+    sentences.append(f"{'Failing' if wanted == 'contradicts' else 'Open'}: {'; '.join(named)}{more}.")
+    if decision.finding == "open":
+        sentences += _what_would_decide(result, decision)
+        if all(_repeats_cannot_help(result, index) for index in blamed):
+            sentences.append(
+                "More repeats cannot decide it: the repeats there fall on both sides, or give no ratio."
+            )
+            return Reason(" ".join([*sentences, "Longer runs may."]))
+    return Reason(" ".join(sentences), _command(result, blamed, arguments))
+
+
+def _tally(result: TestResult, decision: Decision) -> str:
+    expected, share = words(result.test.expect), result.test.share
+    count = len(decision.cells)
+    if share == "median" or count == 1:
+        relation = {"meets": "meets", "contradicts": "contradicts", "open": "does not settle"}[
+            decision.finding
+        ]
+        value = show_interval(decision.interval, result.kind)
+        return f"In {turning_cell(result)} the measure is {value}, which {relation} {expected}."
+    findings = Counter(cell.finding for cell in decision.cells)
+    against = f", and contradicts it in {findings['contradicts']}" if findings["contradicts"] else ""
+    needed = required(share, count)
+    return (
+        f"The whole interval is {expected} in {findings['meets']} of {count} cells"
+        f" ({'all' if needed == count else needed} needed){against}."
+    )
+
+
+def _what_would_decide(result: TestResult, decision: Decision) -> list[str]:
+    sentences = []
+    if not math.isnan(decision.interval.estimate):
+        sentences.append(f"The estimates lean {'for' if decision.leans_for else 'against'} the claim.")
+    obstacles = Counter(cell.obstacle for cell in decision.cells if cell.obstacle)
+    for obstacle, count in obstacles.items():
+        sentences.append(f"{count} cell{'s' * (count > 1)} cannot decide: {obstacle}.")
+    return sentences
+
+
+def _repeats_cannot_help(result: TestResult, index: int) -> bool:
+    sample = result.samples[index]
+    if sample.divisors and not any([*sample.values, *sample.divisors]):
+        return True
+    return result.test.share != "median" and any(
+        range_crosses(sample, b.threshold.value) for b in result.test.expect
+    )
+
+
+def _command(result: TestResult, blamed: Sequence[int], arguments: Sequence[str]) -> str:
+    several = len({cell.experiment for group in result.groups for cell in group.members}) > 1
+    clauses = [
+        " and ".join(
+            f"{n} == {spell(v)}" for n, v in result.groups[i].values.items() if n != "experiment" or several
+        )
+        for i in blamed
+    ]
+    where = " or ".join(clauses) if all(clauses) else ""
+    if len(where) > 600:
+        where = result.test.where.text if result.test.where else ""
+    repeats = max(5, 2 * max(len(sample.values) for sample in result.samples))
+    narrowed = ["--where", where] if where else []
+    return shlex.join(["fabrepro", "reproduce", *arguments, "--repeats", str(repeats), *narrowed])

@@ -1,0 +1,141 @@
+"""From evidence to a verdict on each claim, and on the study."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from fabrepro.claims.decide import Decision, decide
+from fabrepro.claims.intervals import Sample
+from fabrepro.claims.measures import Measurer
+from fabrepro.plan.checks import measure_kind
+from fabrepro.plan.plan import Plan
+from fabrepro.plan.scope import Group, groups
+from fabrepro.study.claim import Claim, Test
+from fabrepro.study.units import Kind, Quantity
+
+Verdict = Literal["supported", "partially supported", "not supported", "undecided"]
+REPRODUCED = "substantially reproduced"
+SMOKE_TEST = "quick"
+
+
+@dataclass(frozen=True)
+class TestResult:
+    test: Test
+    kind: Kind
+    groups: Sequence[Group]
+    samples: Sequence[Sample]
+    decision: Decision | None  # None without any data
+    # How the evidence falls short of what the claim needs.
+    shortfalls: Sequence[str]
+    # The absent optional needs, if every one of the claim's cells has one.
+    untested_for: frozenset[str]
+
+    @property
+    def verdict(self) -> Verdict:
+        finding = self.decision.finding if self.decision else "open"
+        if finding == "meets":
+            return "partially supported" if self.shortfalls else "supported"
+        return "not supported" if finding == "contradicts" and not self.shortfalls else "undecided"
+
+
+@dataclass(frozen=True)
+class ClaimResult:
+    claim: Claim
+    tests: Sequence[TestResult]
+
+    @property
+    def tested(self) -> bool:
+        return not all(test.untested_for for test in self.tests)
+
+    @property
+    def verdict(self) -> Verdict:
+        verdicts = {test.verdict for test in self.tests if test.decision}
+        if "not supported" in verdicts:
+            return "not supported"
+        if "undecided" in verdicts or not verdicts:
+            return "undecided"
+        return (
+            "supported" if all(test.verdict == "supported" for test in self.tests) else "partially supported"
+        )
+
+    @property
+    def deciding(self) -> TestResult:
+        """The test that gave the claim its verdict."""
+        return min(self.tests, key=lambda test: (test.decision is None, test.verdict != self.verdict))
+
+
+@dataclass(frozen=True)
+class Overall:
+    verdict: str
+    counts: str
+
+
+def judge_claims(plan: Plan, measurer: Measurer) -> list[ClaimResult]:
+    return [
+        ClaimResult(claim, [_judge_test(plan, measurer, test, len(claim.tests)) for test in claim.tests])
+        for claim in plan.source.study.claims
+    ]
+
+
+def overall(verdicts: Sequence[Verdict], untested: int, profile: str | None) -> Overall:
+    """`verdicts` are those of the tested claims."""
+    partial, undecided = verdicts.count("partially supported"), verdicts.count("undecided")
+    held = verdicts.count("supported") + partial
+    parts = [f"{held} of {len(verdicts)} tested claim{'s' * (len(verdicts) != 1)} supported"]
+    if partial:
+        parts[0] += f", {partial} of them only partially"
+    others = {"not supported": verdicts.count("not supported"), "undecided": undecided, "untested": untested}
+    parts += [f"{count} {what}" for what, count in others.items() if count]
+
+    verdict = "inconclusive"
+    if not verdicts and not untested:
+        parts = ["the study makes no claims"]
+    elif profile == SMOKE_TEST:
+        parts.append("the quick profile is a smoke test")
+    elif untested >= len(verdicts):
+        parts.append("that is half the claims or more")
+    elif 4 * held >= 3 * len(verdicts):
+        verdict = REPRODUCED
+        if 4 * (held - partial) < 3 * len(verdicts):
+            parts.append("this rests on partial verdicts")
+    elif 4 * (held + undecided) < 3 * len(verdicts):
+        verdict = "not substantially reproduced"
+    return Overall(verdict, "; ".join(parts))
+
+
+def _judge_test(plan: Plan, measurer: Measurer, test: Test, tests: int) -> TestResult:
+    needed = groups(test, plan.full, plan.known_names)
+    planned = groups(test, plan.cells, plan.known_names)
+    tried = [group for group in planned if measurer.was_tried(group)]
+    samples = [measurer.sample(test.measure, group) for group in tried]
+
+    lacks = [frozenset().union(*map(plan.lacks, group.members)) for group in needed]
+    absent: frozenset[str] = frozenset().union(*lacks)
+    have = {group.identity: group for group in tried}
+    found = [(group, have[group.identity]) for group in needed if group.identity in have]
+    shortfalls = []
+    if len(found) < len(needed):
+        why = f" ({', '.join(sorted(absent))} is absent)" if absent else ""
+        shortfalls.append(f"only {len(found)} of the {len(needed)} cells that it needs were run{why}")
+    if not all(_is_in_full(*pair) for pair in found):
+        shortfalls.append(f"the profile '{plan.profile}' shortens or thins its runs")
+
+    decision = decide(samples, test.expect, test.share, tests) if samples else None
+    untested_for = absent if all(lacks) and not tried else frozenset()
+    return TestResult(
+        test, measure_kind(test, measurer.metrics), tried, samples, decision, shortfalls, untested_for
+    )
+
+
+def _is_in_full(needed: Group, run: Group) -> bool:
+    """A profile may lengthen runs and add points; anything less makes it a stand-in."""
+    durations = {frozenset(cell.values.items()): cell.names.get("duration") for cell in run.members}
+    for cell in needed.members:
+        if (values := frozenset(cell.values.items())) not in durations:
+            return False
+        asked, given = cell.names.get("duration"), durations[values]
+        if isinstance(asked, Quantity) and isinstance(given, Quantity) and given.value < asked.value:
+            return False
+    return True

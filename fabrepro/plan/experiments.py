@@ -1,0 +1,124 @@
+"""A study's experiments under a profile: their axes, and the blocks that `$name` fills."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from fabrepro.errors import suggest
+from fabrepro.plan.axes import Axis, Point, kinds_of, read_axes
+from fabrepro.study.load import Source
+from fabrepro.study.model import Experiment, Profile
+from fabrepro.study.units import Kind
+from fabrepro.study.where import Condition
+from fabrepro.study.yamlfile import Document, Items, Keys, texts
+
+ONLY_EXPERIMENT = "main"
+
+
+@dataclass(frozen=True)
+class Sweep:
+    name: str
+    topology: Keys
+    workload: Keys
+    axes: dict[str, Axis]
+    exclude: tuple[tuple[Condition, object], ...]  # each with its node
+    needs: frozenset[str]
+
+
+def swept_kinds(source: Source) -> dict[str, Kind | None]:
+    return kinds_of(source.document, all_axes(source))
+
+
+def all_axes(source: Source) -> list[Axis]:
+    study = source.study
+    given = [
+        study.sweep,
+        *(e.sweep for e in study.experiments.values()),
+        *(p.sweep for p in study.profiles.values()),
+    ]
+    return [axis for sweep in given for axis in read_axes(source.document, sweep).values()]
+
+
+def sweeps(source: Source, profile_name: str | None) -> Iterator[Sweep]:
+    """An experiment takes from the top level the topology, workload and swept names that it does not give."""
+    study, document = source.study, source.document
+    profile = study.profiles[profile_name] if profile_name else Profile()
+    shared, overrides = read_axes(document, study.sweep), read_axes(document, profile.sweep)
+    swept: set[str] = set()
+    for name, own in (study.experiments or {ONLY_EXPERIMENT: Experiment()}).items():
+        place = document.node("experiments", name)
+        topology = _block(document, place, "topology", own.topology or study.topology)
+        workload = _block(document, place, "workload", own.workload or study.workload)
+        axes = shared | read_axes(document, own.sweep)
+        swept.update(axes)
+        _check_references(document, axes, topology, workload)
+        for axis in (axis for axis in overrides.values() if axis.name in axes):
+            if axis.points[0].keys() != (members := axes[axis.name].points[0].keys()):
+                raise document.error(
+                    axis.name, f"the profile's '{axis.name}' differs", f"Give: {', '.join(members)}."
+                )
+            axes[axis.name] = axis
+        if profile.duration is not None:
+            workload = _like(workload, Keys(workload | {"duration": profile.duration}))
+            _check_references(document, axes, workload, all_used=False)
+        exclude = [
+            (condition, document.node(*path, "exclude", index))
+            for part, path in (
+                (study, ()),
+                (own, ("experiments", name)),
+                (profile, ("profiles", profile_name or "")),
+            )
+            for index, condition in enumerate(part.exclude)
+        ]
+        yield Sweep(name, topology, workload, axes, tuple(exclude), frozenset(study.needs + own.needs))
+    for axis in overrides.values():
+        if axis.name not in swept:
+            raise document.error(
+                axis.name, f"the study does not sweep '{axis.name}'", suggest(axis.name, swept)
+            )
+
+
+def _block(document: Document, place: object, key: str, block: object) -> Keys:
+    example = "{builder: line, rate: 100Mbit, rtt: 25ms, buffer: 2bdp}"
+    if key == "workload":
+        example = "{kind: iperf3, duration: 30s, flows: [{cc: cubic}]}"
+    if not isinstance(block, Keys):
+        raise document.error(
+            block or place, f"'{key}' is missing or has no keys", f"Write, say, {key}: {example}"
+        )
+    return block
+
+
+def _check_references(
+    document: Document, axes: dict[str, Axis], *blocks: Keys, all_used: bool = True
+) -> None:
+    names = [name for axis in axes.values() for name in axis.points[0]]
+    labels = {axis.name for axis in axes.values() if axis.is_bundle}
+    used = {text[1:].lower(): text for text in texts(list(blocks)) if text.startswith("$")}
+    for name, text in used.items():
+        if name not in names:
+            way_out = suggest(name[:70], names) if names else f"Add it: sweep: {{{name[:70]}: [...]}}"
+            raise document.error(text, f"unknown name '{text[:70]}'", way_out)
+    for name in names:
+        if names.count(name) > 1:
+            raise document.error(name, f"'{name}' is swept twice", "Keep it in one place.")
+        # Its cells would all be the same run, and a claim about it would be judged on nothing.
+        if all_used and name not in used and name not in labels:
+            raise document.error(
+                name, f"'{name}' is swept but never used", f"Write ${name} where it belongs."
+            )
+
+
+def substitute(node: Any, point: Point) -> Any:
+    if isinstance(node, Keys):
+        return _like(node, Keys({key: substitute(value, point) for key, value in node.items()}))
+    if isinstance(node, Items):
+        return _like(node, Items(substitute(value, point) for value in node))
+    return point[node[1:].lower()] if node and node.startswith("$") else node
+
+
+def _like(original: Any, copy: Any) -> Any:
+    copy.line = original.line
+    return copy

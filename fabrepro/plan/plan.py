@@ -1,0 +1,111 @@
+"""The plan: a pure function of the study, the options and what the back end has."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from fabrepro.errors import BadInput, suggest
+from fabrepro.plan import checks
+from fabrepro.plan.cell import Cell, digest, vocabulary
+from fabrepro.plan.expand import expand
+from fabrepro.study import analysis
+from fabrepro.study.load import Source
+from fabrepro.study.where import parse_condition
+from fabrepro.testbed import congestion
+from fabrepro.testbed.job import Cost
+
+DEFAULT_SEED = 1
+
+
+@dataclass(frozen=True)
+class Plan:
+    source: Source
+    profile: str | None
+    repeats: int
+    seed: int
+    # Under the profile, and without it: what the claims need.
+    cells: Sequence[Cell]
+    full: Sequence[Cell]
+    # From each optional need that is absent to the way to get it.
+    lacking: dict[str, str]
+    # The cells to run now: those that `--where` keeps and whose needs are met.
+    chosen: Sequence[Cell]
+
+    @cached_property
+    def known_names(self) -> set[str]:
+        return vocabulary(cell.names for cell in self.full)[0]
+
+    def lacks(self, cell: Cell) -> frozenset[str]:
+        return cell.needs.intersection(self.lacking)
+
+    def costs(self) -> list[Cost]:
+        return [cell.workload.cost(cell.settings, cell.topology) for cell in self.chosen] * self.repeats
+
+    def programs(self) -> dict[str, Sequence[str]]:
+        return {name: flags for cell in self.chosen for name, flags in cell.workload.PROGRAMS.items()}
+
+    def order(self, repeat: int) -> list[Cell]:
+        """A pass, shuffled so that a drift over time does not line up with a swept value."""
+        return sorted(self.chosen, key=lambda cell: digest("order", self.seed, repeat, cell.id))
+
+
+def make_plan(
+    source: Source,
+    available: Collection[str],
+    profile: str | None = None,
+    repeats: int | None = None,
+    seed: int = DEFAULT_SEED,
+    where: str | None = None,
+) -> Plan:
+    study = source.study
+    profile = profile.lower() if profile else None
+    if profile and profile not in study.profiles:
+        raise BadInput(f"the study has no profile '{profile}'", suggest(profile, study.profiles))
+    repeats = repeats or (profile and study.profiles[profile].repeats) or study.repeats
+    full = expand(source, None, 1 if profile else repeats)
+    checks.check_study(source, full)
+    analysis.check(source)
+    # Every profile is checked now, and not on the day that someone first asks for it.
+    by_profile = {
+        name: expand(source, name, repeats if name == profile else each.repeats or study.repeats)
+        for name, each in study.profiles.items()
+    }
+    cells = by_profile[profile] if profile else full
+
+    lacking = {}
+    for need in sorted({need for cell in (*cells, *full) for need in cell.needs}.difference(available)):
+        how = congestion.HOW_TO_GET.get(need, "Use a kernel that has it.")
+        if need not in study.optional and any(need in cell.needs for cell in cells):
+            raise source.document.error(
+                source.document.mention(need),
+                f"the study needs {need}, which this back end's kernel lacks",
+                f"{how} To skip its cells, add optional: [{need}]",
+            )
+        lacking[need] = study.optional.get(need) or how
+    chosen = [cell for cell in _narrowed(cells, where) if cell.needs.isdisjoint(lacking)]
+    if not chosen:
+        raise BadInput(
+            f"every cell needs {' or '.join(lacking)}, which is absent", " ".join(lacking.values())
+        )
+    return Plan(source, profile, repeats, seed, cells, full, lacking, chosen)
+
+
+def run_key(cell: Cell, backend: str, seed: int, repeat: int, attempt: int) -> str:
+    return digest(cell.id, backend, seed, repeat, attempt)
+
+
+def run_seed(cell: Cell, seed: int, repeat: int, draw: int) -> int:
+    # Short enough for a spreadsheet to keep every digit.
+    return int(digest("seed", cell.id, seed, repeat, draw)[:12], 16)
+
+
+def _narrowed(cells: Sequence[Cell], where: str | None) -> Sequence[Cell]:
+    if not where:
+        return cells
+    try:
+        return checks.select(parse_condition(where), cells, *vocabulary(cell.names for cell in cells))
+    except ValueError as error:
+        cause, _, way_out = str(error).partition(". ")
+        raise BadInput(cause, way_out, "--where") from None

@@ -1,0 +1,92 @@
+"""record.json: what a record is of, and where it was made."""
+
+from __future__ import annotations
+
+from datetime import datetime, timezone
+from typing import Any
+
+from pydantic import BaseModel
+
+from fabrepro import __version__
+from fabrepro.plan.cell import digest
+from fabrepro.plan.plan import Plan, make_plan
+from fabrepro.study.claim import Claim, describe
+from fabrepro.study.load import Source, from_text
+from fabrepro.testbed.job import Facts
+
+FORMAT_VERSION = 1
+
+
+class StoredStudy(BaseModel):
+    name: str
+    text: str
+    analysis: str | None
+    # For readers without fabrepro: each cell's id, swept values and settings, in base units.
+    resolved: list[dict[str, Any]]
+
+
+class Wording(BaseModel):
+    says: str
+    tests: list[str]
+    # Of analysis.py, for a claim that it measures.
+    code: str = ""
+
+
+class Manifest(BaseModel):
+    format_version: int = FORMAT_VERSION
+    study: StoredStudy
+    profile: str | None
+    seed: int
+    repeats: int
+    backend: str
+    kernel: str
+    versions: dict[str, str]
+    congestion_controls: dict[str, str]
+    hosts: dict[str, str]
+    started: str
+    updated: str
+    # The arguments of `fabrepro reproduce` that continue this record.
+    arguments: list[str]
+    # The claims as they stood before the first run.
+    first_claims: dict[str, Wording]
+
+    def source(self, file_name: str) -> Source:
+        return from_text(self.study.name, self.study.text, self.study.analysis, file_name)
+
+    def plan(self, source: Source) -> Plan:
+        return make_plan(source, self.congestion_controls, self.profile, self.repeats, self.seed)
+
+
+def now() -> str:
+    return datetime.now(timezone.utc).isoformat(timespec="seconds")
+
+
+def wording(claim: Claim, source: Source) -> Wording:
+    code = digest(source.analysis) if any(test.measure.function for test in claim.tests) else ""
+    return Wording(says=claim.says, tests=[describe(test) for test in claim.tests], code=code)
+
+
+def make_manifest(
+    plan: Plan, backend: str, facts: Facts, arguments: list[str], earlier: Manifest | None
+) -> Manifest:
+    source = plan.source
+    resolved = [
+        {"cell": c.id, "experiment": c.experiment, "values": c.columns, **c.setup} for c in plan.cells
+    ]
+    return Manifest(
+        study=StoredStudy(name=source.name, text=source.text, analysis=source.analysis, resolved=resolved),
+        profile=plan.profile,
+        seed=plan.seed,
+        repeats=plan.repeats,
+        backend=backend,
+        kernel=facts.kernel,
+        versions={"fabrepro": __version__, **facts.tools},
+        congestion_controls=dict(facts.congestion_controls),
+        hosts=dict(facts.details),
+        started=earlier.started if earlier else now(),
+        updated=now(),
+        arguments=arguments,
+        first_claims=earlier.first_claims
+        if earlier
+        else {c.id: wording(c, source) for c in source.study.claims},
+    )

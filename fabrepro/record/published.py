@@ -1,0 +1,70 @@
+"""The authors' own results, matched to a study's cells."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from fabrepro import downloads
+from fabrepro.errors import Failure
+from fabrepro.plan.cell import Cell, digest, metrics_of
+from fabrepro.plan.plan import Plan
+from fabrepro.record.evidence import CellEvidence, Evidence
+from fabrepro.record.store import Record
+from fabrepro.study import analysis
+from fabrepro.study.model import Published
+
+
+@dataclass(frozen=True)
+class DataSet:
+    about: Published
+    evidence: Evidence
+    # Why it could not be had.
+    missing: str = ""
+
+
+def read_published(record: Record, plan: Plan, functions: analysis.Functions) -> list[DataSet]:
+    return [_data_set(record, plan, about, functions) for about in plan.source.study.published]
+
+
+def _data_set(record: Record, plan: Plan, about: Published, functions: analysis.Functions) -> DataSet:
+    # The record keeps the rows, so that its report can be made again offline.
+    kept = record.folder / "published" / f"{digest(about.sha256, about.reader, plan.source.analysis)}.json"
+    if not kept.is_file():
+        try:
+            file = downloads.from_github(about.repository, about.commit, about.path, about.sha256)
+        except Failure as error:
+            return DataSet(about, {}, error.cause)
+        with analysis.blamed():
+            rows = [dict(row) for row in functions[about.reader](file)]
+            text = json.dumps({"origin": "published", "credit": about.credit, "rows": rows}, default=float)
+        record.write(f"published/{kept.name}", text)
+    cells = [cell for cell in plan.full if about.experiment in (None, cell.experiment)]
+    with analysis.blamed():
+        evidence = _matched(json.loads(kept.read_bytes())["rows"], cells)
+    return DataSet(about, evidence, "" if evidence else "none of its rows has the swept values of a cell")
+
+
+def _matched(rows: Iterable[Mapping[str, Any]], cells: list[Cell]) -> Evidence:
+    metrics = [metric.column for metric in metrics_of(cells).values()]
+    shapes = {tuple(cell.columns) for cell in cells}
+    ids = {_identity(cell.columns, cell.columns): cell.id for cell in cells}
+    evidence: dict[str, CellEvidence] = {}
+    for row in rows:
+        for found in filter(None, (ids.get(_identity(row, columns)) for columns in shapes)):
+            by_repeat = evidence.setdefault(found, CellEvidence()).by_repeat
+            repeat = int(row.get("repeat", len(by_repeat) + 1))
+            if repeat in by_repeat:
+                raise ValueError(f"two published rows are repeat {repeat} of the same cell")
+            # NaN is not equal to itself.
+            by_repeat[repeat] = {
+                c: float(row[c]) for c in metrics if row.get(c) is not None and row[c] == row[c]
+            }
+    return evidence
+
+
+def _identity(row: Mapping[str, Any], columns: Iterable[str]) -> frozenset[tuple[str, object]]:
+    values = {column: row.get(column) for column in columns}
+    return frozenset((k, f"{v:.9g}" if isinstance(v, int | float) else v) for k, v in values.items())

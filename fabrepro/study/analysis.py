@@ -1,0 +1,63 @@
+"""A study's analysis.py: checked without running it, and run only when it is trusted."""
+
+from __future__ import annotations
+
+import ast
+import sys
+import traceback
+import types
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from fabrepro import places
+from fabrepro.errors import BadInput, suggest
+from fabrepro.study.load import ANALYSIS, Source, functions_used
+
+Functions = Mapping[str, Callable[..., Any]]
+
+
+def check(source: Source) -> None:
+    try:
+        tree = ast.parse(source.analysis or "", ANALYSIS)
+    except (SyntaxError, ValueError) as error:
+        place = f"{ANALYSIS}:{getattr(error, 'lineno', None) or 1}"
+        raise BadInput(f"this is not valid Python: {error.args[0]}", "Correct it.", place) from None
+    defined = [node.name for node in tree.body if isinstance(node, ast.FunctionDef)]
+    for name, path in functions_used(source.study).items():
+        if name not in defined:
+            way_out = suggest(name, defined) if defined else f"Define it in {ANALYSIS}, beside the study."
+            raise source.document.error(
+                source.document.node(*path), f"{ANALYSIS} has no function '{name}'", way_out
+            )
+
+
+def is_outside_code(source: Source) -> bool:
+    """Only the very text that the package ships is trusted. A study's name proves nothing."""
+    shipped = (path.read_text(encoding="utf-8") for path in places.bundled("studies").glob(f"*/{ANALYSIS}"))
+    return source.analysis is not None and source.analysis not in shipped
+
+
+def run(source: Source) -> Functions:
+    """Execute analysis.py. The caller has the user's consent, or has checked that none is needed."""
+    if source.analysis is None:
+        return {}
+    module = sys.modules["fabrepro_analysis"] = types.ModuleType("fabrepro_analysis")
+    # From the text that was shown, not from the file, which may have changed since.
+    with blamed():
+        exec(compile(source.analysis, ANALYSIS, "exec", dont_inherit=True), vars(module))
+    return {name: getattr(module, name) for name in functions_used(source.study)}
+
+
+@contextmanager
+def blamed() -> Iterator[None]:
+    """Show a failure of the study's code at its own line."""
+    try:
+        yield
+    except Exception as error:
+        lines = [
+            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == ANALYSIS
+        ]
+        place = f"{ANALYSIS}:{lines[-1]}" if lines else ANALYSIS
+        way_out = "Correct it and give the same command; finished runs are kept."
+        raise BadInput(f"{type(error).__name__}: {error}", way_out, place) from None

@@ -1,0 +1,164 @@
+"""A claim as a study states it."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, PlainSerializer, PlainValidator, model_validator
+
+from fabrepro.study.fields import Label, LowerCase, Model, Name, OneOrMore, Prose, refuse_unknown
+from fabrepro.study.units import Quantity, Value, parse_quantity, parse_value
+from fabrepro.study.where import Condition, parse_condition
+
+MEASURES = ("value", "ratio", "difference", "trend", "function")
+
+
+@dataclass(frozen=True)
+class Bound:
+    operator: str  # <, <=, > or >=
+    threshold: Quantity
+
+    def met_by(self, value: float) -> bool:
+        if value == self.threshold.value:
+            return self.operator.endswith("=")
+        return (value > self.threshold.value) == self.is_lower
+
+    @property
+    def is_lower(self) -> bool:
+        return self.operator.startswith(">")
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str):
+        raise ValueError("this must be text. Remove the brackets, or quote it.")
+    return value.strip()
+
+
+def _bounds(value: object) -> tuple[Bound, ...]:
+    text = _text(value).replace("≥", ">=").replace("≤", "<=")
+    if one := re.fullmatch(r"([<>]=?)(.+)", text):
+        return (Bound(one[1], parse_quantity(one[2].strip())),)
+    if two := re.fullmatch(r"(?i)(?:between )?(.{1,50}?) (?:to|and) (.{1,50})", text):
+        low, high = parse_quantity(two[1]), parse_quantity(two[2])
+        if low.value >= high.value:
+            raise ValueError(f"'{text}' is an empty range. Give the lower end first, with a unit on both.")
+        return Bound(">=", low), Bound("<=", high)
+    raise ValueError(f'\'{text[:50]}\' is not an expectation. Write ">= 5", "< 90Mbit" or "0.9 to 1.02".')
+
+
+def _share(value: object) -> float | Literal["median"]:
+    text = _text(value).lower()
+    if text in ("all", "median"):
+        return 1.0 if text == "all" else "median"
+    share = parse_value(text)
+    if not (isinstance(share, Quantity) and share.kind == "fraction" and 0 < share.value <= 1):
+        raise ValueError(
+            f"'{text[:50]}' is not a share of the cells. Write all, median, or a share such as 90%."
+        )
+    return share.value
+
+
+Where = Annotated[
+    Condition,
+    PlainValidator(lambda value: parse_condition(_text(value))),
+    PlainSerializer(lambda condition: condition.text),
+]
+SweptValue = Annotated[Value, PlainValidator(lambda value: swept_value(_text(value))), PlainSerializer(str)]
+
+
+def swept_value(text: str) -> Value:
+    value = parse_value(text)
+    return value.lower() if isinstance(value, str) else value
+
+
+class Measure(Model):
+    value: Name | None = None
+    ratio: Name | None = None
+    difference: Name | None = None
+    trend: Name | None = None
+    function: Label | None = None
+    of: dict[str, SweptValue] = Field(default_factory=dict)
+    to: dict[str, SweptValue] = Field(default_factory=dict)
+    along: Name | None = None
+    over: Annotated[tuple[Name, ...], OneOrMore] = ()
+
+    @property
+    def kind(self) -> str:
+        return next(kind for kind in MEASURES if getattr(self, kind))
+
+    @property
+    def subject(self) -> str:
+        """The metric, or the function's name."""
+        return str(getattr(self, self.kind))
+
+    @model_validator(mode="after")
+    def _complete(self) -> Measure:
+        if sum(bool(getattr(self, kind)) for kind in MEASURES) != 1:
+            raise ValueError(f"this names no single measure. Give exactly one of: {', '.join(MEASURES)}.")
+        takes = {"ratio": {"of", "to"}, "difference": {"of", "to"}, "trend": {"along"}}.get(self.kind, set())
+        for key in ("of", "to", "along", "over"):
+            if key in takes and not getattr(self, key):
+                raise ValueError(f"a {self.kind} needs '{key}'. Add it.")
+            if key not in takes and getattr(self, key) and (key, self.kind) != ("over", "function"):
+                raise ValueError(f"a {self.kind} takes no '{key}'. Remove it, or choose cells with 'where'.")
+        if self.of and (self.of.keys() != self.to.keys() or self.of == self.to):
+            raise ValueError("'of' and 'to' do not pair up. Give both the same names, with other values.")
+        return self
+
+
+class Test(Model):
+    where: Where | None = None
+    measure: Measure
+    expect: Annotated[
+        tuple[Bound, ...], PlainValidator(_bounds), PlainSerializer(lambda bounds: words(bounds))
+    ]
+    share: Annotated[float | Literal["median"], PlainValidator(_share), Field(alias="in")] = 1.0
+
+
+def words(bounds: tuple[Bound, ...]) -> str:
+    if len(bounds) == 2:
+        return f"{bounds[0].threshold} to {bounds[1].threshold}"
+    return f"{bounds[0].operator.replace('>=', '≥').replace('<=', '≤')} {bounds[0].threshold}"
+
+
+class Claim(Model):
+    id: Label
+    says: Prose
+    cites: Prose = ""
+    basis: Annotated[Literal["quoted", "derived", "assumed"], LowerCase] = "assumed"
+    because: Prose = ""
+    tests: Annotated[tuple[Test, ...], Field(min_length=1, max_length=20)]
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _one_test_inline(cls, data: Any, handler: Any) -> Any:
+        if not isinstance(data, dict) or "tests" in data:
+            return handler(data)
+        own = [name for name in cls.model_fields if name != "tests"]
+        inline = [field.alias or name for name, field in Test.model_fields.items()]
+        refuse_unknown(data, [*own, *inline, "tests"])
+        test = {key: value for key, value in data.items() if key in inline}
+        return handler({key: value for key, value in data.items() if key in own} | {"tests": [test]})
+
+
+def describe_measure(measure: Measure) -> str:
+    of, to = (" ".join(map(str, side.values())) for side in (measure.of, measure.to))
+    return {
+        "value": measure.subject,
+        "ratio": f"{measure.subject} of {of} ÷ {to}",
+        "difference": f"{measure.subject} of {of} − {to}",
+        "trend": f"trend of {measure.subject} along {measure.along}",
+        "function": measure.subject + (f" over {', '.join(measure.over)}" if measure.over else ""),
+    }[measure.kind]
+
+
+def describe(test: Test) -> str:
+    """The whole test in one line. Records keep it, to tell later whether a claim was edited."""
+    if test.share == "median":
+        cells = "the median cell"
+    else:
+        cells = "all cells" if test.share == 1 else f"{100 * test.share:g}% of cells"
+    where = f" where {test.where.text}" if test.where else ""
+    return f"{describe_measure(test.measure)} is {words(test.expect)} in {cells}{where}"

@@ -1,0 +1,76 @@
+"""Find a study and read it."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from fabrepro import places
+from fabrepro.errors import BadInput, suggest
+from fabrepro.study import yamlfile
+from fabrepro.study.model import Study
+from fabrepro.study.yamlfile import Document
+
+ANALYSIS = "analysis.py"
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    text: str
+    document: Document
+    study: Study
+    # The text of analysis.py, if the study uses it.
+    analysis: str | None
+
+
+def bundled_studies() -> list[str]:
+    return sorted(path.parent.name for path in places.bundled("studies").glob("*/study.yaml"))
+
+
+def load(wanted: str) -> Source:
+    """`wanted` is a folder, a YAML file or a bundled name."""
+    path = Path(wanted)
+    if wanted in bundled_studies() and not (path.is_file() or (path / "study.yaml").is_file()):
+        path = places.bundled("studies") / wanted
+    file = path / "study.yaml" if path.is_dir() else path
+    if not file.is_file():
+        way_out = (
+            f"{suggest(wanted, bundled_studies())} A folder with a study.yaml, or a YAML file, also works."
+        )
+        raise BadInput(
+            f"there is no study '{wanted}'", "`fabrepro new NAME` makes one." if path.is_dir() else way_out
+        )
+    stem = file.absolute().parent.name if file.stem == "study" else file.stem
+    name = re.sub(r"[^\w.-]+", "-", stem).strip(".-") or "study"
+    beside = file.with_name(ANALYSIS)
+    source = from_text(name, _read(file), None, str(file))
+    return (
+        replace(source, analysis=_read(beside))
+        if functions_used(source.study) and beside.is_file()
+        else source
+    )
+
+
+def from_text(name: str, text: str, analysis: str | None, file_name: str) -> Source:
+    document = yamlfile.parse(text, file_name)
+    return Source(name, text, document, document.validate(Study, document.data), analysis)
+
+
+def functions_used(study: Study) -> dict[str, tuple[str | int, ...]]:
+    """The functions that analysis.py must have, each with the place in the study that names it."""
+    used: dict[str, tuple[str | int, ...]] = {}
+    for index, claim in enumerate(study.claims):
+        for number, test in enumerate(claim.tests):
+            if test.measure.function:
+                used[test.measure.function] = ("claims", index, "tests", number, "measure")
+    return used | {data.reader: ("published", index, "reader") for index, data in enumerate(study.published)}
+
+
+def _read(file: Path) -> str:
+    try:
+        with file.open("rb") as stream:
+            return yamlfile.decode(stream.read(yamlfile.MOST_BYTES + 1), str(file))
+    except OSError as error:
+        raise BadInput(f"cannot be read: {error.strerror}", "Check its permissions.", str(file)) from None

@@ -1,0 +1,82 @@
+"""The keys of study.yaml. Builders and workloads define those under `topology:` and `workload:`."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from fabrepro.study.claim import Claim, Where
+from fabrepro.study.fields import Label, LowerCase, Model, Name, OneOrMore, Prose, matching
+
+Repeats = Annotated[int, Field(ge=1, le=1000)]
+Exclude = Annotated[tuple[Where, ...], OneOrMore]
+
+
+class Experiment(Model):
+    # Left as they were read, lines and all: they are checked once `$name` has its value.
+    topology: Any = None
+    workload: Any = None
+    sweep: Any = None
+    exclude: Exclude = ()
+    needs: Annotated[tuple[Name, ...], OneOrMore] = ()
+
+
+class Profile(Model):
+    sweep: Any = None
+    exclude: Exclude = ()
+    duration: Any = None
+    repeats: Repeats | None = None
+
+
+def _figure_kind(text: object) -> object:
+    return text.lower().replace(" ", "").replace("-", "").replace("_", "") if isinstance(text, str) else text
+
+
+class Figure(Model):
+    kind: Annotated[Literal["line", "heatmap", "cdf"], BeforeValidator(_figure_kind)] = "line"
+    name: Label | None = None
+    title: Prose = ""
+    where: Where | None = None
+    x: Name
+    y: Name | None = None
+    hue: Name | None = None
+    facet: Name | None = None
+
+
+class Apart(Model):
+    where: Where
+    says: Prose
+
+
+class Published(Model):
+    label: Prose
+    credit: Prose
+    repository: Annotated[str, matching(r"\w[\w.-]*/\w[\w.-]*", "Write owner/name, as on GitHub.")]
+    commit: Annotated[str, matching("[0-9a-f]{40}", "Give all 40 digits.")]
+    path: Annotated[str, matching(r"\w[\w.+-]*(/\w[\w.+-]*)*", "Give the file's path in the repository.")]
+    sha256: Annotated[str, matching("[0-9a-f]{64}", "Give all 64 digits.")]
+    reader: Label
+    experiment: Annotated[Label, LowerCase] | None = None
+    apart: Apart | None = None
+
+
+def _with_ways(needs: object) -> object:
+    listed = [needs] if isinstance(needs, str) else needs
+    if isinstance(listed, list) and all(isinstance(need, str) for need in listed):
+        return dict.fromkeys(listed, "")
+    return needs
+
+
+class Study(Experiment):
+    title: Prose = ""
+    paper: Prose = ""
+    experiments: dict[Label, Experiment] = Field(default_factory=dict)
+    repeats: Repeats = 5
+    # From each optional need to the way to get it.
+    optional: Annotated[dict[Name, Prose], BeforeValidator(_with_ways)] = Field(default_factory=dict)
+    profiles: dict[Label, Profile] = Field(default_factory=dict)
+    claims: Annotated[tuple[Claim, ...], Field(max_length=200)] = ()
+    figures: Annotated[tuple[Figure, ...], Field(max_length=50)] = ()
+    published: tuple[Published, ...] = ()
+    deviations: Annotated[tuple[Prose, ...], OneOrMore] = ()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, PlainValidator, model_validator
+from pydantic import BeforeValidator, PlainSerializer, PlainValidator, model_validator
 
 from fabrepro.study.fields import LowerCase, Model, quantity
 from fabrepro.study.units import Quantity, require
@@ -20,7 +20,11 @@ MOST_PATH_BYTES = 500_000_000
 class Settings(Model):
     rate: Annotated[float, BeforeValidator(quantity("rate", 1e4, 1e11))]
     rtt: Annotated[float, BeforeValidator(quantity("time", 1e-4, 5))]
-    buffer: Annotated[Quantity, PlainValidator(lambda text: require(text, "size", "bdp"))]
+    buffer: Annotated[
+        Quantity,
+        PlainValidator(lambda text: require(text, "size", "bdp")),
+        PlainSerializer(lambda size: vars(size)),
+    ]
     loss: Annotated[float, BeforeValidator(quantity("fraction", 0, 0.9))] = 0.0
     burst: Annotated[float, BeforeValidator(quantity("size", FRAME_BYTES, 1e8))] | None = None
     offload: Annotated[Literal["auto", "on", "off"], LowerCase] = "auto"

@@ -46,6 +46,9 @@ class Backend(Protocol):
     # Known before anything starts, so that a plan which needs more is refused at once.
     congestion_controls: frozenset[str]
 
+    def require_support(self) -> None:
+        """Fail at once where this back end can never work."""
+
     def examine(self, programs: Programs) -> list[Finding]: ...
 
     def estimate(self, costs: Sequence[Cost]) -> Estimate: ...

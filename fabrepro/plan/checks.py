@@ -47,8 +47,8 @@ def check_study(source: Source, cells: Sequence[Cell]) -> None:
                 _check_measure(test.measure, swept, metrics)
                 if not groups(test, cells, known):
                     raise ValueError(
-                        f"the claim '{claim.id}' matches no cell. The measure compares cells that differ only in"
-                        " what it names; make sure that `where` and `exclude` keep them all."
+                        f"the claim '{claim.id}' matches no cell. The measure compares cells that differ"
+                        " only in what it names; make sure that `where` and `exclude` keep them all."
                     )
             with document.at(document.node(*path, "expect")):
                 _check_thresholds(test, metrics)

@@ -54,7 +54,7 @@ def judged(record: Record, cell: Cell, stored: StoredRun) -> Run:
 
 
 def read_runs(record: Record, plan: Plan) -> tuple[list[Run], int]:
-    """The runs of the plan's cells, judged from their raw files, and the number that belong to other cells."""
+    """The runs of the plan's cells, judged from their raw files, and how many others there are."""
     cells = {cell.id: cell for cell in plan.cells}
     stored = list(record.stored_runs())
     runs = [judged(record, cells[run.cell], run) for run in stored if run.cell in cells]

@@ -1,4 +1,4 @@
-"""YAML in which every key and value knows its line. Scalars stay text, so `no` and `1e3` hold no surprises."""
+"""YAML in which every key and value knows its line. Scalars stay text, so `no` and `1e3` are as typed."""
 
 from __future__ import annotations
 

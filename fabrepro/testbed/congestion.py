@@ -9,7 +9,8 @@ _BBR_VERSION = "/sys/module/tcp_bbr/version"
 EVIDENCE = (_AVAILABLE, _BBR_VERSION)
 
 MAINLINE = frozenset(
-    "bbr1 bic cdg cubic dctcp highspeed htcp hybla illinois lp nv reno scalable vegas veno westwood yeah".split()  # noqa: SIM905
+    "bbr1 bic cdg cubic dctcp highspeed htcp hybla illinois lp nv reno scalable vegas veno"  # noqa: SIM905
+    " westwood yeah".split()
 )
 HOW_TO_GET = {
     "bbr2": "BBRv2 is in the v2alpha branch of github.com/google/bbr, and not in mainline Linux.",

@@ -103,7 +103,8 @@ def _offload_faults(topology: Topology, path: Path, folder: pathlib.Path) -> Ite
     for port in topology.ports(path.sender):
         found = segments.get(port.name)
         if found is None or (found > 1) != topology.offload:
-            yield f"segmentation offload on {port.node}:{port.name} is not {'on' if topology.offload else 'off'}"
+            asked = "on" if topology.offload else "off"
+            yield f"segmentation offload on {port.node}:{port.name} is not {asked}"
 
 
 def _device_faults(topology: Topology, folder: pathlib.Path) -> Iterator[str]:

@@ -34,6 +34,9 @@ class Lab:
     name = "lab"
     congestion_controls = congestion.MAINLINE
 
+    def require_support(self) -> None:
+        host.require_support()
+
     def examine(self, programs: Programs) -> list[Finding]:
         if reason := host.obstacle():
             return [Finding("machine", False, reason, host.ELSEWHERE)]
@@ -58,7 +61,6 @@ class Lab:
 
     @contextmanager
     def acquire(self, programs: Programs, scratch: Path) -> Iterator[Guests]:
-        host.require_support()
         packages.require([*programs, *build.tools_needed()])
         build.ensure_built()
         yield Guests(self, _probe(programs, scratch / "probe"))

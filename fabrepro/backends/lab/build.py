@@ -113,8 +113,9 @@ def _build_kernel(work: Path, built: Path) -> None:
     with tqdm(
         total=_ABOUT_AS_MANY_FILES, desc="Compiling", unit="file", mininterval=pace, maxinterval=60
     ) as bar:
-        _run([*make, "linux"], tree, lambda line: bar.update(line.startswith("  CC") and bar.n < bar.total))
-        bar.update(bar.total - bar.n)
+        most = _ABOUT_AS_MANY_FILES
+        _run([*make, "linux"], tree, lambda line: bar.update(line.startswith("  CC") and bar.n < most))
+        bar.update(most - bar.n)
     shutil.copy(tree / "linux", built / "linux")
     shutil.copy(tree / ".config", built / "config")
     (built / "source").write_text(origin)

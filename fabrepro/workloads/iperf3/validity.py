@@ -50,7 +50,7 @@ def _failures(job: Job, outcome: Outcome, results: list[Result], folder: pathlib
     for number, result in enumerate(results, 1):
         if result.status != "valid" or result.goodput_bps is None:
             yield f"flow {number}: {result.reason or 'the receiver gave no figure'}"
-    # iperf3 is judged by its document: with -J it may exit 0 on failure, and a server may fail to say goodbye.
+    # iperf3 is judged by its document: with -J it may exit 0 on failure, and a server may miss the end.
     commands = [step for step in (*outcome.preparation, *job.steps) if isinstance(step, Command)]
     for command in commands:
         if not command.background and (status := outcome.exit_statuses.get(command.name)) != 0:

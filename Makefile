@@ -1,0 +1,50 @@
+BIN := .venv/bin
+PIP := $(BIN)/pip --quiet --disable-pip-version-check
+
+# These reach the shell through the environment, so that it reads them as text. ARGS is shell words.
+override STUDY := $(value STUDY)
+override BACKEND := $(value BACKEND)
+override PROFILE := $(value PROFILE)
+export STUDY BACKEND PROFILE
+
+.PHONY: help reproduce setup test lint bench
+
+help:
+	@echo 'make reproduce STUDY=bbr-paper-c [BACKEND=] [PROFILE=] [ARGS=]   set up, then reproduce'
+	@echo 'make test                                                        set up, then lint and test'
+	@echo 'make setup                                                       set up only'
+	@echo 'make bench                                                       measure speed and memory'
+
+# The kernel is left to `reproduce`, which checks the study first.
+reproduce: .venv/installed
+	$(if $(STUDY),,$(error Name a study, as in: make reproduce STUDY=bbr-paper-c))
+	$(if $(SITES),$(error SITES is for the fabric back end, which is not in this release))
+	@$(BIN)/fabrepro setup --no-kernel
+	@$(BIN)/fabrepro reproduce "$$STUDY" $(if $(BACKEND),--backend "$$BACKEND") $(if $(PROFILE),--profile "$$PROFILE") $(value ARGS)
+
+setup: .venv/installed
+	@$(BIN)/fabrepro setup
+
+test: lint setup
+	@$(BIN)/python scripts/set_up_tests.py
+	$(BIN)/pytest $(value ARGS)
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: setup .venv/installed-dev
+	@$(BIN)/python scripts/bench.py $(value ARGS)
+
+.venv/installed: pyproject.toml requirements.lock
+	@sh scripts/make-venv.sh $(PYTHON)
+	@echo 'Installing the Python packages into .venv' >&2
+	@$(PIP) install --require-hashes -r requirements.lock
+	@$(PIP) install --no-deps --no-build-isolation --editable .
+	@touch $@
+
+.venv/installed-dev: .venv/installed requirements-dev.lock
+	@$(PIP) install --require-hashes -r requirements-dev.lock
+	@touch $@

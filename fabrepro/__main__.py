@@ -1,0 +1,3 @@
+from fabrepro.cli.main import main
+
+main()

@@ -1,0 +1,21 @@
+"""Ask before an outside study's code runs."""
+
+from __future__ import annotations
+
+import sys
+
+import click
+
+from fabrepro.cli.terminal import printable
+from fabrepro.errors import BadInput
+from fabrepro.study import analysis
+from fabrepro.study.load import ANALYSIS, Source
+
+
+def functions_of(source: Source, yes: bool) -> analysis.Functions:
+    if analysis.is_outside_code(source) and not yes:
+        click.echo(f"This study brings code, which would run with all your rights. {ANALYSIS}:\n", err=True)
+        click.echo(printable(source.analysis or ""), err=True)
+        if not (sys.stdin and sys.stdin.isatty() and click.confirm("Run it?", err=True)):
+            raise BadInput(f"{ANALYSIS} has no consent to run", "Read it, and if you trust it, add --yes.")
+    return analysis.run(source)

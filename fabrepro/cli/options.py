@@ -1,0 +1,90 @@
+"""The options that `plan` and `reproduce` share, and the plan that they give."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from fabrepro.backends.seam import Backend
+    from fabrepro.plan.plan import Plan
+
+Callback = Callable[..., Any]
+
+yes_option = click.option("--yes", "-y", is_flag=True, help="Run an outside study's code without asking.")
+strict_option = click.option(
+    "--strict", is_flag=True, help='Exit 3 unless the study is "substantially reproduced".'
+)
+_OPTIONS = (
+    click.argument("study"),
+    click.option("--backend", default="lab", metavar="NAME", help="Where the runs happen.  [default: lab]"),
+    click.option("--profile", metavar="NAME", help="One of the study's profiles, such as quick."),
+    click.option("--repeats", type=click.IntRange(1, 1000), metavar="N", help="Runs per cell."),
+    click.option(
+        "--seed", type=click.IntRange(min=0), metavar="N", help="Decides every run's noise.  [default: 1]"
+    ),
+    click.option(
+        "--jobs", "-j", type=click.IntRange(1, 4096), metavar="N", help="Runs at once.  [default: cores]"
+    ),
+    click.option("--where", metavar="EXPR", help="Only these cells, as in 'rtt <= 50ms and cc == cubic'."),
+    click.option(
+        "--out",
+        type=click.Path(path_type=Path),
+        metavar="DIR",
+        help="The record.  [default: reports/STUDY/BACKEND]",
+    ),
+    click.option(
+        "--hang-limit",
+        type=click.FloatRange(0.001, 1e6),
+        metavar="SECONDS",
+        help="End a lab guest after so much real time.  [default: by the run's size]",
+    ),
+    yes_option,
+)
+
+
+def study_options(command: Callback) -> Callback:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+@dataclass(frozen=True)
+class Options:
+    study: str
+    backend: str
+    profile: str | None
+    repeats: int | None
+    seed: int | None
+    jobs: int | None
+    where: str | None
+    out: Path | None
+    hang_limit: float | None
+    yes: bool
+
+    def plan(self) -> tuple[Plan, Backend]:
+        from fabrepro import backends
+        from fabrepro.plan.plan import DEFAULT_SEED, make_plan
+        from fabrepro.study.load import load
+
+        source = load(self.study)
+        backend = backends.choose(self.backend.lower(), self.jobs, self.hang_limit)
+        seed = DEFAULT_SEED if self.seed is None else self.seed
+        plan = make_plan(source, backend.congestion_controls, self.profile, self.repeats, seed, self.where)
+        return plan, backend
+
+    def folder(self, plan: Plan, backend: Backend) -> Path:
+        from fabrepro.plan.plan import DEFAULT_SEED
+
+        parts = [backend.name, plan.profile, f"seed{plan.seed}" * (plan.seed != DEFAULT_SEED)]
+        return self.out or Path("reports", plan.source.name, "-".join(filter(None, parts)))
+
+    def arguments(self) -> list[str]:
+        """Those that lead to the same record."""
+        given = {"profile": self.profile, "seed": self.seed, "out": self.out}
+        chosen = [f"--{name}={value}" for name, value in given.items() if value is not None]
+        return [self.study, f"--backend={self.backend}", *chosen]

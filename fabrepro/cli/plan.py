@@ -1,0 +1,95 @@
+"""`fabrepro plan`: what a study would run."""
+
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from fabrepro.cli.options import Options, study_options
+from fabrepro.cli.terminal import about, columns
+
+if TYPE_CHECKING:
+    from fabrepro.backends.seam import Backend
+    from fabrepro.plan.plan import Plan
+
+
+@click.command()
+@study_options
+@click.option("--json", "as_json", is_flag=True, help="For programs, with every cell.")
+def plan(as_json: bool, **given: Any) -> None:
+    """Show the runs, resources and expected time.
+
+    STUDY is a bundled name, a folder or a YAML file. Nothing is started, and none of the study's code runs.
+    """
+    options = Options(**given)
+    made, backend = options.plan()
+    if as_json:
+        click.echo(json.dumps(_as_data(made, backend), indent=1))
+    else:
+        click.echo(overview(made, backend, options))
+
+
+def overview(plan: Plan, backend: Backend, options: Options) -> str:
+    from fabrepro.study.analysis import is_outside_code
+    from fabrepro.study.units import show
+
+    costs, source = plan.costs(), plan.source
+    estimate = backend.estimate(costs)
+    swept: dict[str, dict[str, None]] = {}
+    for cell in plan.chosen:
+        for name, value in cell.values.items():
+            swept.setdefault(name, {})[str(value)] = None
+    memory = show(estimate.memory_bytes + 1, "size", 2)
+    rows = [
+        ["Study", f"{source.name}: {source.study.title}".rstrip(": ")],
+        *[["Profile", str(plan.profile)]] * bool(plan.profile),
+        ["Runs", f"{len(costs):,} (cells: {len(plan.chosen):,}, repeats: {plan.repeats}, seed: {plan.seed})"],
+        *([f"  {name}", _some(list(values))] for name, values in swept.items()),
+        *(
+            ["Skipped", f"{cells:,} cells that need {need}. {plan.lacking[need]}"]
+            for need, cells in _skipped(plan).items()
+        ),
+        ["Claims", str(len(source.study.claims))],
+        *[["Code", "analysis.py, which runs only with your consent"]] * is_outside_code(source),
+        ["Back end", f"{backend.name}, {estimate.parallel} runs at once, at most {memory} of memory"],
+        [
+            "Time",
+            f"about {about(estimate.wall_s)}, for {about(sum(cost.seconds for cost in costs))} of tests",
+        ],
+        ["Record", str(options.folder(plan, backend))],
+    ]
+    return columns(rows)
+
+
+def _some(values: list[str]) -> str:
+    return ", ".join(values if len(values) <= 10 else [*values[:8], "…", values[-1]])
+
+
+def _skipped(plan: Plan) -> dict[str, int]:
+    counts = {need: sum(need in cell.needs for cell in plan.cells) for need in plan.lacking}
+    return {need: cells for need, cells in counts.items() if cells}
+
+
+def _as_data(plan: Plan, backend: Backend) -> dict[str, object]:
+    costs = plan.costs()
+    estimate = backend.estimate(costs)
+    return {
+        "study": plan.source.name,
+        "backend": backend.name,
+        "profile": plan.profile,
+        "seed": plan.seed,
+        "repeats": plan.repeats,
+        "runs": len(costs),
+        "test_time_s": sum(cost.seconds for cost in costs),
+        "expected_wall_s": round(estimate.wall_s),
+        "jobs": estimate.parallel,
+        "memory_bytes": estimate.memory_bytes,
+        "skipped": [
+            {"need": need, "cells": cells, "how": plan.lacking[need]}
+            for need, cells in _skipped(plan).items()
+        ],
+        "claims": [claim.id for claim in plan.source.study.claims],
+        "cells": [{"experiment": cell.experiment, **cell.columns} for cell in plan.chosen],
+    }

@@ -1,0 +1,108 @@
+"""`fabrepro reproduce` and `fabrepro report`."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from fabrepro.cli.options import Options, strict_option, study_options, yes_option
+from fabrepro.cli.plan import overview
+from fabrepro.cli.terminal import columns, printable
+from fabrepro.errors import BadInput
+
+if TYPE_CHECKING:
+    from fabrepro.report.findings import Findings
+
+
+@click.command()
+@study_options
+@strict_option
+def reproduce(strict: bool, **given: Any) -> None:
+    """Run what the record lacks, then report.
+
+    STUDY is a bundled name, a folder or a YAML file. Stop it at any time; the same command goes on.
+    """
+    options = Options(**given)
+    plan, backend = options.plan()
+    backend.require_support()
+
+    from fabrepro.cli.consent import functions_of
+    from fabrepro.record.published import read_published
+    from fabrepro.record.store import writing
+    from fabrepro.sweep import Sweep, begin
+
+    functions = functions_of(plan.source, options.yes)
+    folder = options.folder(plan, backend)
+    with writing(folder) as record:
+        click.echo(overview(plan, backend, options) + "\n", err=True)
+        with backend.acquire(plan.programs(), record.scratch) as lease:
+            manifest = begin(record, plan, backend.name, lease.facts, options.arguments())
+            data_sets = read_published(record, plan, functions)
+            sweep = Sweep(record, manifest, plan, lease)
+
+            def write() -> Findings:
+                from fabrepro.report.build import write_report
+
+                return write_report(record, manifest, plan, sweep.runs, sweep.unused, data_sets, functions)
+
+            sweep.run(after_pass=write)
+        findings = write()
+    _conclude(findings, folder, strict, sweep.lacking())
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+@yes_option
+@strict_option
+def report(folder: Path, yes: bool, strict: bool) -> None:
+    """Make a record's verdicts and report again.
+
+    Every run is parsed and checked anew from its raw files. Nothing is run.
+    """
+    from fabrepro.cli.consent import functions_of
+    from fabrepro.record.evidence import read_runs
+    from fabrepro.record.published import read_published
+    from fabrepro.record.store import Record, writing
+
+    if not Record(folder).manifest():
+        raise BadInput("this is not a record", "Name the folder that has record.json.", str(folder))
+    if not Record(folder).runs.is_dir():
+        raise BadInput("this record has no raw runs", "`fabrepro reproduce` makes them.", str(folder))
+    with writing(folder) as record:
+        manifest = record.manifest()
+        assert manifest
+        plan = manifest.plan(manifest.source(f"the study in {folder / 'record.json'}"))
+        functions = functions_of(plan.source, yes)
+
+        from fabrepro.report.build import write_report
+
+        runs, unused = read_runs(record, plan)
+        data_sets = read_published(record, plan, functions)
+        findings = write_report(record, manifest, plan, runs, unused, data_sets, functions)
+    _conclude(findings, folder, strict, findings.still_invalid)
+
+
+def _conclude(findings: Findings, folder: Path, strict: bool, lacking: int) -> None:
+    from fabrepro.claims.verdicts import REPRODUCED
+    from fabrepro.report.sections.summary import badge, warnings
+
+    notes = [f"No comparison with {d.about.label}: {d.missing}." for d in findings.data_sets if d.missing]
+    notes += warnings(findings)
+    if lacking:
+        notes.append(
+            f"{lacking:,} runs are still not valid. The report gives the reasons; reproduce tries again."
+        )
+    for note in notes:
+        click.echo(printable(note), err=True)
+    if findings.claims:
+        rows = [[each.result.claim.id, str(badge(each)), each.result.claim.says] for each in findings.claims]
+        click.echo("\n" + columns([["Claim", "Verdict", "Says"], *rows]))
+    click.echo(f"\nOverall: {findings.overall.verdict} ({findings.overall.counts})")
+    click.echo(printable(f"Report: {folder / 'report.html'}"))
+    if lacking:
+        sys.exit(1)
+    if strict and findings.overall.verdict != REPRODUCED:
+        sys.exit(3)

@@ -1,0 +1,50 @@
+"""Make everything that is derived from a record's raw runs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from fabrepro.plan.plan import Plan
+from fabrepro.record.evidence import Run, write_tables
+from fabrepro.record.manifest import Manifest
+from fabrepro.record.published import DataSet
+from fabrepro.record.store import Record
+from fabrepro.report import datafiles, html, markdown
+from fabrepro.report.findings import Findings, find
+from fabrepro.report.plots.gallery import open_gallery
+from fabrepro.report.sections import claims, comparison, measurements, provenance, summary, validity
+from fabrepro.study.analysis import Functions
+
+
+def write_report(
+    record: Record,
+    manifest: Manifest,
+    plan: Plan,
+    runs: Sequence[Run],
+    unused_runs: int,
+    data_sets: Sequence[DataSet],
+    functions: Functions,
+) -> Findings:
+    write_tables(record, plan, runs)
+    findings = find(manifest, plan, runs, unused_runs, data_sets, functions)
+    with open_gallery(record.scratch / "figures", f"Measured: {findings.origin}.") as gallery:
+        # First, so that the study's own figures get the names that it gave them.
+        plots = measurements.blocks(findings, gallery)
+        blocks = [
+            *summary.blocks(findings),
+            *claims.blocks(findings, gallery),
+            *comparison.blocks(findings, gallery),
+            *plots,
+            *validity.blocks(findings),
+            *provenance.blocks(findings),
+        ]
+    record.replace_folder("figures")
+    record.write("cells.csv", datafiles.cells_csv(findings))
+    if data_sets:
+        record.write("comparison.csv", datafiles.comparison_csv(findings))
+    else:
+        (record.folder / "comparison.csv").unlink(missing_ok=True)
+    record.write("verdicts.json", datafiles.verdicts_json(findings))
+    record.write("report.md", markdown.render(blocks))
+    record.write("report.html", html.render(summary.title(findings), blocks))
+    return findings

@@ -1,0 +1,120 @@
+"""A report's results for programs: verdicts.json, cells.csv and comparison.csv."""
+
+from __future__ import annotations
+
+import json
+import math
+import statistics
+from collections.abc import Iterator
+
+from fabrepro.claims.agreement import pairs
+from fabrepro.claims.intervals import UNKNOWN, Interval, interval
+from fabrepro.claims.verdicts import TestResult
+from fabrepro.plan.scope import Group
+from fabrepro.record.evidence import as_csv, swept_columns
+from fabrepro.report.findings import Findings, Judged
+from fabrepro.study.units import SUFFIX
+
+
+def verdicts_json(findings: Findings) -> str:
+    document = {
+        "overall": findings.overall.verdict,
+        "counts": findings.overall.counts,
+        "origin": "measured",
+        "backend": findings.manifest.backend,
+        "kernel": findings.manifest.kernel,
+        "profile": findings.plan.profile,
+        "claims": [_claim(claim) for claim in findings.claims],
+    }
+    return json.dumps(document, indent=1, allow_nan=False) + "\n"
+
+
+def group_columns(group: Group) -> dict[str, float | str]:
+    """A group's values under the names that runs.csv has."""
+    return dict(
+        (name, value) if isinstance(value, str) else (name + SUFFIX[value.kind], value.value)
+        for name, value in group.values.items()
+    )
+
+
+def cells_csv(findings: Findings) -> str:
+    results = ["repeats", "failures", "metric", "mean", "estimate", "low", "high", "experiment", "origin"]
+    return as_csv([*swept_columns(findings.plan.cells), *results], _cells(findings))
+
+
+def comparison_csv(findings: Findings) -> str:
+    results = ["metric", "measured_mean", "published_mean", "difference_fraction", "apart", "published_by"]
+    rows = [
+        {
+            **pair.cell.columns,
+            "metric": metric.column,
+            "measured_mean": pair.measured,
+            "published_mean": pair.published,
+            "difference_fraction": _finite(pair.difference),
+            "apart": int(pair.apart),
+            "published_by": f"{data.about.credit}: {data.about.label}",
+        }
+        for data in findings.data_sets
+        for metric in findings.metrics.values()
+        for pair in pairs(findings.plan, findings.evidence, data, metric)
+    ]
+    return as_csv([*swept_columns(findings.plan.cells), *results], rows)
+
+
+def _claim(judged: Judged) -> dict[str, object]:
+    result = judged.result
+    decision = result.deciding.decision
+    return {
+        "id": result.claim.id,
+        "says": result.claim.says,
+        "verdict": result.verdict,
+        "tested": result.tested,
+        "reason": str(judged.reason),
+        **_interval(decision.interval if decision else UNKNOWN),
+        "basis": result.claim.basis,
+        "edited": bool(judged.edit),
+        "published_verdict": judged.published.verdict if judged.published else None,
+        "cells": [cell for number, test in enumerate(result.tests, 1) for cell in _test_cells(number, test)],
+    }
+
+
+def _test_cells(number: int, test: TestResult) -> Iterator[dict[str, object]]:
+    decided = test.decision.cells if test.decision else ()
+    for group, sample, cell in zip(test.groups, test.samples, decided, strict=True):
+        yield {
+            "test": number,
+            "values": group_columns(group),
+            "repeats": len(sample.values),
+            "finding": cell.finding,
+            **_interval(cell.interval),
+        }
+
+
+def _interval(found: Interval) -> dict[str, object]:
+    ends = [_finite(found.low), _finite(found.high)]
+    return {"estimate": _finite(found.estimate), "interval": None if ends == [None, None] else ends}
+
+
+def _finite(value: float) -> float | None:
+    return value if math.isfinite(value) else None
+
+
+def _cells(findings: Findings) -> Iterator[dict[str, object]]:
+    for cell in findings.plan.cells:
+        evidence = findings.evidence.get(cell.id)
+        for metric in findings.metrics.values() if evidence else ():
+            assert evidence
+            values = evidence.values(metric.column)
+            found = interval(values)
+            yield {
+                **cell.columns,
+                "repeats": len(values),
+                "failures": evidence.failures,
+                "metric": metric.column,
+                "mean": statistics.fmean(values) if values else None,
+                "estimate": found.estimate,
+                "low": _finite(found.low),
+                "high": _finite(found.high),
+                "experiment": cell.experiment,
+                "origin": "measured",
+            }

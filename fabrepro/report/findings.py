@@ -1,0 +1,113 @@
+"""Everything that a report says, before any of it is laid out."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from fabrepro.claims.measures import Measurer
+from fabrepro.claims.reasons import Reason, explain
+from fabrepro.claims.verdicts import ClaimResult, Overall, judge_claims, overall
+from fabrepro.plan.cell import metrics_of
+from fabrepro.plan.plan import Plan
+from fabrepro.record.evidence import CellEvidence, Evidence, Run, evidence_of
+from fabrepro.record.manifest import Manifest, wording
+from fabrepro.record.published import DataSet
+from fabrepro.study.analysis import Functions
+from fabrepro.study.claim import Claim
+from fabrepro.workloads.seam import Metric
+
+
+@dataclass(frozen=True)
+class Judged:
+    result: ClaimResult
+    reason: Reason
+    # The same claim on the published data, and that data's names.
+    published: ClaimResult | None
+    published_label: str
+    # How the claim has changed since the record began, if it has.
+    edit: str
+
+
+@dataclass(frozen=True)
+class Findings:
+    manifest: Manifest
+    plan: Plan
+    runs: Sequence[Run]
+    unused_runs: int
+    measured: Measurer
+    published: Measurer
+    data_sets: Sequence[DataSet]
+    claims: Sequence[Judged]
+    overall: Overall
+
+    @property
+    def evidence(self) -> Evidence:
+        return self.measured.evidence
+
+    @property
+    def metrics(self) -> Mapping[str, Metric]:
+        return self.measured.metrics
+
+    @property
+    def origin(self) -> str:
+        return f"{self.manifest.backend}, Linux {self.manifest.kernel}"
+
+    @property
+    def still_invalid(self) -> int:
+        """Runs that were tried and never came out valid."""
+        tried = {(run.cell.id, run.stored.repeat) for run in self.runs}
+        return sum(repeat not in self.evidence[cell].by_repeat for cell, repeat in tried)
+
+
+def find(
+    manifest: Manifest,
+    plan: Plan,
+    runs: Sequence[Run],
+    unused_runs: int,
+    data_sets: Sequence[DataSet],
+    functions: Functions,
+) -> Findings:
+    metrics = metrics_of([*plan.cells, *plan.full])
+    measured = Measurer(evidence_of(runs), metrics, functions)
+    sources = _source_of_each_cell(plan, data_sets)
+    theirs: dict[str, CellEvidence] = {cell: data.evidence[cell] for cell, data in sources.items()}
+    published = Measurer(theirs, metrics, functions)
+    whole = replace(plan, profile=None, cells=plan.full, lacking={})
+
+    claims = []
+    for result, reference in zip(judge_claims(plan, measured), judge_claims(whole, published), strict=True):
+        cells = (cell for test in reference.tests for group in test.groups for cell in group.members)
+        labels = " and ".join(dict.fromkeys(sources[cell.id].about.label for cell in cells))
+        reason = explain(result, plan, manifest.arguments)
+        edit = _edit(result.claim, manifest, plan)
+        claims.append(Judged(result, reason, reference if labels else None, labels, edit))
+    tested = [claim.result.verdict for claim in claims if claim.result.tested]
+    verdict = overall(tested, len(claims) - len(tested), plan.profile)
+    return Findings(manifest, plan, runs, unused_runs, measured, published, data_sets, claims, verdict)
+
+
+def _source_of_each_cell(plan: Plan, data_sets: Sequence[DataSet]) -> dict[str, DataSet]:
+    """An experiment takes the first data set that has any of its cells, so that sets are never mixed."""
+    first: dict[str, DataSet] = {}
+    for data in data_sets:
+        for cell in plan.full:
+            if cell.id in data.evidence:
+                first.setdefault(cell.experiment, data)
+    return {
+        cell.id: first[cell.experiment]
+        for cell in plan.full
+        if cell.experiment in first and cell.id in first[cell.experiment].evidence
+    }
+
+
+def _edit(claim: Claim, manifest: Manifest, plan: Plan) -> str:
+    then, now = manifest.first_claims.get(claim.id), wording(claim, plan.source)
+    if then is None:
+        return "This claim was added after the record began."
+    changes = [
+        f"It said: {then.says}" * (then.says != now.says),
+        f"It tested that {' and that '.join(then.tests)}." * (then.tests != now.tests),
+        "analysis.py, which measures it, has changed." * (then.code != now.code),
+    ]
+    return " ".join(filter(None, ["This claim was edited after the record began.", *changes])) * any(changes)

@@ -1,0 +1,172 @@
+"""A metric over the cells of a sweep: line plots, heat maps and CDFs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import seaborn
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
+from matplotlib.figure import Figure as Canvas
+from matplotlib.lines import Line2D
+
+from fabrepro.claims.intervals import interval
+from fabrepro.plan.cell import Cell, label
+from fabrepro.report.plots import heatmap
+from fabrepro.report.plots.gallery import COLOURS, MARKERS, Drawing, panels, wrapped
+from fabrepro.report.plots.scales import lay_out_x, levels, plain_numbers, telling, with_unit
+from fabrepro.study.model import Figure
+from fabrepro.study.units import Quantity, Value
+from fabrepro.workloads.seam import Metric
+
+_MOST_PANELS = 24
+_DASHES = ("-", "--", "-.", ":")
+
+
+@dataclass(frozen=True)
+class Point:
+    cell: Cell
+    repeats: Sequence[float]
+
+    @property
+    def values(self) -> Mapping[str, Value]:
+        return {**self.cell.values, "experiment": self.cell.experiment}
+
+
+def metric_of(figure: Figure) -> str:
+    return str({"line": figure.y, "heatmap": figure.hue, "cdf": figure.x}[figure.kind])
+
+
+def swept_in(figure: Figure) -> list[str]:
+    names = (figure.x, figure.y, figure.hue, figure.facet)
+    return [name for name in names if name and name != metric_of(figure)]
+
+
+def default_figure(points: Sequence[Point], metric: Metric) -> Figure:
+    """Along the quantity with the most values, with a line for each word."""
+    values = [point.values for point in points]
+    found = {name: levels(each[name] for each in values) for name in telling(values)}
+    if not found:
+        return Figure(x=next(iter(values[0])), y=metric.name)
+    x = max(reversed(found), key=lambda name: (isinstance(found[name][0], Quantity), len(found[name])))
+    few = [name for name in telling(values, [x]) if len({each[name] for each in values}) <= len(COLOURS)]
+    hue = min(few, key=lambda name: isinstance(values[0][name], Quantity), default=None)
+    return Figure(x=x, y=metric.name, hue=hue)
+
+
+def draw(figure: Figure, points: Sequence[Point], metric: Metric) -> Drawing:
+    facets = [figure.facet] if figure.facet else []
+    # Only a CDF pools cells. Elsewhere, whatever else varies gets panels of its own.
+    if figure.kind != "cdf":
+        facets += reversed(telling([point.values for point in points], swept_in(figure)))
+    order = {name: levels(point.values.get(name, "") for point in points) for name in facets}
+    by_panel: dict[str, list[Point]] = {}
+    for point in sorted(points, key=lambda p: [order[name].index(p.values.get(name, "")) for name in facets]):
+        title = label({name: point.values[name] for name in facets if name in point.values}) if facets else ""
+        by_panel.setdefault(title, []).append(point)
+    shown = dict(list(by_panel.items())[:_MOST_PANELS])
+
+    canvas, caption = {"line": _lines, "heatmap": _heatmaps, "cdf": _cdfs}[figure.kind](figure, shown, metric)
+    for axes, title in zip(canvas.axes, shown, strict=False):
+        axes.set_title(wrapped(title, 38))
+    if len(shown) < len(by_panel):
+        caption += f" These are {len(shown)} of {len(by_panel)} panels; a figure with `where` shows others."
+    rows = [
+        {
+            **point.cell.columns,
+            metric.column: value,
+            "experiment": point.cell.experiment,
+            "origin": "measured",
+        }
+        for point in points
+        for value in point.repeats
+    ]
+    return Drawing(canvas, caption, rows)
+
+
+def _lines(figure: Figure, shown: Mapping[str, list[Point]], metric: Metric) -> tuple[Canvas, str]:
+    canvas, all_axes = _panels(len(shown))
+    points = [point for panel in shown.values() for point in panel]
+    xs, hues = levels(point.values[figure.x] for point in points), _hues(figure, points)
+    tops = [max(value for point in panel for value in point.repeats) for panel in shown.values()]
+    shared = max(tops) <= 3 * min(tops)
+    for axes, panel, top in zip(all_axes, shown.values(), tops, strict=True):
+        top = max(tops) if shared else top
+        title, size = with_unit(metric.label, [top], metric.kind)
+        places = lay_out_x(axes, figure.x, xs)
+        for number, hue in enumerate(hues):
+            series = [point for point in panel if point.values.get(figure.hue or "", "") == hue]
+            # Words have no order for a line to follow, so their series stand side by side.
+            aside = 0.5 * (number - (len(hues) - 1) / 2) / len(hues) if isinstance(xs[0], str) else None
+            placed = {places[point.values[figure.x]] + (aside or 0): point.repeats for point in series}
+            _series(axes, {x: [v / size for v in placed[x]] for x in sorted(placed)}, number, aside is None)
+        axes.set(ylabel=title, ylim=(-0.02 * (top / size or 1), 1.1 * top / size or 1))
+        plain_numbers(axes.yaxis)
+        axes.grid(axis="y")
+    _legend(canvas, figure, hues, True)
+    caption = "Markers are each cell's typical run, bars its 95% interval, and small dots the repeats."
+    return canvas, caption + (" Each panel has its own scale." * (not shared))
+
+
+def _series(axes: Axes, repeats: Mapping[float, Sequence[float]], number: int, joined: bool) -> None:
+    colour, found = COLOURS[number % len(COLOURS)], {x: interval(values) for x, values in repeats.items()}
+    dots = [(x, value) for x, values in repeats.items() for value in values]
+    axes.plot([x for x, _ in dots], [value for _, value in dots], ".", color=colour, alpha=0.35, markersize=3)
+    bars = {x: each for x, each in found.items() if len(repeats[x]) > 1}
+    axes.vlines(list(bars), [b.low for b in bars.values()], [b.high for b in bars.values()], colour, lw=1)
+    style = _line(number, True)
+    axes.plot(list(found), [each.estimate for each in found.values()], **style | {"lw": 1.2 * joined})
+
+
+def _heatmaps(figure: Figure, shown: Mapping[str, list[Point]], metric: Metric) -> tuple[Canvas, str]:
+    canvas, all_axes = panels(len(shown), 2, 5.3, 3.4)
+    points = [point for panel in shown.values() for point in panel]
+    x, y = figure.x, str(figure.y)
+    grid = heatmap.Grid(x, levels(p.values[x] for p in points), y, levels(p.values[y] for p in points))
+    typical = {point.cell.id: interval(point.repeats).estimate for point in points}
+    title, size = with_unit(metric.label, typical.values(), metric.kind)
+    colours = ScalarMappable(Normalize(0, max(typical.values()) / size or 1), "cividis")
+    for axes, panel in zip(all_axes, shown.values(), strict=True):
+        tiles = [heatmap.Tile(p.values[x], p.values[y], typical[p.cell.id] / size) for p in panel]
+        heatmap.draw(axes, grid, tiles, colours)
+    plain_numbers(canvas.colorbar(colours, ax=all_axes, label=title, aspect=30).ax.yaxis)
+    return canvas, "Each tile is a cell's typical run."
+
+
+def _cdfs(figure: Figure, shown: Mapping[str, list[Point]], metric: Metric) -> tuple[Canvas, str]:
+    canvas, all_axes = _panels(len(shown))
+    points = [point for panel in shown.values() for point in panel]
+    hues = _hues(figure, points)
+    title, size = with_unit(metric.label, (value for point in points for value in point.repeats), metric.kind)
+    for axes, panel in zip(all_axes, shown.values(), strict=True):
+        for number, hue in enumerate(hues):
+            series = [point for point in panel if point.values.get(figure.hue or "", "") == hue]
+            if values := [value / size for point in series for value in point.repeats]:
+                seaborn.ecdfplot(x=values, ax=axes, **_line(number, False))
+        axes.set(xlabel=title, ylabel="share of runs", ylim=(0, 1.02))
+        plain_numbers(axes.xaxis)
+    _legend(canvas, figure, hues, False)
+    return canvas, "Each curve pools the valid runs of its cells."
+
+
+def _panels(count: int) -> tuple[Canvas, list[Axes]]:
+    return panels(count, 4, *{1: (6.0, 3.3), 2: (4.8, 3.0), 3: (3.6, 2.7)}.get(count, (2.75, 2.0)))
+
+
+def _hues(figure: Figure, points: Sequence[Point]) -> list[Value]:
+    return levels(point.values.get(figure.hue or "", "") for point in points)
+
+
+def _line(number: int, marked: bool) -> dict[str, Any]:
+    colour = {"color": COLOURS[number % len(COLOURS)], "linestyle": _DASHES[number % len(_DASHES)]}
+    return {**colour, "marker": MARKERS[number % len(MARKERS)] if marked else "", "markersize": 4}
+
+
+def _legend(canvas: Canvas, figure: Figure, hues: Sequence[Value], marked: bool) -> None:
+    if figure.hue:
+        handles = [Line2D([], [], **_line(number, marked)) for number in range(len(hues))]
+        texts = [f"{figure.hue} {hue}" for hue in hues]
+        canvas.legend(handles, texts, loc="outside upper center", ncols=min(len(hues), 4))

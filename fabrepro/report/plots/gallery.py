@@ -1,0 +1,94 @@
+"""The figures' style, and their files."""
+
+from __future__ import annotations
+
+import textwrap
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import matplotlib.style
+import seaborn
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from fabrepro.record.evidence import as_csv
+from fabrepro.report.blocks import Picture
+
+# Okabe and Ito's colours. Series differ in their markers too.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+MARKERS = "os^Dv<>PX*h"
+GREY = "#6b727a"
+
+_STYLE = {
+    # A study's text is never maths.
+    "text.parse_math": False,
+    "font.family": "DejaVu Sans",
+    "font.size": 8.5,
+    "axes.titlesize": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.useoffset": False,
+    "legend.frameon": False,
+    "grid.color": "#e6e8eb",
+    # Publishers refuse Type 3 fonts.
+    "pdf.fonttype": 42,
+}
+
+
+@dataclass(frozen=True)
+class Drawing:
+    figure: Figure
+    caption: str
+    rows: Sequence[Mapping[str, object]]
+    # Where its data came from, if not from the record's runs alone.
+    origin: str = ""
+
+
+@dataclass
+class Gallery:
+    folder: Path
+    measured: str
+    _names: set[str] = field(default_factory=set)
+
+    def add(self, name: str, drawing: Drawing) -> Picture:
+        while name.lower() in self._names:
+            name += "_"
+        self._names.add(name.lower())
+        figure = drawing.figure
+        origin = textwrap.fill(drawing.origin or self.measured, int(19 * figure.get_figwidth()), max_lines=2)
+        figure.supxlabel(origin, x=0.005, ha="left", fontsize=7, color=GREY)
+        figure.savefig(self.folder / f"{name}.png", dpi=150)
+        # The layout is settled, and working it out takes as long as drawing.
+        figure.set_layout_engine(None)
+        figure.savefig(self.folder / f"{name}.pdf", metadata={"CreationDate": None})
+        columns = list(dict.fromkeys(column for row in drawing.rows for column in row))
+        (self.folder / f"{name}.csv").write_text(as_csv(columns, drawing.rows), encoding="utf-8")
+        png = (self.folder / f"{name}.png").read_bytes()
+        return Picture(name, drawing.caption, png, round(100 * figure.get_figwidth()))
+
+
+@contextmanager
+def open_gallery(folder: Path, measured: str) -> Iterator[Gallery]:
+    folder.mkdir()
+    # "default" sets the user's matplotlibrc aside, which could send a study's text to TeX.
+    with (
+        matplotlib.style.context(["default", seaborn.axes_style("ticks"), _STYLE]),
+        warnings.catch_warnings(),
+    ):
+        warnings.filterwarnings("ignore", "Glyph .* missing|constrained_layout not applied")
+        yield Gallery(folder, measured)
+
+
+def panels(count: int, across: int, width: float, height: float) -> tuple[Figure, list[Axes]]:
+    """`width` and `height` are one panel's, in inches."""
+    across = min(count, across)
+    down = -(-count // across)
+    figure = Figure(figsize=(across * width, down * height + 0.4), layout="constrained")
+    return figure, [figure.add_subplot(down, across, place + 1) for place in range(count)]
+
+
+def wrapped(text: str, width: int) -> str:
+    return textwrap.fill(text, width, max_lines=3, placeholder="…")

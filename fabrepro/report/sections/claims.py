@@ -1,0 +1,95 @@
+"""Each claim: its verdict and reason, its figure, its numbers and the cells that disagree."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from fabrepro.claims.reasons import distinguishing, show_interval, turning_cell
+from fabrepro.claims.verdicts import TestResult
+from fabrepro.plan.cell import label
+from fabrepro.report.blocks import Block, Code, Folded, Heading, Paragraph, Table, count, table
+from fabrepro.report.findings import Findings, Judged
+from fabrepro.report.plots import claim as plot
+from fabrepro.report.plots.gallery import Gallery
+from fabrepro.report.sections.summary import anchor, badge
+from fabrepro.study.claim import Claim, describe
+
+_BASIS = {
+    "quoted": "Quoted from the paper.",
+    "derived": "Derived from the paper's data.",
+    "assumed": "Assumed.",
+}
+
+
+def blocks(findings: Findings, gallery: Gallery) -> Iterator[Block]:
+    if findings.claims:
+        yield Heading(2, "Claims")
+    for number, judged in enumerate(findings.claims, 1):
+        claim = judged.result.claim
+        yield Heading(3, f"Claim {number}: {claim.says}", anchor(judged))
+        yield Paragraph(judged.reason.text, badge(judged))
+        if judged.reason.command:
+            yield from (Paragraph("To add repeats there:"), Code(judged.reason.command))
+        if judged.edit:
+            yield Paragraph(judged.edit, tone="warning")
+        yield Paragraph(_basis(claim), "Threshold.")
+        for index in range(len(claim.tests)):
+            yield from _test(findings, judged, index, gallery)
+
+
+def _basis(claim: Claim) -> str:
+    return " ".join(filter(None, [_BASIS[claim.basis], claim.because, claim.cites and f"See {claim.cites}."]))
+
+
+def _test(findings: Findings, judged: Judged, index: int, gallery: Gallery) -> Iterator[Block]:
+    ours = judged.result.tests[index]
+    sides = [plot.Side("measured", findings.origin, ours, findings.measured)]
+    theirs = judged.published.tests[index] if judged.published else None
+    if theirs:
+        sides.append(plot.Side("published", judged.published_label, theirs, findings.published))
+    sides = [side for side in sides if side.result.decision]
+
+    number = f" {index + 1}" if len(judged.result.tests) > 1 else ""
+    yield Paragraph(describe(ours.test) + ".", f"Test{number}.")
+    if not sides:
+        return
+    picture = gallery.add(anchor(judged) + number.replace(" ", "-"), plot.draw(sides, findings.plan))
+    yield picture
+    header = ["Evidence", "Verdict", "Estimate (95% interval)", "Of", "Cells that meet it", "Open", "Against"]
+    yield Table(header, [[side.title, side.result.verdict, *_numbers(side.result)] for side in sides])
+    if ours.decision:
+        yield from _cells(ours, theirs, f"figures/{picture.name}.csv")
+
+
+def _numbers(result: TestResult) -> list[str]:
+    assert result.decision
+    findings = [cell.finding for cell in result.decision.cells]
+    tally = [str(findings.count(finding)) for finding in ("meets", "open", "contradicts")]
+    return [show_interval(result.decision.interval, result.kind), turning_cell(result), *tally]
+
+
+def _cells(ours: TestResult, theirs: TestResult | None, file: str) -> Iterator[Block]:
+    assert ours.decision
+    published = {}
+    if theirs and theirs.decision:
+        for group, cell in zip(theirs.groups, theirs.decision.cells, strict=True):
+            published[group.identity] = show_interval(cell.interval, theirs.kind)
+    header = ["Cell", "Finding", "Repeats", "Measured (95% interval)", *["Published"] * bool(published)]
+    rows: list[Sequence[str]] = [
+        [
+            label(distinguishing(group, ours.groups)),
+            cell.finding + f": {cell.obstacle}" * bool(cell.obstacle),
+            str(len(sample.values)),
+            show_interval(cell.interval, ours.kind),
+            published.get(group.identity, ""),
+        ][: len(header)]
+        for group, sample, cell in zip(ours.groups, ours.samples, ours.decision.cells, strict=True)
+    ]
+    if disagreeing := sorted((row for row in rows if row[1] != "meets"), key=lambda row: row[1]):
+        allowed = " The claim allows for them." if ours.decision.finding == "meets" else ""
+        yield Paragraph(
+            f"{len(disagreeing)} of {len(rows)} do not clearly meet it.{allowed}", "Cells that disagree."
+        )
+        yield from table(header, disagreeing, 20, file)
+    if len(rows) > min(len(disagreeing), 20):
+        yield Folded(f"The numbers for {count(len(rows), 'cell')}", table(header, rows, 500, file))

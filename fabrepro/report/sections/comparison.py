@@ -1,0 +1,81 @@
+"""Cell by cell against the published data."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from fabrepro.claims.agreement import CLOSE, Pair, agreement, pairs
+from fabrepro.plan.cell import label
+from fabrepro.record.published import DataSet
+from fabrepro.report.blocks import Block, Folded, Heading, Paragraph, Table, count, table
+from fabrepro.report.findings import Findings
+from fabrepro.report.plots import agreement as plot
+from fabrepro.report.plots.gallery import Gallery
+from fabrepro.study.units import show
+from fabrepro.workloads.seam import Metric
+
+
+def blocks(findings: Findings, gallery: Gallery) -> Iterator[Block]:
+    if findings.data_sets:
+        yield Heading(2, "Against the published data")
+    for number, data in enumerate(findings.data_sets, 1):
+        about = data.about
+        yield Heading(3, about.label)
+        source = f"Published by {about.credit}, in github.com/{about.repository} at {about.commit[:12]}."
+        yield Paragraph(source, tone="aside")
+        if data.missing:
+            way_out = (
+                "No verdict depends on it. `fabrepro report` tries again, and looks in FABREPRO_DATA first."
+            )
+            yield Paragraph(f"This data could not be had: {data.missing}. {way_out}", tone="warning")
+        else:
+            yield from _compare(findings, data, f"comparison-{number}", gallery)
+
+
+def _compare(findings: Findings, data: DataSet, name: str, gallery: Gallery) -> Iterator[Block]:
+    compared = [
+        (metric, found)
+        for metric in findings.metrics.values()
+        if metric.headline and (found := pairs(findings.plan, findings.evidence, data, metric))
+    ]
+    if not compared:
+        yield Paragraph("None of its cells was run here as the study has it, so there is nothing to compare.")
+        return
+    header = ["Cell means of", "Cells", "Median difference", f"Within {CLOSE:.0%}", "Largest difference"]
+    yield Table(header, [row for metric, found in compared for row in _agreements(metric, found)])
+    apart = data.about.apart
+    if apart and any(pair.apart for _, found in compared for pair in found):
+        yield Paragraph(apart.says, f"Set apart: {apart.where.text}.", "warning")
+    yield gallery.add(name, plot.draw(compared, f"{gallery.measured} Published: {data.about.label}."))
+    for metric, found in compared:
+        far = sorted((p for p in found if abs(p.difference) > CLOSE), key=lambda p: -abs(p.difference))
+        rows = [
+            [
+                label(pair.cell.values),
+                *(show(mean, metric.kind, 4) for mean in (pair.measured, pair.published)),
+                _signed(pair.difference),
+                "set apart" * pair.apart,
+            ]
+            for pair in far
+        ]
+        if rows:
+            summary = f"{count(len(rows), 'cell')} more than {CLOSE:.0%} off in {metric.label}"
+            yield Folded(
+                summary,
+                table(["Cell", "Measured", "Published", "Difference", ""], rows, 300, "comparison.csv"),
+            )
+
+
+def _agreements(metric: Metric, found: Sequence[Pair]) -> Iterator[list[str]]:
+    parts = {"all": found}
+    if apart := [pair for pair in found if pair.apart]:
+        parts |= {"set apart": apart, "the rest": [pair for pair in found if not pair.apart]}
+    for name, part in parts.items():
+        if part:
+            each = agreement(part)
+            close = f"{each.close} of {each.cells}"
+            yield [metric.label, name, show(each.median, "fraction", 2), close, _signed(each.largest)]
+
+
+def _signed(share: float) -> str:
+    return "published is 0" if share == float("inf") else f"{share:+.1%}"

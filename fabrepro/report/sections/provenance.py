@@ -1,0 +1,67 @@
+"""What the runs were made with, and how to make them again."""
+
+from __future__ import annotations
+
+import shlex
+from collections import Counter
+from collections.abc import Iterator
+
+from fabrepro import __version__
+from fabrepro.plan.cell import label
+from fabrepro.record.evidence import Run
+from fabrepro.report.blocks import Block, Code, Folded, Heading, Paragraph, Table
+from fabrepro.report.findings import Findings
+from fabrepro.testbed.job import Command
+
+
+def blocks(findings: Findings) -> Iterator[Block]:
+    manifest, source = findings.manifest, findings.plan.source
+    yield Heading(2, "Provenance")
+    finished = [run.stored.finished for run in findings.runs] or [manifest.started]
+    facts = {
+        "back end": manifest.backend,
+        "kernel": f"Linux {manifest.kernel}",
+        **manifest.hosts,
+        **{tool: _versions(findings, tool) for tool in manifest.versions},
+        "seed": str(manifest.seed),
+        "record began": manifest.started,
+        "last run ended": max(finished),
+        "report made by": f"fabrepro {__version__}, from record format {manifest.format_version}",
+    }
+    yield Table(["What", "Value"], list(facts.items()))
+    if findings.runs:
+        run = min(findings.runs, key=lambda run: run.stored.job.key)
+        summary = f"The sysctls, queues and commands of one run ({label(run.cell.values)})"
+        yield Folded(summary, [Code("\n".join(_commands(run)))])
+    yield Folded("The study", [Code(source.text)])
+    if source.analysis:
+        yield Folded("Its analysis.py", [Code(source.analysis)])
+
+    yield Heading(2, "To repeat it")
+    arguments = [argument for argument in manifest.arguments if not argument.startswith("--out=")]
+    study = source.study
+    if manifest.repeats != ((manifest.profile and study.profiles[manifest.profile].repeats) or study.repeats):
+        arguments.append(f"--repeats={manifest.repeats}")
+    yield Code(shlex.join(["fabrepro", "reproduce", *arguments]))
+    yield Paragraph(
+        "Each run's folder in runs/ has its commands, its raw output and what was read back."
+        " `fabrepro report` on the record makes this report again from those files.",
+        tone="aside",
+    )
+
+
+def _versions(findings: Findings, tool: str) -> str:
+    used = Counter(run.stored.versions.get(tool, "unknown") for run in findings.runs)
+    if len(used) > 1:
+        return "; ".join(f"{version} in {runs:,} runs" for version, runs in used.most_common())
+    return next(iter(used), findings.manifest.versions[tool])
+
+
+def _commands(run: Run) -> Iterator[str]:
+    job = run.stored.job
+    for node, sysctls in job.sysctls.items():
+        yield from (f"{node}: sysctl {name} = {value}" for name, value in sysctls.items())
+    for step in (*run.stored.outcome.preparation, *job.steps):
+        if isinstance(step, Command):
+            yield f"{step.node or 'guest'}: {shlex.join(step.argv)}"
+            yield from (f"    {line}" for line in step.stdin.splitlines())

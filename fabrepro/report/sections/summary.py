@@ -1,0 +1,93 @@
+"""The first screen: the overall verdict, where the evidence came from, and the claims."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from fabrepro.claims.reasons import show_interval, turning_cell
+from fabrepro.claims.verdicts import ClaimResult
+from fabrepro.report.blocks import Badge, Block, Heading, Link, Paragraph, Table, count
+from fabrepro.report.findings import Findings, Judged
+from fabrepro.study.claim import words
+
+_WHERE = {
+    "lab": "in the lab: a real kernel in virtual time, on an ideal machine with no NIC, no CPU limit and no"
+    " cross traffic. It is not a physical testbed."
+}
+
+
+def title(findings: Findings) -> str:
+    return findings.plan.source.study.title or findings.plan.source.name
+
+
+def anchor(judged: Judged) -> str:
+    return f"claim-{judged.result.claim.id}"
+
+
+def badge(judged: Judged) -> Badge:
+    notes = ["untested" * (not judged.result.tested), "edited after the record began" * bool(judged.edit)]
+    return Badge(judged.result.verdict, ", ".join(filter(None, notes)))
+
+
+def blocks(findings: Findings) -> Iterator[Block]:
+    yield Heading(1, title(findings))
+    if paper := findings.plan.source.study.paper:
+        yield Paragraph(paper, tone="aside")
+    counts = findings.overall.counts
+    yield Paragraph(f"{counts[0].upper()}{counts[1:]}.", Badge(findings.overall.verdict), "headline")
+    yield Paragraph(_evidence(findings), "Evidence.")
+    for warning in warnings(findings):
+        yield Paragraph(warning, tone="warning")
+    if findings.claims:
+        compared = any(judged.published for judged in findings.claims)
+        header = ["", "Claim", "Verdict", "Expected", "Measured (95% interval)", "On the published data"]
+        rows = [_row(number, judged) for number, judged in enumerate(findings.claims, 1)]
+        yield Table(header[: 5 + compared], [row[: 5 + compared] for row in rows])
+
+
+def warnings(findings: Findings) -> Iterator[str]:
+    plan, study = findings.plan, findings.plan.source.study
+    usual = (plan.profile and study.profiles[plan.profile].repeats) or study.repeats
+    asked = min(usual, plan.repeats)
+    cells = [cell for cell in plan.cells if not plan.lacks(cell)]
+    done = sum(min(asked, len(findings.evidence[c.id].by_repeat)) for c in cells if c.id in findings.evidence)
+    if done < asked * len(cells):
+        yield f"Unfinished: the record has {done:,} of {asked * len(cells):,} runs, so verdicts may change."
+    if flagged := sum(cell.is_flagged for cell in findings.evidence.values()):
+        yield f"In {count(flagged, 'cell')}, over a fifth of the attempts failed. Such cells decide no claim."
+    if findings.unused_runs:
+        yield f"Left out: {count(findings.unused_runs, 'run')} of cells that the study no longer has."
+    present = {claim.id for claim in study.claims}
+    if removed := [claim for claim in findings.manifest.first_claims if claim not in present]:
+        yield f"Claims removed after the record began: {', '.join(removed)}."
+
+
+def _evidence(findings: Findings) -> str:
+    valid, manifest = sum(run.is_valid for run in findings.runs), findings.manifest
+    bad = len(findings.runs) - valid
+    profile = f" under the profile '{manifest.profile}'" if manifest.profile else ""
+    return (
+        f"{count(valid, 'valid run')} in {count(len(findings.evidence), 'cell')}{profile}"
+        f" ({bad or 'none'} invalid or failed), measured on Linux {manifest.kernel}"
+        f" {_WHERE.get(manifest.backend, f'with the back end {manifest.backend}.')}"
+    )
+
+
+def _row(number: int, judged: Judged) -> list[str | Badge | Link]:
+    result = judged.result
+    return [
+        str(number),
+        Link(result.claim.says, anchor(judged)),
+        badge(judged),
+        words(result.deciding.test.expect) if result.deciding.decision or len(result.tests) == 1 else "",
+        _measured(result),
+        judged.published.verdict if judged.published else "",
+    ]
+
+
+def _measured(result: ClaimResult) -> str:
+    test = result.deciding
+    if not test.decision:
+        return f"needs {', '.join(sorted(test.untested_for))}" if test.untested_for else "not run"
+    cell = f", {turning_cell(test).removeprefix('the ')}" if len(test.groups) > 1 else ""
+    return show_interval(test.decision.interval, test.kind) + cell

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from fabrepro.claims import luck
 from fabrepro.claims.intervals import ALPHA, LEAST_REPEATS, Interval, Sample, sample_interval
 from fabrepro.study.claim import Bound
 
@@ -20,6 +21,8 @@ class CellDecision:
     interval: Interval
     finding: Finding
     obstacle: str
+    # Its interval was stretched across the line, which it may have cleared by luck.
+    doubted: bool = False
 
 
 @dataclass(frozen=True)
@@ -49,9 +52,17 @@ def decide(samples: Sequence[Sample], bounds: Sequence[Bound], share: Share, tes
 
     # Every cell is a chance to refute the claim by luck, so refutation uses wider intervals (Bonferroni).
     own, wide = intervals(ALPHA), intervals(ALPHA / len(samples) / tests)
+    repeats = [len(sample.values) for sample in samples]
+    doubted = set()
+    for number, bound in enumerate(bounds):
+        reaches = luck.reaches([c[number] for c in own], [c[number] for c in wide], repeats, bound)
+        for index, point in reaches.items():
+            doubted.add(index)
+            for cell in (own[index], wide[index]):
+                cell[number] = _stretched(cell[number], point)
     cells = [
-        CellDecision(_joined(a), _finding(a, b, bounds), obstacle)
-        for a, b, obstacle in zip(own, wide, obstacles, strict=True)
+        CellDecision(_joined(a), _finding(a, b, bounds), obstacles[index], index in doubted)
+        for index, (a, b) in enumerate(zip(own, wide, strict=True))
     ]
     if share == "median":
         middle = _medians(own)
@@ -74,6 +85,8 @@ def decide(samples: Sequence[Sample], bounds: Sequence[Bound], share: Share, tes
 def _obstacle(sample: Sample) -> str:
     if sample.obstacle:
         return sample.obstacle
+    if not sample.is_finite:
+        return "a repeat gave no finite number"
     if len(sample.values) < LEAST_REPEATS:
         return f"under {LEAST_REPEATS} repeats"
     return "0 ÷ 0 in every repeat" if sample.divisors and not any([*sample.values, *sample.divisors]) else ""
@@ -94,6 +107,10 @@ def _finding(own: Sequence[Interval], wide: Sequence[Interval], bounds: Sequence
     ):
         return "contradicts"
     return "open"
+
+
+def _stretched(interval: Interval, point: float) -> Interval:
+    return Interval(interval.estimate, min(interval.low, point), max(interval.high, point))
 
 
 def _joined(per_bound: Sequence[Interval]) -> Interval:

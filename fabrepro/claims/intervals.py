@@ -31,6 +31,12 @@ class Sample:
     signed: bool = False
     # Why the cell may not decide a claim, whatever its values.
     obstacle: str = ""
+    # The largest size that the measure can have: 1 for a correlation.
+    limit: float = math.inf
+
+    @property
+    def is_finite(self) -> bool:
+        return all(map(math.isfinite, (*self.values, *(self.divisors or ()))))
 
 
 def interval(values: Sequence[float], signed: bool = False, alpha: float = ALPHA) -> Interval:
@@ -43,13 +49,30 @@ def interval(values: Sequence[float], signed: bool = False, alpha: float = ALPHA
     on_logs = least > 0 and not signed
     scaled = [math.log(value) for value in values] if on_logs else values
     mean = math.fsum(scaled) / count
-    deviation = math.sqrt(math.fsum((value - mean) ** 2 for value in scaled) / (count - 1))
+    deviation = math.hypot(*(value - mean for value in scaled)) / math.sqrt(count - 1)
     half = _t_quantile(count - 1, alpha) * deviation / math.sqrt(count)
     estimate, low, high = (math.exp(min(x, 700)) if on_logs else x for x in (mean, mean - half, mean + half))
     return Interval(min(max(estimate, least), most), min(low, least), max(high, most))
 
 
 def sample_interval(sample: Sample, threshold: float, alpha: float = ALPHA) -> Interval:
+    """The interval as it is held against this threshold: within what the measure can be."""
+    if not sample.is_finite:
+        return UNKNOWN
+    found = _unclipped(sample, threshold, alpha)
+    if not math.isfinite(found.estimate) or len(sample.values) < 2:
+        return found
+    floor = -sample.limit if sample.signed or min(sample.values) < 0 else 0.0
+    ends = found.estimate, max(found.low, floor), min(found.high, sample.limit)
+    return Interval(*(snapped(end, threshold) for end in ends))
+
+
+def snapped(value: float, threshold: float) -> float:
+    """0.3 ÷ 0.1 is a hair under 3 in floating point, which must not refute "≥ 3"."""
+    return threshold if math.isclose(value, threshold, rel_tol=1e-12) else value
+
+
+def _unclipped(sample: Sample, threshold: float, alpha: float) -> Interval:
     if sample.divisors is None:
         return interval(sample.values, sample.signed, alpha)
     pairs = list(zip(sample.values, sample.divisors, strict=True))
@@ -62,7 +85,7 @@ def sample_interval(sample: Sample, threshold: float, alpha: float = ALPHA) -> I
     if divisor > 0:
         low, high = (threshold + end / divisor for end in (margin.low, margin.high))
         estimate = math.fsum(sample.values) / len(pairs) / divisor
-        return Interval(estimate, max(low, 0.0) if threshold > 0 else low, high)
+        return Interval(estimate, low, high)
     if margin.high > 0 and any(sample.values):
         return Interval(math.inf, math.inf if margin.low > 0 else 0.0, math.inf)
     return UNKNOWN  # 0 ÷ 0 says nothing

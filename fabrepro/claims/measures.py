@@ -48,7 +48,7 @@ class Measurer:
             along = [
                 v.value for cell in group.members if isinstance(v := cell.values[measure.along], Quantity)
             ]
-            return Sample([_spearman(along, row) for row in rows], signed=True, obstacle=obstacle)
+            return Sample([_spearman(along, row) for row in rows], signed=True, obstacle=obstacle, limit=1)
         return Sample([value for (value,) in rows], obstacle=obstacle)
 
     def _call(self, function: str, group: Group, repeat: int) -> float:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import keyword
 import math
 import shlex
 from collections import Counter
@@ -9,15 +10,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fabrepro.claims.decide import Decision, required
-from fabrepro.claims.intervals import Interval, range_crosses
+from fabrepro.claims.intervals import LEAST_REPEATS, Interval, Sample, range_crosses, snapped
 from fabrepro.claims.verdicts import ClaimResult, TestResult
 from fabrepro.plan.cell import label
 from fabrepro.plan.plan import Plan
 from fabrepro.plan.scope import Group
-from fabrepro.study.claim import words
+from fabrepro.study.claim import Bound, words
 from fabrepro.study.units import Kind, Value, show, spell
 
 _MOST_NAMED = 5
+_MOST_REPEATS = 1000
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,13 @@ def explain(result: ClaimResult, plan: Plan, arguments: Sequence[str]) -> Reason
     if len({reason.text for reason in reasons}) == 1:
         return reasons[0]
     text = " ".join(f"Test {number}: {reason.text}" for number, reason in enumerate(reasons, 1))
-    return Reason(text, next((reason.command for reason in reasons if reason.command), ""))
+    # Repeats belong where the verdict was made.
+    commands = [
+        reason.command
+        for test, reason in zip(result.tests, reasons, strict=True)
+        if reason.command and test.verdict == result.verdict
+    ]
+    return Reason(text, commands[0] if commands else "")
 
 
 def show_interval(interval: Interval, kind: Kind) -> str:
@@ -77,10 +85,9 @@ def _explain_test(result: TestResult, plan: Plan, arguments: Sequence[str]) -> R
         return Reason("None of its cells was run. Run the whole study, with no profile and no --where.")
 
     sentences = [_tally(result, decision)]
-    if all(
-        len(s.values) > 1 and len(set(s.values)) == len(set(s.divisors or [1])) == 1 for s in result.samples
-    ):
-        sentences.append("No variation observed between repeats.")
+    if constant := sum(map(_is_constant, result.samples)):
+        some = f" in {constant} of {len(result.samples)} cells" if constant < len(result.samples) else ""
+        sentences.append(f"No variation observed between repeats{some}.")
     if result.shortfalls:
         lead = "But" if decision.finding == "meets" else "This cannot refute the claim, since"
         lead = "Also," if decision.finding == "open" else lead
@@ -102,7 +109,15 @@ def _explain_test(result: TestResult, plan: Plan, arguments: Sequence[str]) -> R
                 "More repeats cannot decide it: the repeats there fall on both sides, or give no ratio."
             )
             return Reason(" ".join([*sentences, "Longer runs may."]))
-    return Reason(" ".join(sentences), _command(result, blamed, arguments))
+    return Reason(" ".join(sentences), _command(result, blamed, plan, arguments))
+
+
+def _is_constant(sample: Sample) -> bool:
+    if sample.divisors and all(sample.divisors):
+        values: set[object] = {of / to for of, to in zip(sample.values, sample.divisors, strict=True)}
+    else:
+        values = set(zip(sample.values, sample.divisors or sample.values, strict=True))
+    return len(sample.values) > 1 and len(values) == 1
 
 
 def _tally(result: TestResult, decision: Decision) -> str:
@@ -127,32 +142,64 @@ def _what_would_decide(result: TestResult, decision: Decision) -> list[str]:
     sentences = []
     if not math.isnan(decision.interval.estimate):
         sentences.append(f"The estimates lean {'for' if decision.leans_for else 'against'} the claim.")
+    bounds = result.test.expect
+    if narrow := sum(
+        cell.finding == "open"
+        and any(not (b.met_by(cell.interval.low) or b.met_by(cell.interval.high)) for b in bounds)
+        for cell in decision.cells
+    ):
+        sentences.append(
+            f"{_cells(narrow)} fell short, but too narrowly to refute a claim with so many parts."
+        )
+    if doubted := sum(cell.doubted for cell in decision.cells):
+        sentences.append(f"{_cells(doubted)} may have cleared the line by luck, since others lie across it.")
     obstacles = Counter(cell.obstacle for cell in decision.cells if cell.obstacle)
     for obstacle, count in obstacles.items():
-        sentences.append(f"{count} cell{'s' * (count > 1)} cannot decide: {obstacle}.")
+        sentences.append(f"{_cells(count)} cannot decide: {obstacle}.")
     return sentences
+
+
+def _cells(count: int) -> str:
+    return f"{count} cell{'s' * (count > 1)}"
 
 
 def _repeats_cannot_help(result: TestResult, index: int) -> bool:
     sample = result.samples[index]
     if sample.divisors and not any([*sample.values, *sample.divisors]):
-        return True
-    return result.test.share != "median" and any(
-        range_crosses(sample, b.threshold.value) for b in result.test.expect
-    )
+        return len(sample.values) >= LEAST_REPEATS
+    if result.test.share == "median" and len(result.samples) > 1:
+        return False
+    return any(_is_on_both_sides(sample, bound) for bound in result.test.expect)
 
 
-def _command(result: TestResult, blamed: Sequence[int], arguments: Sequence[str]) -> str:
-    several = len({cell.experiment for group in result.groups for cell in group.members}) > 1
+def _is_on_both_sides(sample: Sample, bound: Bound) -> bool:
+    threshold = bound.threshold.value
+    if sample.divisors:
+        return range_crosses(sample, threshold)
+    # A repeat on the line counts for one side: 0, 1, 1 can neither meet nor contradict "> 0".
+    return len({bound.met_by(snapped(value, threshold)) for value in sample.values}) > 1
+
+
+def _command(result: TestResult, blamed: Sequence[int], plan: Plan, arguments: Sequence[str]) -> str:
+    several = len({cell.experiment for cell in plan.cells}) > 1
     clauses = [
         " and ".join(
-            f"{n} == {spell(v)}" for n, v in result.groups[i].values.items() if n != "experiment" or several
+            f"{name} == {_literal(value, plan)}"
+            for name, value in result.groups[index].values.items()
+            if name != "experiment" or several
         )
-        for i in blamed
+        for index in blamed
     ]
     where = " or ".join(clauses) if all(clauses) else ""
-    if len(where) > 600:
+    if not where or len(where) > 600:
         where = result.test.where.text if result.test.where else ""
-    repeats = max(5, 2 * max(len(sample.values) for sample in result.samples))
+    repeats = max(5, plan.repeats, 2 * max(len(sample.values) for sample in result.samples))
     narrowed = ["--where", where] if where else []
-    return shlex.join(["fabrepro", "reproduce", *arguments, "--repeats", str(repeats), *narrowed])
+    more = ["--repeats", str(min(repeats, _MOST_REPEATS))]
+    return shlex.join(["fabrepro", "reproduce", *arguments, *more, *narrowed])
+
+
+def _literal(value: Value, plan: Plan) -> str:
+    """Unquoted, an experiment called `loss` would be read as the name `loss`."""
+    is_taken = isinstance(value, str) and (value in plan.known_names or keyword.iskeyword(value))
+    return f'"{value}"' if is_taken else spell(value)

@@ -8,8 +8,9 @@ _AVAILABLE = "/proc/sys/net/ipv4/tcp_available_congestion_control"
 _BBR_VERSION = "/sys/module/tcp_bbr/version"
 EVIDENCE = (_AVAILABLE, _BBR_VERSION)
 
+# Without DCTCP, which needs a queue that marks ECN.
 MAINLINE = frozenset(
-    "bbr1 bic cdg cubic dctcp highspeed htcp hybla illinois lp nv reno scalable vegas veno"  # noqa: SIM905
+    "bbr1 bic cdg cubic highspeed htcp hybla illinois lp nv reno scalable vegas veno"  # noqa: SIM905
     " westwood yeah".split()
 )
 HOW_TO_GET = {

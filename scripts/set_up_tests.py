@@ -1,0 +1,82 @@
+"""Get what the tests need beyond the lab: a browser, and other releases of iperf3."""
+
+from __future__ import annotations
+
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from fabrepro import places
+from fabrepro.backends.lab import host, packages
+from fabrepro.errors import Failure
+
+_KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
+_WITH_OWN_LIBC = ("iperf3", "libiperf0", "libsctp1", "libssl3t64", "libc6", "zlib1g", "libzstd1")
+# Debian's builds: 3.9, the oldest in use; 3.18, with a thread per stream; and the newest.
+_SUITES = {
+    "bullseye": ("iperf3", "libiperf0", "libsctp1", "libssl1.1"),
+    "trixie": _WITH_OWN_LIBC,
+    "sid": _WITH_OWN_LIBC,
+}
+
+
+def main() -> None:
+    with suppress(Failure):
+        packages.install(["git"])
+    get_browser()
+    for suite in _SUITES:
+        folder = places.cache() / "test-iperf3" / suite
+        try:
+            if not (folder / "bin/iperf3").exists():
+                get_iperf3(suite, folder)
+        except (OSError, LookupError, subprocess.CalledProcessError):
+            print(
+                f"iperf3 from Debian {suite} cannot be had here, so its tests are skipped.", file=sys.stderr
+            )
+
+
+def get_browser() -> None:
+    # Ubuntu's package is a snap, which cannot read the tests' folders.
+    if "Debian" in host.describe()["host system"]:
+        with suppress(Failure):
+            packages.install(["chromium"])
+    if not host.find("chromium"):
+        subprocess.run([sys.executable, "-m", "playwright", "install", "chromium"], check=True)
+
+
+def get_iperf3(suite: str, folder: Path) -> None:
+    """Unpack it from this machine's own Debian mirror. Nothing is installed, and apt checks the signatures."""
+    query = ["apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)"]
+    mirrors = subprocess.run(query, capture_output=True, text=True, check=True).stdout.split()
+    mirror = [uri for uri in mirrors if uri.rstrip("/").endswith("/debian")].pop()
+    shutil.rmtree(folder, ignore_errors=True)
+    (folder / "bin").mkdir(parents=True)
+    with tempfile.TemporaryDirectory() as name:
+        work = Path(name)
+        (work / "lists/partial").mkdir(parents=True)
+        (work / "sources.list").write_text(f"deb [signed-by={_KEYRING}] {mirror} {suite} main\n")
+        own = {
+            "Dir::Etc::SourceList": work / "sources.list",
+            "Dir::Etc::SourceParts": "/dev/null",
+            "Dir::State::Lists": work / "lists",
+            "Dir::State::Status": "/dev/null",
+            "Dir::Cache": work,
+        }
+        apt = ["apt-get", "-qq", *(f"-o{option}={value}" for option, value in own.items())]
+        for arguments in (["update"], ["download", *_SUITES[suite]]):
+            subprocess.run([*apt, *arguments], cwd=work, capture_output=True, check=True)
+        for package in work.glob("*.deb"):
+            subprocess.run(["dpkg-deb", "--extract", package, folder], check=True)
+    libraries = folder / "usr/lib/x86_64-linux-gnu"
+    loader = next(libraries.glob("ld-linux*"), Path("/lib64/ld-linux-x86-64.so.2"))
+    command = shlex.join(map(str, [loader, "--library-path", libraries, folder / "usr/bin/iperf3"]))
+    (folder / "bin/iperf3").write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+    (folder / "bin/iperf3").chmod(0o755)
+
+
+if __name__ == "__main__":
+    main()

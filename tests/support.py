@@ -1,0 +1,86 @@
+"""What several test files share."""
+
+import csv
+import json
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from fabrepro.backends.lab.backend import Lab
+from fabrepro.plan.plan import make_plan
+from fabrepro.study.load import from_text
+
+ROOT = Path(__file__).parent.parent
+SHARED = ROOT.parent / "shared"
+UPSTREAM = SHARED / "data/upstream"
+COMMAND = [sys.executable, "-m", "fabrepro"]
+
+LOSS_STUDY = """\
+title: Two algorithms on a lossy link
+topology: {builder: line, rate: 20Mbit, rtt: 40ms, buffer: 2bdp, loss: $loss}
+workload: {kind: iperf3, duration: 8s, flows: [{cc: $cc}]}
+sweep:
+  cc: [cubic, bbr1]
+  loss: [0%, 2%]
+repeats: 3
+claims:
+  - id: bbr-wins
+    says: BBR beats CUBIC under loss.
+    where: loss > 0%
+    measure: {ratio: goodput, of: {cc: bbr1}, to: {cc: cubic}}
+    expect: "> 1.5"
+  - id: cubic-shrugs
+    says: CUBIC fills the link whatever the loss.
+    where: cc == cubic
+    measure: {value: goodput}
+    expect: ">= 15Mbit"
+"""
+
+
+def fabrepro(*arguments, status=0, command=COMMAND, **options):
+    done = subprocess.run(
+        [*command, *map(str, arguments)], capture_output=True, text=True, stdin=subprocess.DEVNULL, **options
+    )
+    assert "Traceback" not in done.stderr, done.stderr
+    assert done.returncode == status, done.stderr
+    return done
+
+
+def rows(file):
+    with file.open(newline="") as stream:
+        return list(csv.DictReader(stream))
+
+
+def verdicts(record):
+    return json.loads((record / "verdicts.json").read_text())
+
+
+def plan_of(text, **options):
+    return make_plan(from_text("test", text, None, "study.yaml"), Lab.congestion_controls, **options)
+
+
+def run_cells(plan, folder, lab=None, change=lambda job: job, seeds=(1,)):
+    """Each cell's judgements, one per seed, from real guests. `change` may tamper with a job."""
+    with (lab or Lab()).acquire(plan.programs(), folder) as lease:
+        asked = {
+            f"{cell.id}-{seed}": (
+                cell,
+                cell.workload.job(f"{cell.id}-{seed}", seed, cell.settings, cell.topology, lease.facts),
+            )
+            for cell in plan.chosen
+            for seed in seeds
+        }
+        outcomes = {
+            job.key: outcome for job, outcome in lease.execute([change(j) for _, j in asked.values()], folder)
+        }
+    judged = {cell: [] for cell in plan.chosen}
+    for key, (cell, job) in asked.items():
+        judged[cell].append(cell.workload.judge(cell.settings, job, outcomes[key], folder / key))
+    return judged
+
+
+def with_step(job, name, change):
+    steps = tuple(change(step) if getattr(step, "name", "") == name else step for step in job.steps)
+    assert steps != job.steps
+    return replace(job, steps=steps)

@@ -57,6 +57,9 @@ def decide(samples: Sequence[Sample], bounds: Sequence[Bound], share: Share, tes
     for number, bound in enumerate(bounds):
         reaches = luck.reaches([c[number] for c in own], [c[number] for c in wide], repeats, bound)
         for index, point in reaches.items():
+            # Where every cell must pass, one across the line already rules out support.
+            if share == 1 and bound.met_by(own[index][number].estimate):
+                continue
             doubted.add(index)
             for cell in (own[index], wide[index]):
                 cell[number] = _stretched(cell[number], point)

@@ -1,0 +1,426 @@
+"""From a study's text and made-up runs to verdicts and their reasons."""
+
+import math
+import shlex
+from dataclasses import dataclass
+
+import pytest
+
+from fabrepro.claims.measures import Measurer
+from fabrepro.claims.reasons import Reason, explain
+from fabrepro.claims.verdicts import ClaimResult, judge_claims, overall
+from fabrepro.errors import BadInput
+from fabrepro.plan.cell import metrics_of
+from fabrepro.plan.plan import Plan, make_plan
+from fabrepro.record.evidence import CellEvidence
+from fabrepro.study import analysis
+from fabrepro.study.load import from_text
+
+SETUP = """\
+topology: {builder: line, rate: $rate, rtt: $rtt, buffer: 2bdp}
+workload: {kind: iperf3, duration: 30s, flows: [{cc: $cc}]}
+sweep:
+  cc: [cubic, bbr1, bbr2]
+  rate: [100Mbit]
+  rtt: [10ms, 20ms, 40ms, 80ms]
+optional: [bbr2]
+profiles:
+  short: {duration: 5s}
+  long: {duration: 60s}
+  scaled: {sweep: {rate: [10Mbit]}}
+  thin: {sweep: {rtt: [10ms, 80ms]}}
+"""
+ANALYSIS = """\
+def spread(runs):
+    return runs.goodput_bps.max() / runs.goodput_bps.min()
+
+def picky(runs):
+    return None if runs.repeat.iloc[0] == 2 else 1.0
+
+def broken(runs):
+    return 1 / 0
+"""
+GAIN = "measure: {ratio: goodput, of: {cc: bbr1}, to: {cc: cubic}}"
+V2_GAIN = GAIN.replace("bbr1", "bbr2")
+RETRANSMITS = GAIN.replace("goodput", "retransmits")
+JITTER = (1.0, 1.01, 0.99, 1.02, 0.98)
+
+
+def jittered(value):
+    return [value * factor for factor in JITTER]
+
+
+def usual(cc, rtt):
+    """In Mbit/s. BBR has 90 everywhere; CUBIC falls from 40 to 5 as the RTT grows."""
+    return jittered(400 / rtt)[::-1] if cc == "cubic" else jittered(90)
+
+
+def but(changes):
+    return lambda cc, rtt: changes.get((cc, rtt), usual(cc, rtt))
+
+
+@dataclass
+class Judged:
+    plan: Plan
+    result: ClaimResult
+    reason: Reason
+
+    @property
+    def verdict(self):
+        return self.result.verdict
+
+    def rerun(self):
+        """The plan of the command that the reason gives."""
+        words = shlex.split(self.reason.command)
+        assert words[:3] == ["fabrepro", "reproduce", "my study"]
+        options = dict(zip(words[3::2], words[4::2], strict=True))
+        repeats, where = int(options["--repeats"]), options.get("--where")
+        return make_plan(self.plan.source, {"cubic", "bbr1"}, repeats=repeats, where=where)
+
+
+def place(cell):
+    return cell.values["cc"], round(cell.values["rtt"].value * 1000)
+
+
+def judge(claim, runs=usual, failures=None, setup=SETUP, **options):
+    """`runs` gives a cell's repeats: its goodput in Mbit/s, and equally its retransmissions."""
+    text = f"{setup}claims:\n  - {{id: c, says: So., {claim}}}\n"
+    source = from_text("mine", text, ANALYSIS, "study.yaml")
+    plan = make_plan(source, {"cubic", "bbr1"}, **options)
+    evidence = {
+        cell.id: CellEvidence(
+            {
+                repeat: {} if value is None else {"goodput_bps": value * 1e6, "retransmits": value}
+                for repeat, value in enumerate(runs(*place(cell)), 1)
+            },
+            (failures or {}).get(place(cell), 0),
+        )
+        for cell in plan.chosen
+    }
+    (result,) = judge_claims(plan, Measurer(evidence, metrics_of(plan.cells), analysis.run(source)))
+    return Judged(plan, result, explain(result, plan, ["my study"]))
+
+
+@pytest.mark.parametrize(
+    ("measure", "true", "false", "estimate"),
+    [
+        ("where: cc == bbr1, measure: {value: goodput}", ">= 80Mbit", ">= 99Mbit", 90e6),
+        (GAIN, ">= 2", ">= 20", 2.25),
+        (GAIN.replace("ratio", "difference"), "> 40Mbit", "> 60Mbit", 50e6),
+        ("where: cc == cubic, measure: {trend: goodput, along: rtt}", "< 0", "> 0", -1),
+        ("where: cc == cubic, measure: {function: spread, over: rtt}", "7 to 9", "1 to 2", 8),
+    ],
+    ids=["value", "ratio", "difference", "trend", "function"],
+)
+def test_each_measure_supports_and_refutes(measure, true, false, estimate):
+    held = judge(f"{measure}, expect: '{true}'")
+    assert (held.verdict, held.result.tested, held.reason.command) == ("supported", True, "")
+    assert held.result.deciding.decision.interval.estimate == pytest.approx(estimate, rel=0.01)
+    assert judge(f"{measure}, expect: '{false}'").verdict == "not supported"
+
+
+@pytest.mark.parametrize(
+    ("expect", "share", "verdict"),
+    [
+        (">= 4", "all", "not supported"),
+        (">= 4", "90%", "not supported"),
+        (">= 4", "75%", "supported"),
+        (">= 6", "median", "supported"),
+        (">= 8", "median", "not supported"),
+        (">= 6.75", "median", "undecided"),
+        ("4 to 10", "50%", "supported"),
+        ("4 to 10", "75%", "not supported"),
+    ],
+)
+def test_shares_of_gains_of_2_4_9_and_18(expect, share, verdict):
+    assert judge(f"{GAIN}, expect: '{expect}', in: {share}").verdict == verdict
+
+
+@pytest.mark.parametrize(("threshold", "lean"), [(2.15, "for"), (2.35, "against")])
+def test_an_interval_across_the_line_gives_the_lean_and_a_command(threshold, lean):
+    runs = but({("cubic", 10): [39, 40, 41], ("bbr1", 10): [91, 90, 89]})
+    judged = judge(f"{GAIN}, expect: '>= {threshold}'", runs)
+    assert judged.verdict == "undecided"
+    assert f"lean {lean} the claim" in judged.reason.text and "Open: rtt 10 ms." in judged.reason.text
+    assert {place(cell) for cell in judged.rerun().chosen} == {("cubic", 10), ("bbr1", 10)}
+
+
+@pytest.mark.parametrize(("values", "expect"), [([0, 1, 1, 1, 1], "> 0"), ([4, 6, 6, 6, 6], ">= 5")])
+def test_no_repeats_are_asked_for_when_they_cannot_help(values, expect):
+    claim = f"where: cc == cubic and rtt == 10ms, measure: {{value: retransmits}}, expect: '{expect}'"
+    judged = judge(claim, lambda cc, rtt: values)
+    assert (judged.verdict, judged.reason.command) == ("undecided", "")
+    assert "More repeats cannot decide it" in judged.reason.text
+
+
+def test_a_narrow_miss_in_one_of_several_cells_is_explained():
+    judged = judge(
+        "where: cc == bbr1, measure: {value: goodput}, expect: '>= 80Mbit'",
+        but({("bbr1", 20): jittered(78)}),
+    )
+    assert judged.verdict == "undecided"
+    assert "1 cell fell short, but too narrowly" in judged.reason.text
+
+
+def test_a_cell_that_may_be_lucky_is_explained():
+    runs = but({("bbr1", 10): [70, 90, 70, 90, 80], ("bbr1", 20): [72, 72.1, 72.2, 72.1, 72]})
+    judged = judge("where: cc == bbr1, measure: {value: goodput}, expect: '>= 80Mbit'", runs)
+    assert judged.verdict == "undecided"
+    assert "1 cell may have cleared the line by luck" in judged.reason.text
+    assert ("bbr1", 20) in {place(cell) for cell in judged.rerun().chosen}
+
+
+@pytest.mark.parametrize("expect", [">= 2", ">= 50"])
+@pytest.mark.parametrize("repeats", [1, 2])
+def test_under_three_repeats_decide_nothing(repeats, expect):
+    judged = judge(f"{GAIN}, expect: '{expect}'", lambda cc, rtt: usual(cc, rtt)[:repeats], repeats=repeats)
+    assert (judged.verdict, judged.result.tested) == ("undecided", True)
+    assert "under 3 repeats" in judged.reason.text
+    assert judged.rerun().repeats == 5
+
+
+def test_a_missing_metric_is_not_a_zero():
+    judged = judge(f"{RETRANSMITS}, expect: '>= 2'", but({("cubic", 10): [None] * 5}))
+    assert judged.verdict == "undecided"
+    assert "1 cell cannot decide" in judged.reason.text
+
+
+def test_repeats_are_paired_by_their_number():
+    runs = but({("cubic", 10): [None, 10, 20, 40], ("bbr1", 10): [1, 20, 40, 80, 1]})
+    (test,) = judge(f"where: rtt == 10ms, {GAIN}, expect: '>= 2'", runs).result.tests
+    assert (test.verdict, test.decision.interval.low, test.decision.interval.high) == ("supported", 2, 2)
+
+
+@pytest.mark.parametrize(("expect", "verdict"), [(">= 3", "supported"), ("> 3", "not supported")])
+def test_identical_repeats_decide_and_say_so(expect, verdict):
+    judged = judge(f"{GAIN}, expect: '{expect}'", lambda cc, rtt: [30 if cc == "cubic" else 90] * 3)
+    assert judged.verdict == verdict
+    assert "No variation observed between repeats." in judged.reason.text
+
+
+def test_identical_repeats_in_some_cells_are_counted():
+    judged = judge(f"{GAIN}, expect: '>= 2'", but({("cubic", 10): [30] * 5, ("bbr1", 10): [90] * 5}))
+    assert "No variation observed between repeats in 1 of 4 cells." in judged.reason.text
+    assert "variation" not in judge(f"{GAIN}, expect: '>= 2'").reason.text
+
+
+@pytest.mark.parametrize(
+    ("bbr", "cubic", "expect", "verdict"),
+    [
+        (jittered(900), [0, 3, 0, 1, 2], ">= 10", "supported"),
+        (jittered(900), [0] * 5, ">= 10", "supported"),
+        (jittered(900), [0] * 5, "<= 10", "not supported"),
+        ([0] * 5, jittered(50), ">= 10", "not supported"),
+        ([0, 1, 0, 2, 0], jittered(50), "0 to 0.5", "supported"),
+        ([0, 90, 0, 80, 70], [1, 0, 2, 0, 1], ">= 10", "undecided"),
+        ([0] * 5, [0] * 5, ">= 10", "undecided"),
+        ([0] * 5, [0] * 5, "<= 10", "undecided"),
+    ],
+)
+@pytest.mark.parametrize("share", ["all", "median"])
+def test_a_ratio_with_zeros(bbr, cubic, expect, verdict, share):
+    claim = f"{RETRANSMITS}, expect: '{expect}', in: {share}"
+    judged = judge(claim, lambda cc, rtt: cubic if cc == "cubic" else bbr)
+    assert judged.verdict == verdict
+    assert "nan" not in judged.reason.text
+
+
+def test_a_flat_trend_is_no_rise():
+    judged = judge("where: cc == bbr1, measure: {trend: goodput, along: rtt}, expect: '> 0'")
+    assert judged.verdict == "not supported"
+
+
+def test_a_trend_can_meet_a_range_that_ends_at_minus_1():
+    runs = but({("cubic", 20): [20, 20, 20, 20, 50]})
+    judged = judge("where: cc == cubic, measure: {trend: goodput, along: rtt}, expect: -1 to -0.5", runs)
+    assert judged.verdict == "supported"
+
+
+def test_a_function_cannot_pick_its_repeats():
+    judged = judge("where: cc == cubic, measure: {function: picky}, expect: '> 0'")
+    assert judged.verdict == "undecided"
+    assert "picky gave no number in some repeats" in judged.reason.text
+
+
+def test_a_function_that_fails_is_shown_at_its_line():
+    with pytest.raises(BadInput, match=r"analysis\.py:8"):
+        judge("measure: {function: broken}, expect: '> 0'")
+
+
+def test_a_metric_that_is_nan_meets_no_upper_bound():
+    claim = "where: cc == cubic, measure: {value: goodput}, expect: '<= 99Mbit'"
+    assert judge(claim, lambda cc, rtt: [math.nan] * 5).verdict == "undecided"
+
+
+@pytest.mark.parametrize(
+    ("failures", "expect", "verdict"),
+    [
+        (1, ">= 2", "supported"),
+        (2, ">= 2", "undecided"),
+        (1, ">= 3", "not supported"),
+        (2, ">= 3", "undecided"),
+    ],
+)
+def test_a_cell_is_flagged_when_over_a_fifth_of_its_attempts_failed(failures, expect, verdict):
+    # Four valid runs: one failure is exactly a fifth.
+    judged = judge(
+        f"{GAIN}, expect: '{expect}'", lambda cc, rtt: usual(cc, rtt)[:4], {("cubic", 10): failures}
+    )
+    assert judged.verdict == verdict
+    assert ("over a fifth of its attempts failed" in judged.reason.text) == (failures == 2)
+
+
+def test_other_cells_decide_without_a_flagged_one():
+    flagged = {("cubic", 80): 5}
+    assert judge(f"{GAIN}, expect: '>= 2', in: 75%", failures=flagged).verdict == "supported"
+    assert judge(f"{GAIN}, expect: '>= 3'", failures=flagged).verdict == "not supported"
+
+
+def test_a_cell_that_only_failed_is_not_left_out():
+    assert (
+        judge(f"{GAIN}, expect: '>= 2'", but({("cubic", 10): []}), {("cubic", 10): 3}).verdict == "undecided"
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "shortfall"),
+    [
+        ({"profile": "short"}, "the profile 'short' shortens or thins its runs"),
+        ({"profile": "scaled"}, "only 0 of the 4 cells"),
+        ({"profile": "thin"}, "only 2 of the 4 cells"),
+        ({"where": "rtt < 50ms"}, "only 3 of the 4 cells"),
+    ],
+)
+def test_a_stand_in_or_a_part_supports_partially_and_never_refutes(options, shortfall):
+    held, contradicted = (judge(f"{GAIN}, expect: '>= {threshold}'", **options) for threshold in (2, 50))
+    assert (held.verdict, contradicted.verdict) == ("partially supported", "undecided")
+    assert shortfall in held.reason.text and shortfall in contradicted.reason.text
+    assert "cannot refute" in contradicted.reason.text
+
+
+def test_a_trend_over_fewer_points_is_a_stand_in():
+    claim = "where: cc == cubic, measure: {trend: goodput, along: rtt}, expect: '< 0'"
+    assert judge(claim, profile="thin").verdict == "partially supported"
+
+
+def test_a_profile_that_cuts_nothing_that_the_claim_needs_is_no_stand_in():
+    assert judge(f"{GAIN}, expect: '>= 2'", profile="long").verdict == "supported"
+    assert judge(f"where: rtt == 10ms, {GAIN}, expect: '>= 3'", profile="thin").verdict == "not supported"
+
+
+def test_a_claim_without_data_is_undecided_but_not_untested():
+    judged = judge(f"where: rtt == 20ms, {GAIN}, expect: '>= 2'", profile="thin")
+    assert (judged.verdict, judged.result.tested) == ("undecided", True)
+    assert "None of its cells was run" in judged.reason.text
+
+
+def test_a_claim_that_depends_wholly_on_an_absent_need_is_untested():
+    judged = judge(f"{V2_GAIN}, expect: '>= 2'")
+    assert (judged.verdict, judged.result.tested) == ("undecided", False)
+    assert "needs bbr2" in judged.reason.text and judged.plan.lacking["bbr2"] in judged.reason.text
+
+
+def test_a_claim_that_depends_in_part_on_an_absent_need_is_partial():
+    judged = judge("measure: {value: goodput}, expect: '>= 1Mbit'")
+    assert (judged.verdict, judged.result.tested) == ("partially supported", True)
+    assert "only 8 of the 12 cells that it needs were run (bbr2 is absent)" in judged.reason.text
+
+
+TESTS = {
+    "holds": f"{{{GAIN}, expect: '>= 2'}}",
+    "fails": f"{{{GAIN}, expect: '<= 12'}}",
+    "open": f"{{{GAIN}, expect: '>= 6.75', in: median}}",
+    "absent": f"{{{V2_GAIN}, expect: '>= 2'}}",
+}
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "verdict", "deciding"),
+    [
+        ("holds", "holds", "supported", 0),
+        ("holds", "fails", "not supported", 1),
+        ("holds", "open", "undecided", 1),
+        ("open", "fails", "not supported", 1),
+        ("absent", "holds", "partially supported", 1),
+        ("absent", "fails", "not supported", 1),
+        ("absent", "absent", "undecided", 0),
+    ],
+)
+def test_a_claim_with_several_tests(first, second, verdict, deciding):
+    result = judge(f"tests: [{TESTS[first]}, {TESTS[second]}]").result
+    assert (result.verdict, result.tested) == (verdict, second != "absent")
+    assert result.deciding is result.tests[deciding]
+
+
+def test_the_command_is_for_the_test_that_decided():
+    judged = judge(f"tests: [{TESTS['open']}, {TESTS['fails']}]")
+    assert "Test 1: " in judged.reason.text and "Test 2: " in judged.reason.text
+    assert {place(cell) for cell in judged.rerun().chosen} == {("cubic", 80), ("bbr1", 80)}
+
+
+def test_the_reason_names_the_failing_cells_and_the_command_selects_them():
+    judged = judge(f"{GAIN}, expect: '>= 6'")
+    assert "in 2 of 4 cells" in judged.reason.text and "Failing: rtt 10 ms; rtt 20 ms." in judged.reason.text
+    again = judged.rerun()
+    assert again.repeats == 10
+    assert {place(cell) for cell in again.chosen} == {(cc, n) for cc in ("cubic", "bbr1") for n in (10, 20)}
+
+
+def test_many_failing_cells_are_counted_and_all_selected():
+    setup = SETUP.replace("[10ms, 20ms, 40ms, 80ms]", str([f"{n}ms" for n in range(1, 41)]))
+    judged = judge(f"where: rtt > 2ms, {GAIN}, expect: '>= 50'", setup=setup)
+    assert "and 33 more" in judged.reason.text
+    assert {place(cell)[1] for cell in judged.rerun().chosen} == set(range(3, 41))
+
+
+@pytest.mark.parametrize("name", ["wide", "loss", "is", "two-words"])
+def test_the_command_selects_cells_whatever_their_units_and_names(name):
+    setup = f"""\
+topology: {{builder: line, rate: $rate, rtt: $rtt, buffer: $buffer, loss: $loss}}
+workload: {{kind: iperf3, duration: 30s, flows: [{{cc: $cc}}]}}
+sweep: {{cc: [cubic], rate: [1.5Gbit], rtt: [12.5ms, 80ms], buffer: [0.5bdp, 100KiB], loss: [0, 0.001%]}}
+experiments: {{{name}: {{}}, other: {{}}}}
+"""
+    where = "experiment != other"
+    judged = judge(f"where: {where}, measure: {{value: goodput}}, expect: '<= 10Mbit'", setup=setup)
+    failing = [cell.id for cell in judged.plan.cells if cell.experiment == name and place(cell)[1] < 80]
+    assert len(failing) == 4
+    assert [cell.id for cell in judged.rerun().chosen] == failing
+
+
+VERDICTS = {"S": "supported", "P": "partially supported", "N": "not supported", "U": "undecided"}
+
+
+@pytest.mark.parametrize(
+    ("letters", "untested", "profile", "verdict"),
+    [
+        ("SSSS", 0, None, "substantially reproduced"),
+        ("SSSN", 0, None, "substantially reproduced"),
+        ("SPPU", 0, "short", "substantially reproduced"),
+        ("SSSS", 3, None, "substantially reproduced"),
+        ("SSUN", 0, None, "inconclusive"),
+        ("UUUU", 0, None, "inconclusive"),
+        ("SSNN", 0, None, "not substantially reproduced"),
+        ("SSN", 0, None, "not substantially reproduced"),
+        ("UUNN", 1, None, "not substantially reproduced"),
+        ("SSSS", 4, None, "inconclusive"),
+        ("NN", 2, None, "inconclusive"),
+        ("", 1, None, "inconclusive"),
+        ("", 0, None, "inconclusive"),
+        ("SSSS", 0, "quick", "inconclusive"),
+        ("NNNN", 0, "quick", "inconclusive"),
+    ],
+)
+def test_overall(letters, untested, profile, verdict):
+    assert overall([VERDICTS[letter] for letter in letters], untested, profile).verdict == verdict
+
+
+def test_the_counts_stand_beside_overall():
+    def counts(letters, untested=0, profile=None):
+        return overall([VERDICTS[letter] for letter in letters], untested, profile).counts
+
+    assert counts("SSSS", 2) == "4 of 4 tested claims supported; 2 untested"
+    assert counts("SNU") == "1 of 3 tested claims supported; 1 not supported; 1 undecided"
+    assert "rests on partial verdicts" in counts("SSPN")
+    assert "rests on partial verdicts" not in counts("SSSP")
+    assert "smoke test" in counts("SS", profile="quick")

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, PlainSerializer, PlainValidator, model_validator
 
-from fabrepro.study.fields import LowerCase, Model, quantity
+from fabrepro.study.fields import LowerCase, Misfit, Model, quantity
 from fabrepro.study.units import Quantity, require
 from fabrepro.testbed.topology import FRAME_BYTES, Bottleneck, Netem, Node, Path, Port, Topology
 
@@ -45,13 +45,18 @@ class Settings(Model):
     @model_validator(mode="after")
     def _can_carry_traffic(self) -> Settings:
         if self.buffer_bytes < FRAME_BYTES:
-            raise ValueError(
-                f"a buffer of {self.buffer_bytes} bytes holds no packet. Give {FRAME_BYTES}B or more."
+            raise Misfit(
+                "buffer",
+                f"a buffer of {self.buffer_bytes} bytes holds no packet. Give {FRAME_BYTES}B or more.",
             )
         if self.bdp + self.buffer_bytes > MOST_PATH_BYTES:
-            raise ValueError("the BDP and the buffer come to over 500MB. Lower the rate, RTT or buffer.")
+            raise Misfit(
+                "buffer", "the BDP and the buffer come to over 500MB. Lower the rate, RTT or buffer."
+            )
         if self.offload == "on" and not self.offload_is_safe:
-            raise ValueError("with loss or a buffer under 70KB, offload would drop whole bursts. Use 'auto'.")
+            raise Misfit(
+                "offload", "with loss or a buffer under 70KB, offload would drop whole bursts. Use 'auto'."
+            )
         return self
 
 

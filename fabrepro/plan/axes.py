@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import itertools
 import keyword
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from fabrepro.study.claim import swept_value
-from fabrepro.study.units import EXAMPLE, Kind, Quantity, Value
+from fabrepro.study.fields import split_message
+from fabrepro.study.units import EXAMPLE, ZERO, Kind, Quantity, Value
 from fabrepro.study.yamlfile import Document, Items, Keys, Text
 
 Point = dict[str, Text]
 
 RUN_COLUMNS = ("repeat", "status", "reason")
 ORIGIN_COLUMNS = ("key", "experiment", "attempt", "seed", "backend", "site", "kernel", "origin")
+_LIST = "List every value, as a quantity or a plain word: [10ms, 50ms] or [cubic, bbr1]."
 _RESERVED = {*RUN_COLUMNS, *ORIGIN_COLUMNS, "bdp"}
 
 
@@ -31,11 +34,18 @@ def read_axes(document: Document, sweep: object) -> dict[str, Axis]:
         return {}
     if not isinstance(sweep, Keys):
         raise document.error(sweep, "a sweep gives each name its values", "Write, say, rtt: [10ms, 50ms].")
+    if (key := ("axes", id(sweep))) not in document.memo:
+        document.memo[key] = _read_axes(document, sweep)
+    return dict(document.memo[key])
+
+
+def _read_axes(document: Document, sweep: Keys) -> dict[str, Axis]:
     axes = {name: _axis(document, name, values) for name, values in sweep.items()}
     seen: set[str] = set()
     for name in (name for axis in axes.values() for name in axis.points[0]):
         if not re.fullmatch(r"[a-z]\w{0,63}", name, re.ASCII) or keyword.iskeyword(name) or name in _RESERVED:
-            raise document.error(name, f"'{name[:70]}' cannot be a swept name", "Choose another plain word.")
+            way_out = "Leave out the '$' here." if name.startswith("$") else "Choose another plain word."
+            raise document.error(name, f"'{name[:70]}' cannot be a swept name", way_out)
         if name in seen:
             raise document.error(name, f"'{name}' is swept twice", "Keep it in one place.")
         seen.add(name)
@@ -48,7 +58,7 @@ def kinds_of(document: Document, axes: Iterable[Axis]) -> dict[str, Kind | None]
     for name, text in (item for axis in axes for point in axis.points for item in point.items()):
         value = _value(document, text)
         kinds = found.setdefault(name, {})
-        if value != Quantity(0, "number"):
+        if value != ZERO:
             kinds.setdefault(
                 None if isinstance(value, str) else "size" if value.kind == "bdp" else value.kind, text
             )
@@ -65,21 +75,27 @@ def kinds_of(document: Document, axes: Iterable[Axis]) -> dict[str, Kind | None]
 
 def typed(text: str, kind: Kind | None) -> Value:
     value = swept_value(text)
-    return Quantity(0.0, kind) if kind and value == Quantity(0, "number") else value
+    return Quantity(0.0, kind) if kind and value == ZERO else value
 
 
 def _axis(document: Document, name: str, values: object) -> Axis:
     listed = [values] if isinstance(values, Text) else values
     points: list[Point]
-    if isinstance(listed, Keys) and listed and all(isinstance(bundle, Keys) for bundle in listed.values()):
+    if isinstance(listed, Keys) and listed and all(isinstance(b, Keys) and b for b in listed.values()):
         points = [{name: label, **bundle} for label, bundle in listed.items()]  # type: ignore[dict-item]
     elif isinstance(listed, Items) and listed and all(isinstance(bundle, Keys) for bundle in listed):
         points = listed
     elif isinstance(listed, list) and listed:
         points = [{name: value} for value in listed]
     else:
-        raise document.error(name, f"'{name}' has no list of values", f"Write {name}: [first, second].")
+        raise document.error(
+            name,
+            f"'{name[:70]}' has no list of values",
+            f"Write {name[:70]}: [first, second], with every value.",
+        )
 
+    if isinstance(listed, Items):
+        _refuse_decimal_comma(document, name, listed)
     seen = set()
     for point in points:
         if not point or not all(isinstance(text, Text) for text in point.values()):
@@ -96,12 +112,31 @@ def _axis(document: Document, name: str, values: object) -> Axis:
                 where, f"{name}: '{where}' is listed twice", "Keep one; `repeats` runs a cell again."
             )
         seen.add(identity)
-    return Axis(name, tuple(points), isinstance(listed, Keys))
+    is_bundle = isinstance(listed, Keys) and not any(name in bundle for bundle in listed.values())
+    return Axis(name, tuple(points), is_bundle)
+
+
+def _refuse_decimal_comma(document: Document, name: str, listed: Items) -> None:
+    """YAML reads [0,5%, 1%] as 0, 5% and 1%. A list with no spaces at all, as in [0,1%,5%], means that."""
+    if "0" not in listed or not all(isinstance(text, Text) for text in listed):
+        return
+    pairs = list(itertools.pairwise(listed))
+    glued = [(a, b) for a, b in pairs if (b.line, b.column) == (a.line, a.column + len(a) + 1)]
+    for first, second in glued if len(glued) < len(pairs) or len(pairs) == 1 else ():
+        if first == "0" and re.fullmatch(r"\d+ ?[^\d.]+", second):
+            raise document.error(
+                first,
+                f"{name}: '0,{second[:50]}' could be one value or two",
+                "Write decimals with a point, or put a space after the comma.",
+            )
 
 
 def _value(document: Document, text: Text) -> Value:
-    with document.at(text):
+    try:
         value = swept_value(text)
+    except ValueError as error:
+        cause, way_out = split_message(error)
+        raise document.error(text, cause, _LIST if re.search(r", |\.\.", text) else way_out) from None
     if isinstance(value, str) and not re.fullmatch(r"\w[\w.-]{0,63}", value, re.ASCII):
-        raise document.error(text, f"'{text[:70]}' cannot be swept", "Give a quantity or a plain word.")
+        raise document.error(text, f"'{text[:70]}' cannot be swept", _LIST)
     return value

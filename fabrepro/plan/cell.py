@@ -6,25 +6,33 @@ import hashlib
 import json
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 from fabrepro import workloads
 from fabrepro.study.fields import Model
 from fabrepro.study.units import SUFFIX, Quantity, Value
-from fabrepro.study.where import Condition
+from fabrepro.study.where import Condition, Scopes
 from fabrepro.testbed.topology import Topology
 from fabrepro.workloads.seam import Metric, Workload
 
 
 @dataclass(frozen=True, eq=False)
-class Cell:
-    id: str
+class Draft:
+    """A cell before its settings are checked. It is cheap to make, and enough to check claims against."""
+
     experiment: str
+    kind: str  # of workload
     values: Mapping[str, Value]
     # From each swept name to its axis, which is another name for the members of a bundle.
     axes: Mapping[str, str]
     # What `where` can refer to: the values, the fixed settings, `bdp` and `experiment`.
     names: Mapping[str, Value]
+
+
+@dataclass(frozen=True, eq=False)
+class Cell(Draft):
+    id: str
     setup: Mapping[str, Mapping[str, Any]]
     topology: Topology
     settings: Model
@@ -32,7 +40,7 @@ class Cell:
 
     @property
     def workload(self) -> Workload:
-        return workloads.workload(self.setup["workload"]["kind"])
+        return workloads.workload(self.kind)
 
     @property
     def columns(self) -> dict[str, float | str]:
@@ -58,18 +66,18 @@ def label(values: Mapping[str, Value]) -> str:
 
 def vocabulary(scopes: Iterable[Mapping[str, Value]]) -> tuple[set[str], set[str]]:
     """The names and the words that a condition may use."""
-    names: set[str] = set()
-    words: set[str] = set()
-    for scope in scopes:
-        names.update(scope)
-        words.update(value for value in scope.values() if isinstance(value, str))
-    return names, words
+    listed = list(scopes)
+    words = {value for scope in listed for value in scope.values() if isinstance(value, str)}
+    return set().union(*listed), words
 
 
 def matching(condition: Condition | None, cells: Iterable[Cell], known: Collection[str]) -> list[Cell]:
-    return [cell for cell in cells if condition is None or condition.holds(cell.names, known)]
+    listed = list(cells)
+    if condition is None:
+        return listed
+    return list(compress(listed, Scopes([cell.names for cell in listed], known).where(condition)))
 
 
-def metrics_of(cells: Iterable[Cell]) -> dict[str, Metric]:
-    kinds = dict.fromkeys(cell.setup["workload"]["kind"] for cell in cells)
+def metrics_of(cells: Iterable[Draft]) -> dict[str, Metric]:
+    kinds = dict.fromkeys(cell.kind for cell in cells)
     return {metric.name: metric for kind in kinds for metric in workloads.workload(kind).METRICS}

@@ -2,81 +2,123 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import compress
+from random import Random
 
 from fabrepro.errors import suggest
 from fabrepro.plan.axes import ORIGIN_COLUMNS, RUN_COLUMNS
-from fabrepro.plan.cell import Cell, matching, metrics_of, vocabulary
-from fabrepro.plan.scope import groups, is_same
-from fabrepro.study.claim import Measure, Test
+from fabrepro.plan.cell import Cell, Draft, matching, metrics_of, vocabulary
+from fabrepro.plan.scope import gather, is_on, is_same
+from fabrepro.study.claim import Claim, Measure, Test
+from fabrepro.study.fields import Misfit
 from fabrepro.study.load import Source
 from fabrepro.study.model import Figure
-from fabrepro.study.units import EXAMPLE, Kind, Quantity, Value
-from fabrepro.study.where import Condition
+from fabrepro.study.units import EXAMPLE, SUFFIX, ZERO, Kind, Quantity, Value
+from fabrepro.study.where import Condition, Scopes, listing
+from fabrepro.study.yamlfile import key_in
 from fabrepro.testbed import congestion
 from fabrepro.workloads.seam import Metric
 
 Swept = Mapping[str, Collection[Value]]
+_Path = tuple[str | int, ...]
+_SAMPLE = 200
 
 
-def check_study(source: Source, cells: Sequence[Cell]) -> None:
+def check_study(source: Source, cells: Sequence[Draft]) -> None:
     study, document = source.study, source.document
     known, words = vocabulary(cell.names for cell in cells)
+    table = Scopes([cell.names for cell in cells], known)
     metrics = metrics_of(cells)
-    swept: dict[str, set[Value]] = {"experiment": {cell.experiment for cell in cells}}
-    for cell in cells:
-        for name, value in cell.values.items():
-            swept.setdefault(name, set()).add(value)
+    values = Scopes([cell.values for cell in cells], known)
+    examples = {cell.experiment: cell for cell in cells}
+    swept: dict[str, Collection[Value]] = {"experiment": list(examples)}
+    swept |= {name: values.levels(name) for cell in examples.values() for name in cell.values}
 
-    def check_where(condition: Condition | None, *path: str | int) -> None:
-        if condition:
-            with document.at(document.node(*path, "where")):
-                select(condition, cells, known, words)
+    def selected(condition: Condition | None, *path: str | int) -> Sequence[Draft]:
+        if not condition:
+            return cells
+        with document.at(document.node(*path, "where")):
+            condition.check_names(known, words)
+            chosen = list(compress(cells, table.where(condition)))
+            if path[0] == "claims" or not chosen:
+                condition.check_values(table)
+            if not chosen:
+                raise _no_match(condition)
+        return chosen
 
-    with document.at(document.node("sweep")):
-        _check_columns(cells, swept, metrics)
+    _check_columns(source, examples.values(), swept, metrics)
+    _check_needs(source)
     for index, claim in enumerate(study.claims):
         if claim.id.lower() in [earlier.id.lower() for earlier in study.claims[:index]]:
             raise document.error(
                 document.node("claims", index, "id"), f"two claims are '{claim.id}'", "Rename one."
             )
-        for number, test in enumerate(claim.tests):
-            path = ("claims", index, "tests", number)
-            check_where(test.where, *path)
-            with document.at(document.node(*path, "measure")):
-                _check_measure(test.measure, swept, metrics)
-                if not groups(test, cells, known):
-                    raise ValueError(
-                        f"the claim '{claim.id}' matches no cell. The measure compares cells that differ"
-                        " only in what it names; make sure that `where` and `exclude` keep them all."
-                    )
-            with document.at(document.node(*path, "expect")):
-                _check_thresholds(test, metrics)
+    for _, test, path in _tests(source):
+        with document.at(document.node(*path, "measure")):
+            _check_measure(test.measure, swept, metrics)
+        with document.at(document.node(*path, "expect")):
+            _check_thresholds(test, metrics)
+    # In a large sweep, the tests that look wrong in a sample of it go first.
+    sample = Random(0).sample(cells, _SAMPLE) if len(cells) > 5 * _SAMPLE else []
+    for claim, test, path in sorted(_tests(source), key=lambda each: _looks_right(each[1], sample, known)):
+        chosen = selected(test.where, *path)
+        for key, side in (("of", test.measure.of), ("to", test.measure.to)):
+            if test.where and not any(is_on(side, cell) for cell in chosen):
+                raise document.error(
+                    document.node(*path, "where"),
+                    f"the claim '{claim.id}' matches no cell for its '{key}'",
+                    f"Make `where` keep both sides of the {test.measure.kind}; the measure tells them apart.",
+                )
+        with document.at(document.node(*path, "measure")):
+            if not _has_group(test.measure, chosen):
+                raise ValueError(
+                    f"the claim '{claim.id}' matches no cell. The measure compares cells that differ"
+                    " only in what it names; make sure that `where` and `exclude` keep them all."
+                )
     for index, figure in enumerate(study.figures):
-        check_where(figure.where, "figures", index)
+        shown = {cell.experiment for cell in selected(figure.where, "figures", index)}
         with document.at(document.node("figures", index)):
             _check_figure(figure, swept, metrics)
+            names = {figure.x, figure.y, figure.hue, figure.facet} & (swept.keys() - {"experiment"})
+            if not any(names <= examples[experiment].values.keys() for experiment in shown):
+                raise ValueError(
+                    "no cell has all of this figure's names. Use names that one experiment sweeps."
+                )
             if figure.name and figure.name.lower() in [(f.name or "").lower() for f in study.figures[:index]]:
-                raise ValueError(f"two figures are named '{figure.name}'. Rename one.")
+                raise Misfit("name", f"two figures are named '{figure.name}'. Rename one.")
     for index, data in enumerate(study.published):
-        check_where(data.apart.where if data.apart else None, "published", index, "apart")
+        selected(data.apart.where if data.apart else None, "published", index, "apart")
         if data.experiment:
-            with document.at(document.node("published", index, "experiment")):
-                _require("experiment", data.experiment, [str(name) for name in swept["experiment"]])
-    declared = [(("needs",), study.needs), (("optional",), tuple(study.optional))]
-    for path_to, needs in declared + [
-        (("experiments", n, "needs"), e.needs) for n, e in study.experiments.items()
-    ]:
-        with document.at(document.node(*path_to)):
-            for need in needs:
-                _require("need", need, congestion.KNOWN)
+            with document.at(document.node("published", index)):
+                _require("experiment", data.experiment, examples, "experiment")
+
+
+def check_profile(source: Source, cells: Sequence[Draft], known: Collection[str]) -> None:
+    """A profile need not have a claim's cells, but what it has must not stop the report, after the runs."""
+    study, document = source.study, source.document
+    table = Scopes([cell.names for cell in cells], known)
+    for _, test, path in _tests(source):
+        with document.at(document.node(*path, "where")):
+            chosen = list(compress(cells, table.where(test.where))) if test.where else cells
+        if _names_a_bundle(test.measure, chosen):
+            with document.at(document.node(*path, "measure")):
+                _has_group(test.measure, chosen)
+    for index, figure in enumerate(study.figures):
+        if figure.where:
+            with document.at(document.node("figures", index, "where")):
+                table.where(figure.where)
+    for index, data in enumerate(study.published):
+        if data.apart:
+            with document.at(document.node("published", index, "apart", "where")):
+                table.where(data.apart.where)
 
 
 def select(condition: Condition, cells: Sequence[Cell], known: set[str], words: set[str]) -> list[Cell]:
     condition.check_names(known, words)
     if chosen := matching(condition, cells, known):
         return chosen
-    raise ValueError(f"'{condition.text[:100]}' matches no cell. Change it, or add such values to the sweep.")
+    raise _no_match(condition)
 
 
 def measure_kind(test: Test, metrics: Mapping[str, Metric]) -> Kind:
@@ -84,44 +126,115 @@ def measure_kind(test: Test, metrics: Mapping[str, Metric]) -> Kind:
     if measure.kind in ("value", "difference"):
         return metrics[measure.subject].kind
     # A function returns base units, of whatever kind its threshold has.
-    return test.expect[-1].threshold.kind if measure.function else "number"
+    thresholds = [bound.threshold for bound in test.expect if bound.threshold != ZERO]
+    return thresholds[-1].kind if measure.function and thresholds else "number"
 
 
-def _require(what: str, name: str, known: Collection[str]) -> None:
+def _no_match(condition: Condition) -> ValueError:
+    return ValueError(
+        f"'{condition.text[:100]}' matches no cell. Change it, or add such values to the sweep."
+    )
+
+
+def _tests(source: Source) -> Iterator[tuple[Claim, Test, _Path]]:
+    for index, claim in enumerate(source.study.claims):
+        for number, test in enumerate(claim.tests):
+            yield claim, test, ("claims", index, "tests", number)
+
+
+def _looks_right(test: Test, sample: Sequence[Draft], known: Collection[str]) -> bool:
+    try:
+        chosen = [cell for cell in sample if not test.where or test.where.holds(cell.names, known)]
+    except ValueError:
+        return False
+    return all(any(is_on(side, cell) for cell in chosen) for side in (test.measure.of, test.measure.to))
+
+
+def _names_a_bundle(measure: Measure, cells: Sequence[Draft]) -> bool:
+    for cell in {cell.experiment: cell for cell in cells}.values():
+        named = {cell.axes.get(name) for name in measure.of}
+        if any(axis in named and name not in measure.of for name, axis in cell.axes.items()):
+            return True
+    return False
+
+
+def _has_group(measure: Measure, cells: Sequence[Draft]) -> bool:
+    if _names_a_bundle(measure, cells):
+        # Any one group may have a side that fits several bundles.
+        return bool(list(gather(measure, cells)))
+    # The first cell is usually in a group, and the rest of that group is quick to find.
+    varied = {cells[0].axes.get(name) for name in (*measure.of, *measure.over, measure.along or "")}
+    near = cells
+    for name, value in cells[0].values.items():
+        if cells[0].axes[name] not in varied:
+            near = [cell for cell in near if cell.values.get(name) is value]
+    return any(next(gather(measure, some), None) for some in (near, cells))
+
+
+def _require(what: str, name: str, known: Collection[str], key: str) -> None:
     if name not in known:
-        raise ValueError(f"unknown {what} '{name}'. {suggest(name, known)}")
+        raise Misfit(key, f"unknown {what} '{name}'. {suggest(name, known)}")
 
 
-def _check_columns(cells: Sequence[Cell], swept: Swept, metrics: Mapping[str, Metric]) -> None:
+def _check_needs(source: Source) -> None:
+    study, document = source.study, source.document
+    for need in (*study.needs, *study.optional, *(n for e in study.experiments.values() for n in e.needs)):
+        if need not in congestion.KNOWN:
+            way_out = "Write bbr1, bbr2 or bbr3." if need == "bbr" else suggest(need, congestion.KNOWN)
+            place = key_in(document.data.get("optional"), need) or document.mention(need)
+            raise document.error(place, f"unknown need '{need}'", way_out)
+
+
+def _check_columns(
+    source: Source, cells: Iterable[Draft], swept: Swept, metrics: Mapping[str, Metric]
+) -> None:
     taken = {*RUN_COLUMNS, *ORIGIN_COLUMNS, *metrics, *(metric.column for metric in metrics.values())}
-    names = swept.keys() - {"experiment"}
-    if clash := taken & {*names, *(column for cell in cells for column in cell.columns)}:
-        raise ValueError(f"'{min(clash)}' is the name of a result. Sweep it under another name.")
+    # The keys of `axes` know their lines.
+    for name in {name: None for cell in cells for name in cell.axes}:
+        kinds = {value.kind for value in swept[name] if isinstance(value, Quantity)}
+        columns = {
+            name,
+            *(name + SUFFIX[kind] for kind in kinds),
+            *[name + SUFFIX["size"]] * ("bdp" in kinds),
+        }
+        if clash := taken & columns:
+            cause = f"'{min(clash)}' is the name of a result or of another column"
+            raise source.document.error(name, cause, "Sweep it under another name.")
+        taken |= columns
 
 
 def _check_measure(measure: Measure, swept: Swept, metrics: Mapping[str, Metric]) -> None:
     if not measure.function:
-        _require("metric", measure.subject, metrics)
-    for name in (*measure.of, *measure.over, *([measure.along] if measure.along else [])):
-        _require("swept name", name, swept)
-    for name, value in (*measure.of.items(), *measure.to.items()):
-        if not any(is_same(option, value) for option in swept[name]):
-            options = ", ".join(sorted(map(str, swept[name]))[:20])
-            raise ValueError(f"{name} {value} matches no cell. The sweep has: {options}.")
+        _require("metric", measure.subject, metrics, measure.kind)
+    for key, names in (("of", measure.of), ("over", measure.over), ("along", filter(None, [measure.along]))):
+        for name in names:
+            _require("swept name", name, swept, key)
+    for key, side in (("of", measure.of), ("to", measure.to)):
+        for name, value in side.items():
+            if not any(is_same(option, value) for option in swept[name]):
+                raise Misfit(key, f"{name} {value} matches no cell. The sweep has: {listing(swept[name])}.")
     if measure.along:
         kinds = {value.kind if isinstance(value, Quantity) else None for value in swept[measure.along]}
         if len(kinds) > 1 or None in kinds:
-            raise ValueError(f"the values of '{measure.along}' have no order. Use a ratio or a difference.")
+            raise Misfit(
+                "along", f"the values of '{measure.along}' have no order. Use a ratio or a difference."
+            )
 
 
 def _check_thresholds(test: Test, metrics: Mapping[str, Metric]) -> None:
     kind = measure_kind(test, metrics)
     for threshold in (bound.threshold for bound in test.expect):
         as_percent = test.measure.kind == "ratio" and threshold.kind == "fraction"
-        if threshold.kind != kind and threshold != Quantity(0, "number") and not as_percent:
+        if threshold.kind != kind and threshold != ZERO and not as_percent:
             problem = "has no unit" if threshold.kind == "number" else "has the wrong unit"
             raise ValueError(f"expect: '{threshold}' {problem}. Give {EXAMPLE[kind]}.")
-        if test.measure.trend and abs(threshold.value) > 1:
+    # An expectation that the data cannot change would give a confident verdict on nothing.
+    limits = [bound.threshold.value for bound in test.expect]
+    if test.measure.ratio and (min(limits) < 0 or max(limits) == 0):
+        raise ValueError('a ratio is never negative, and is 1 for equal sides. Write "> 1" for "more than".')
+    if test.measure.trend:
+        outcomes = {all(bound.met_by(value) for bound in test.expect) for value in (-1, sum(limits) / 2, 1)}
+        if len(outcomes) == 1 or max(map(abs, limits)) > 1:
             raise ValueError('a trend is a rank correlation, from -1 to 1. Write "> 0" for a rise.')
 
 
@@ -129,7 +242,7 @@ def _check_figure(figure: Figure, swept: Swept, metrics: Mapping[str, Metric]) -
     result = {"line": "y", "heatmap": "hue", "cdf": "x"}[figure.kind]
     required = {"line": "xy", "heatmap": ("x", "y", "hue"), "cdf": "x"}[figure.kind]
     if figure.kind == "cdf" and figure.y:
-        raise ValueError("a CDF has no 'y'. Give the metric as 'x'.")
+        raise Misfit("y", "a CDF has no 'y'. Give the metric as 'x'.")
     given = {key: name for key in ("x", "y", "hue", "facet") if (name := getattr(figure, key))}
     for key in required:
         if key not in given:
@@ -137,6 +250,6 @@ def _check_figure(figure: Figure, swept: Swept, metrics: Mapping[str, Metric]) -
                 f"this figure needs '{key}'. Give {'a metric' if key == result else 'a swept name'}."
             )
     for key, name in given.items():
-        _require("metric" if key == result else "swept name", name, metrics if key == result else swept)
+        _require("metric" if key == result else "swept name", name, metrics if key == result else swept, key)
     if len(set(given.values())) < len(given):
         raise ValueError("this figure uses a name twice. Give x, y, hue and facet each its own.")

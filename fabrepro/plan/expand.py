@@ -2,132 +2,295 @@
 
 from __future__ import annotations
 
+import difflib
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 from fabrepro import workloads
-from fabrepro.errors import suggest
+from fabrepro.errors import BadInput, suggest
 from fabrepro.plan import builders
 from fabrepro.plan.axes import Axis, Point, typed
-from fabrepro.plan.cell import Cell, digest, label, vocabulary
+from fabrepro.plan.cell import Cell, Draft, digest, label, vocabulary
 from fabrepro.plan.experiments import Sweep, all_axes, substitute, sweeps, swept_kinds
 from fabrepro.study.claim import swept_value
+from fabrepro.study.fields import Model
 from fabrepro.study.load import Source
 from fabrepro.study.units import Kind, Quantity, Value
-from fabrepro.study.yamlfile import Document, Keys, Text
+from fabrepro.study.where import Condition, Scopes
+from fabrepro.study.yamlfile import Document, Keys, Text, key_in, texts
+from fabrepro.testbed.topology import Topology
 
 MOST_CELLS = 20_000
 MOST_RUNS = 100_000
+_IN_CELL = " (in the cell "
 
 
 def expand(source: Source, profile: str | None, repeats: int) -> list[Cell]:
-    document = source.document
-    experiments = list(sweeps(source, profile))
-    _refuse_too_many(document, experiments, repeats)
-    kinds = swept_kinds(source)
-    points = [
-        (experiment, point, _names(experiment, point, kinds))
-        for experiment in experiments
-        for point in _product(experiment.axes)
-    ]
-    known, words = vocabulary(names for _, _, names in points)
-    words |= {text.lower() for axis in all_axes(source) for point in axis.points for text in point.values()}
-    for condition, node in {id(node): (c, node) for e in experiments for c, node in e.exclude}.values():
-        with document.at(node):
-            condition.check_names(known, words)
-
-    twins: Counter[str] = Counter()
-    cells = [
-        _cell(document, experiment, point, names, twins)
-        for experiment, point, names in points
-        if not _is_excluded(document, experiment, names, known)
-    ]
-    if not cells:
-        raise document.error(experiments[0].exclude[0][1], "every cell is excluded", "Loosen `exclude`.")
-    return cells
+    return Expansion(source, profile, repeats).cells()
 
 
-def _refuse_too_many(document: Document, experiments: list[Sweep], repeats: int) -> None:
-    sizes = [math.prod(len(axis.points) for axis in experiment.axes.values()) for experiment in experiments]
-    if (cells := sum(sizes)) > MOST_CELLS or cells * repeats > MOST_RUNS:
-        axes = experiments[sizes.index(max(sizes))].axes.values()
-        raise document.error(
-            max(axes, key=lambda axis: len(axis.points)).name if axes else None,
-            f"the sweep has {cells:,} cells and {cells * repeats:,} runs, before exclusions;"
-            f" the limits are {MOST_CELLS:,} cells and {MOST_RUNS:,} runs",
-            "Sweep fewer values, lower the repeats, or split the study.",
-        )
+@dataclass(frozen=True, eq=False)
+class _Draft(Draft):
+    point: Point
+    # How many of its quantities are neither the least nor the greatest that the sweep has.
+    inner: int
 
 
-def _product(axes: dict[str, Axis]) -> Iterator[Point]:
-    for points in itertools.product(*(axis.points for axis in axes.values())):
-        yield {name: text for point in points for name, text in point.items()}
+@dataclass
+class _Checked:
+    """A `topology:` or `workload:` block with its values filled in."""
+
+    key: str
+    choice: str
+    settings: Model
+
+    @cached_property
+    def setup(self) -> dict[str, Any]:
+        # Defaults are left out, so that a key added in a later release changes no stored run's identity.
+        return {self.key: self.choice, **self.settings.model_dump(mode="json", exclude_defaults=True)}
+
+    @cached_property
+    def topology(self) -> Topology:
+        return builders.builder(self.choice).build(self.settings)  # type: ignore[no-any-return]
 
 
-def _names(experiment: Sweep, point: Point, kinds: Mapping[str, Kind | None]) -> dict[str, Value]:
-    names: dict[str, Value] = {"loss": Quantity(0.0, "fraction")}
-    for key, text in (*experiment.workload.items(), *experiment.topology.items()):
-        # A value that cannot be read is reported when the cell is checked.
-        if isinstance(text, Text):
+class _Block:
+    """Checks a block once for each combination of the values that it takes."""
+
+    def __init__(
+        self, document: Document, written: Keys, key: str, known: Sequence[str], module: Callable[[str], Any]
+    ) -> None:
+        self.document, self.written, self.key, self.known, self.module = document, written, key, known, module
+        self.names = sorted({text[1:].lower() for text in texts(written) if text.startswith("$")})
+        self.checked: dict[tuple[str, ...], _Checked] = {}
+
+    def choice(self, point: Point) -> str:
+        chosen = substitute(self.written.get(self.key), point)
+        if not isinstance(chosen, str):
+            if self.key not in self.written and (
+                near := difflib.get_close_matches(self.key, self.written, 1, 0.7)
+            ):
+                raise self.document.error(near[0], f"unknown key '{near[0]}'", f"Did you mean '{self.key}'?")
+            place = key_in(self.written, self.key) or self.written
+            raise self.document.error(
+                place, f"the key '{self.key}' is missing", f"Add {self.key}: {self.known[0]}"
+            )
+        if chosen.lower() not in self.known:
+            raise self.document.error(
+                chosen, f"unknown {self.key} '{chosen[:70]}'", suggest(chosen[:70], self.known)
+            )
+        return chosen.lower()
+
+    def check(self, draft: _Draft) -> _Checked:
+        given = tuple([draft.point[name] for name in self.names])
+        if given not in self.checked:
+            choice, block = self.choice(draft.point), substitute(self.written, draft.point)
+            del block[self.key]
+            model = self.module(choice).Settings
+            try:
+                settings = model.model_validate(block)
+            except ValueError:
+                # Again, for the message: most cells never need their label.
+                context = f"{_IN_CELL}{label(draft.values)})" if draft.values else ""
+                settings = self.document.validate(model, block, context, self.written)
+            self.checked[given] = _Checked(self.key, choice, settings)
+        return self.checked[given]
+
+
+class Expansion:
+    """A study's cells under one profile, in steps, so that a mistake is found before the slow ones.
+
+    Making it checks the corners of each sweep, where a value out of range shows.
+    """
+
+    def __init__(self, source: Source, profile: str | None, repeats: int) -> None:
+        self.document = document = source.document
+        self.sweeps = {sweep.name: sweep for sweep in sweeps(source, profile)}
+        _refuse_too_many(source, profile, self.sweeps.values(), repeats)
+        self._blocks = {
+            name: (
+                _block(document, sweep.topology, "builder", builders.names(), builders.builder),
+                _block(document, sweep.workload, "kind", workloads.KINDS, workloads.workload),
+            )
+            for name, sweep in self.sweeps.items()
+        }
+        kinds = swept_kinds(source)
+        every = {
+            name: list(_drafts(sweep, kinds, self._blocks[name][1])) for name, sweep in self.sweeps.items()
+        }
+        self.known, self.words = vocabulary(draft.names for drafts in every.values() for draft in drafts)
+        # Before exclusions.
+        self.scopes = {name: Scopes([draft.names for draft in every[name]], self.known) for name in every}
+        swept = {
+            text.lower() for axis in all_axes(source) for point in axis.points for text in point.values()
+        }
+        self.drafts: list[_Draft] = []
+        for name, drafts in every.items():
+            kept = self._not_excluded(name, drafts, self.words | swept)
+            least = min((draft.inner for draft in kept), default=0)
+            self._check(draft for draft in kept if draft.inner == least)
+            self.drafts += kept
+        if not self.drafts:
+            node = next(iter(self.sweeps.values())).exclude[-1][1]
+            raise document.error(node, "every cell is excluded", "Loosen `exclude`.")
+
+    def check_all(self) -> None:
+        self._check(sorted(self.drafts, key=lambda draft: draft.inner))
+
+    def cells(self) -> list[Cell]:
+        # Cells that are set up alike must not share runs: their repeats would count twice.
+        twins: Counter[str] = Counter()
+        cells = []
+        for draft in self.drafts:
+            topology, workload = (block.check(draft) for block in self._blocks[draft.experiment])
+            setup = {"topology": topology.setup, "workload": workload.setup}
+            identity = digest(setup)
+            twins[identity] += 1
+            needs = workloads.workload(draft.kind).needs(workload.settings)
+            cells.append(
+                Cell(
+                    id=digest(setup, twins[identity]),
+                    experiment=draft.experiment,
+                    kind=draft.kind,
+                    values=draft.values,
+                    axes=draft.axes,
+                    names=draft.names,
+                    setup=setup,
+                    topology=topology.topology,
+                    settings=workload.settings,
+                    needs=self.sweeps[draft.experiment].needs | needs,
+                )
+            )
+        return cells
+
+    def _check(self, drafts: Iterable[_Draft]) -> None:
+        for draft in drafts:
+            for block in self._blocks[draft.experiment]:
+                block.check(draft)
+
+    def _not_excluded(self, experiment: str, drafts: list[_Draft], words: set[str]) -> list[_Draft]:
+        kept = list(range(len(drafts)))
+        for condition, node in self.sweeps[experiment].exclude:
+            try:
+                with self.document.at(node):
+                    condition.check_names(self.known, words)
+                    kept = self._without(condition, self.scopes[experiment], kept)
+            except BadInput:
+                # A setting without its unit breaks the conditions that use it, and is the one to blame.
+                try:
+                    self._check(drafts[:1])
+                except BadInput as setting:
+                    if _IN_CELL not in setting.cause:
+                        raise setting from None
+                raise
+        return [drafts[row] for row in kept]
+
+    def _without(self, condition: Condition, table: Scopes, rows: list[int]) -> list[int]:
+        try:
+            holds = table.where(condition)
+        except ValueError:
+            # It need only make sense in the cells that earlier conditions leave.
+            return [row for row in rows if not condition.holds(table.scopes[row], self.known)]
+        return [row for row in rows if not holds[row]]
+
+
+def check_excluded_values(expansions: Sequence[Expansion]) -> None:
+    """A value that `exclude` names must be swept, under one profile or another."""
+    tables = [table for expansion in expansions for table in expansion.scopes.values()]
+    exclude = {id(node): (c, node) for e in expansions for s in e.sweeps.values() for c, node in s.exclude}
+    for condition, node in exclude.values():
+        with expansions[0].document.at(node):
+            condition.check_values(*tables)
+
+
+def _block(
+    document: Document, written: Keys, key: str, known: Sequence[str], module: Callable[[str], Any]
+) -> _Block:
+    """Experiments and profiles that share a block share the work of checking it."""
+    block: _Block = document.memo.setdefault(
+        (key, id(written)), _Block(document, written, key, known, module)
+    )
+    return block
+
+
+def _refuse_too_many(source: Source, profile: str | None, experiments: Iterable[Sweep], repeats: int) -> None:
+    study, document = source.study, source.document
+    sizes = [(math.prod(len(axis.points) for axis in each.axes.values()), each) for each in experiments]
+    cells = sum(size for size, _ in sizes)
+    if cells <= MOST_CELLS and cells * repeats <= MOST_RUNS:
+        return
+    axes = max(sizes, key=lambda sized: sized[0])[1].axes.values()
+    longest = max(axes, key=lambda axis: len(axis.points), default=None)
+    size = f"{cells:,} cells and {cells * repeats:,} runs" if cells < 10**15 else "over 10^15 cells"
+    error = document.error(
+        longest and longest.name,
+        f"the sweep has {size}, before exclusions;"
+        f" the limits are {MOST_CELLS:,} cells and {MOST_RUNS:,} runs",
+        "Sweep fewer values, lower the repeats, or split the study.",
+    )
+    if cells <= MOST_CELLS:
+        own = study.profiles[profile].repeats if profile else None
+        if repeats != (own or study.repeats):
+            error.place = "--repeats"
+        elif "repeats" in document.data or own:
+            path = ("profiles", str(profile), "repeats") if own else ("repeats",)
+            error.place = document.error(document.node(*path), "").place
+    raise error
+
+
+def _drafts(sweep: Sweep, kinds: Mapping[str, Kind | None], workload: _Block) -> Iterator[_Draft]:
+    fixed: dict[str, Value] = {"loss": Quantity(0.0, "fraction")}
+    takers: dict[str, list[str]] = {}
+    for key, text in (sweep.workload | sweep.topology).items():
+        if isinstance(text, Text) and text.startswith("$"):
+            takers.setdefault(text[1:].lower(), []).append(key)
+        elif isinstance(text, Text):
+            # A value that cannot be read is reported when the cell is checked.
             with suppress(ValueError):
-                names[key] = swept_value(substitute(text, point))
-    rate, rtt = names.get("rate"), names.get("rtt")
-    if isinstance(rate, Quantity) and isinstance(rtt, Quantity):
-        names["bdp"] = Quantity(rate.value * rtt.value / 8, "size")
-    return (
-        names
-        | {name: typed(text, kinds[name]) for name, text in point.items()}
-        | {"experiment": experiment.name}
-    )
+                fixed[key] = swept_value(text)
+    axes = {name: axis.name for axis in sweep.axes.values() for name in axis.points[0]}
+    kind = None if str(sweep.workload.get("kind")).startswith("$") else workload.choice({})
+    bdps: dict[float, Quantity] = {}
+    for steps in itertools.product(*(_steps(axis, kinds, takers) for axis in sweep.axes.values())):
+        point: Point = {}
+        values: dict[str, Value] = {}
+        names, inner = fixed.copy(), 0
+        for its_point, its_values, its_settings, is_inner in steps:
+            point |= its_point
+            values |= its_values
+            names |= its_settings
+            inner += is_inner
+        rate, rtt = names.get("rate"), names.get("rtt")
+        if isinstance(rate, Quantity) and isinstance(rtt, Quantity):
+            bdp = rate.value * rtt.value / 8
+            names["bdp"] = bdps.get(bdp) or bdps.setdefault(bdp, Quantity(bdp, "size"))
+        names |= values
+        names["experiment"] = sweep.name
+        yield _Draft(sweep.name, kind or workload.choice(point), values, axes, names, point, inner)
 
 
-def _is_excluded(document: Document, experiment: Sweep, names: dict[str, Value], known: set[str]) -> bool:
-    for condition, node in experiment.exclude:
-        with document.at(node):
-            if condition.holds(names, known):
-                return True
-    return False
-
-
-def _cell(
-    document: Document, experiment: Sweep, point: Point, names: dict[str, Value], twins: Counter[str]
-) -> Cell:
-    values = {str(name): names[name] for name in point}
-    topology, workload = substitute(experiment.topology, point), substitute(experiment.workload, point)
-    builder_name = _choice(document, topology, "builder", builders.names())
-    kind = _choice(document, workload, "kind", list(workloads.KINDS))
-    builder = builders.builder(builder_name)
-    context = f" (in the cell {label(values)})" if values else ""
-    shape = document.validate(builder.Settings, topology, context)
-    settings = document.validate(workloads.workload(kind).Settings, workload, context)
-    # Defaults are left out, so that a key added in a later release changes no stored run's identity.
-    setup = {
-        "topology": {"builder": builder_name, **shape.model_dump(mode="json", exclude_defaults=True)},
-        "workload": {"kind": kind, **settings.model_dump(mode="json", exclude_defaults=True)},
-    }
-    # Cells that are set up alike must not share runs: their repeats would count twice.
-    identity = digest(setup)
-    twins[identity] += 1
-    return Cell(
-        id=digest(setup, twins[identity]),
-        experiment=experiment.name,
-        values=values,
-        axes={name: axis.name for axis in experiment.axes.values() for name in axis.points[0]},
-        names=names,
-        setup=setup,
-        topology=builder.build(shape),
-        settings=settings,
-        needs=experiment.needs | workloads.workload(kind).needs(settings),
-    )
-
-
-def _choice(document: Document, block: Keys, key: str, known: list[str]) -> str:
-    chosen = block.pop(key, None)
-    if not isinstance(chosen, str):
-        raise document.error(block, f"the key '{key}' is missing", f"Add {key}: {known[0]}")
-    if chosen.lower() not in known:
-        raise document.error(chosen, f"unknown {key} '{chosen[:70]}'", suggest(chosen[:70], known))
-    return chosen.lower()
+def _steps(
+    axis: Axis, kinds: Mapping[str, Kind | None], takers: Mapping[str, list[str]]
+) -> list[tuple[Point, dict[str, Value], dict[str, Value], bool]]:
+    """Each point with its values, the settings that take them, and whether it lies between other points."""
+    values = [{str(name): typed(text, kinds[name]) for name, text in point.items()} for point in axis.points]
+    amounts: dict[tuple[str, Kind], list[float]] = {}
+    for name, value in (item for each in values for item in each.items()):
+        if isinstance(value, Quantity):
+            amounts.setdefault((name, value.kind), []).append(value.value)
+    ends = {key: (min(found), max(found)) for key, found in amounts.items()}
+    return [
+        (
+            point,
+            each,
+            {key: swept_value(text) for name, text in point.items() for key in takers.get(name, ())},
+            all(isinstance(v, Quantity) and v.value not in ends[name, v.kind] for name, v in each.items()),
+        )
+        for point, each in zip(axis.points, values, strict=True)
+    ]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +14,7 @@ from fabrepro.study.load import Source
 from fabrepro.study.model import Experiment, Profile
 from fabrepro.study.units import Kind
 from fabrepro.study.where import Condition
-from fabrepro.study.yamlfile import Document, Items, Keys, texts
+from fabrepro.study.yamlfile import Document, Items, Keys, key_in, texts
 
 ONLY_EXPERIMENT = "main"
 
@@ -53,7 +55,7 @@ def sweeps(source: Source, profile_name: str | None) -> Iterator[Sweep]:
         workload = _block(document, place, "workload", own.workload or study.workload)
         axes = shared | read_axes(document, own.sweep)
         swept.update(axes)
-        _check_references(document, axes, topology, workload)
+        _check_references(document, axes, topology, workload, experiment=name * bool(study.experiments))
         for axis in (axis for axis in overrides.values() if axis.name in axes):
             if axis.points[0].keys() != (members := axes[axis.name].points[0].keys()):
                 raise document.error(
@@ -61,6 +63,13 @@ def sweeps(source: Source, profile_name: str | None) -> Iterator[Sweep]:
                 )
             axes[axis.name] = axis
         if profile.duration is not None:
+            if isinstance(given := workload.get("duration"), str) and given.startswith("$"):
+                # Its cells would be labelled with durations that they did not have.
+                raise document.error(
+                    profile.duration,
+                    f"the study sweeps the duration, as {given}, so a profile cannot fix it",
+                    f"Give the profile sweep: {{{given[1:]}: [...]}} instead.",
+                )
             workload = _like(workload, Keys(workload | {"duration": profile.duration}))
             _check_references(document, axes, workload, all_used=False)
         exclude = [
@@ -92,22 +101,35 @@ def _block(document: Document, place: object, key: str, block: object) -> Keys:
 
 
 def _check_references(
-    document: Document, axes: dict[str, Axis], *blocks: Keys, all_used: bool = True
+    document: Document, axes: dict[str, Axis], *blocks: Keys, all_used: bool = True, experiment: str = ""
 ) -> None:
     names = [name for axis in axes.values() for name in axis.points[0]]
+    counts = Counter(names)
     labels = {axis.name for axis in axes.values() if axis.is_bundle}
-    used = {text[1:].lower(): text for text in texts(list(blocks)) if text.startswith("$")}
-    for name, text in used.items():
-        if name not in names:
-            way_out = suggest(name[:70], names) if names else f"Add it: sweep: {{{name[:70]}: [...]}}"
-            raise document.error(text, f"unknown name '{text[:70]}'", way_out)
+    within = f" in the experiment '{experiment}'" if experiment else ""
+    used = set()
+    for text in (text for text in texts(list(blocks)) if "$" in text):
+        if not re.fullmatch(r"\$\w+", text):
+            way_out = "Write $name alone, with the units under sweep, and a space after a key's colon."
+            raise document.error(text, f"'{text[:70]}' is not a $name", way_out)
+        used.add(name := text[1:].lower())
+        if name not in counts:
+            way_out = f"{suggest(name[:70], names)} Or add" if names else "Add"
+            raise document.error(
+                text, f"unknown name '{text[:70]}'{within}", f"{way_out} it under sweep: {name[:70]}: [...]"
+            )
+    for name in reversed(names):
+        if counts[name] > 1:
+            raise document.error(name, f"'{name}' is swept twice{within}", "Keep it in one place.")
     for name in names:
-        if names.count(name) > 1:
-            raise document.error(name, f"'{name}' is swept twice", "Keep it in one place.")
         # Its cells would all be the same run, and a claim about it would be judged on nothing.
         if all_used and name not in used and name not in labels:
+            key = next(filter(None, (key_in(block, name) for block in blocks)), None)
+            place = f"on line {key.line}" if key else "where it belongs, under topology or workload"
             raise document.error(
-                name, f"'{name}' is swept but never used", f"Write ${name} where it belongs."
+                name,
+                f"'{name}' is swept but never used{within}",
+                f"Write ${name} {place}, or do not sweep it.",
             )
 
 

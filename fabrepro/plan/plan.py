@@ -9,8 +9,9 @@ from functools import cached_property
 from fabrepro.errors import BadInput, suggest
 from fabrepro.plan import checks
 from fabrepro.plan.cell import Cell, digest, vocabulary
-from fabrepro.plan.expand import expand
+from fabrepro.plan.expand import Expansion, check_excluded_values
 from fabrepro.study import analysis
+from fabrepro.study.fields import split_message
 from fabrepro.study.load import Source
 from fabrepro.study.where import parse_condition
 from fabrepro.testbed import congestion
@@ -64,15 +65,7 @@ def make_plan(
     if profile and profile not in study.profiles:
         raise BadInput(f"the study has no profile '{profile}'", suggest(profile, study.profiles))
     repeats = repeats or (profile and study.profiles[profile].repeats) or study.repeats
-    full = expand(source, None, 1 if profile else repeats)
-    checks.check_study(source, full)
-    analysis.check(source)
-    # Every profile is checked now, and not on the day that someone first asks for it.
-    by_profile = {
-        name: expand(source, name, repeats if name == profile else each.repeats or study.repeats)
-        for name, each in study.profiles.items()
-    }
-    cells = by_profile[profile] if profile else full
+    full, cells = _checked_cells(source, profile, repeats)
 
     lacking = {}
     for need in sorted({need for cell in (*cells, *full) for need in cell.needs}.difference(available)):
@@ -101,11 +94,30 @@ def run_seed(cell: Cell, seed: int, repeat: int, draw: int) -> int:
     return int(digest("seed", cell.id, seed, repeat, draw)[:12], 16)
 
 
+def _checked_cells(source: Source, profile: str | None, repeats: int) -> tuple[list[Cell], list[Cell]]:
+    """The cells without the profile, and under it. The quick checks come first."""
+    study = source.study
+    analysis.check(source)
+    full = Expansion(source, None, 1 if profile else repeats)
+    # Every profile is checked now, and not on the day that someone first asks for it.
+    by_profile = {
+        name: Expansion(source, name, repeats if name == profile else each.repeats or study.repeats)
+        for name, each in study.profiles.items()
+    }
+    check_excluded_values([full, *by_profile.values()])
+    checks.check_study(source, full.drafts)
+    full.check_all()
+    for expansion in by_profile.values():
+        expansion.check_all()
+        checks.check_profile(source, expansion.drafts, full.known)
+    cells = full.cells()
+    return cells, by_profile[profile].cells() if profile else cells
+
+
 def _narrowed(cells: Sequence[Cell], where: str | None) -> Sequence[Cell]:
     if not where:
         return cells
     try:
         return checks.select(parse_condition(where), cells, *vocabulary(cell.names for cell in cells))
     except ValueError as error:
-        cause, _, way_out = str(error).partition(". ")
-        raise BadInput(cause, way_out, "--where") from None
+        raise BadInput(*split_message(error), "--where") from None

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
-from fabrepro.plan.cell import Cell, label, matching
+from fabrepro.plan.cell import Cell, Draft, label, matching
 from fabrepro.study.claim import Measure, Test
-from fabrepro.study.units import Quantity, Value
+from fabrepro.study.units import ZERO, Quantity, Value
+
+_C = TypeVar("_C", bound=Draft)
 
 
 @dataclass(frozen=True)
@@ -24,40 +27,54 @@ class Group:
 
 
 def groups(test: Test, cells: Sequence[Cell], known: Collection[str]) -> list[Group]:
-    measure = test.measure
+    return [Group(*found) for found in gather(test.measure, matching(test.where, cells, known))]
+
+
+def gather(measure: Measure, cells: Iterable[_C]) -> Iterator[tuple[dict[str, Value], tuple[_C, ...]]]:
+    """The values that each group's cells share, and those cells."""
     varied = {*measure.of, *measure.over, *([measure.along] if measure.along else [])}
-    gathered: dict[frozenset[tuple[str, Value]], tuple[dict[str, Value], list[Cell]]] = {}
-    for cell in matching(test.where, cells, known):
+    gathered: dict[frozenset[tuple[str, Value]], tuple[dict[str, Value], list[_C]]] = {}
+    fixed_in: dict[str, list[str] | None] = {}
+    for cell in cells:
         coordinates = _coordinates(cell)
-        if not varied <= coordinates.keys():
-            continue
-        # The other members of a bundle vary along with the one that is named.
-        axes = {cell.axes.get(name, name) for name in varied}
-        fixed = {name: value for name, value in coordinates.items() if cell.axes.get(name, name) not in axes}
-        gathered.setdefault(frozenset(fixed.items()), (fixed, []))[1].append(cell)
-    found = [Group(fixed, _members(measure, members)) for fixed, members in gathered.values()]
-    return [group for group in found if group.members]
+        if cell.experiment not in fixed_in:
+            # The other members of a bundle vary along with the one that is named.
+            axes = {cell.axes.get(name, name) for name in varied}
+            others = [name for name in coordinates if cell.axes.get(name, name) not in axes]
+            fixed_in[cell.experiment] = others if varied <= coordinates.keys() else None
+        if (names := fixed_in[cell.experiment]) is not None:
+            fixed = {name: coordinates[name] for name in names}
+            gathered.setdefault(frozenset(fixed.items()), (fixed, []))[1].append(cell)
+    for fixed, candidates in gathered.values():
+        if members := _members(measure, candidates):
+            yield fixed, members
 
 
-def _coordinates(cell: Cell) -> dict[str, Value]:
+def is_on(side: Mapping[str, Value], cell: Draft) -> bool:
+    """Whether the cell has the values of an `of` or a `to`."""
+    for name, value in side.items():
+        if not is_same(cell.experiment if name == "experiment" else cell.values.get(name, ""), value):
+            return False
+    return True
+
+
+def _coordinates(cell: Draft) -> dict[str, Value]:
     return {"experiment": cell.experiment, **cell.values}
 
 
-def _members(measure: Measure, cells: list[Cell]) -> tuple[Cell, ...]:
+def _members(measure: Measure, cells: list[_C]) -> tuple[_C, ...]:
     if measure.along:
         return tuple(cells) if len({cell.values[measure.along] for cell in cells}) > 1 else ()
     if not measure.of:
         return tuple(cells)
     pair = []
     for side in (measure.of, measure.to):
-        chosen = [cell for cell in cells if all(is_same(_coordinates(cell)[k], v) for k, v in side.items())]
+        chosen = [cell for cell in cells if is_on(side, cell)]
         if len(chosen) > 1:
             raise ValueError(f"{label(side)} fits several bundles. Name one of them by more of its values.")
         pair += chosen
-    return tuple(pair) if len(pair) == 2 else ()
+    return tuple(pair) if len(pair) == 2 and pair[0] is not pair[1] else ()
 
 
 def is_same(swept: Value, named: Value) -> bool:
-    return swept == named or (
-        isinstance(swept, Quantity) and not swept.value and named == Quantity(0, "number")
-    )
+    return swept == named or (isinstance(swept, Quantity) and not swept.value and named == ZERO)

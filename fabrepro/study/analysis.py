@@ -8,6 +8,7 @@ import traceback
 import types
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from fabrepro import places
@@ -20,16 +21,16 @@ Functions = Mapping[str, Callable[..., Any]]
 def check(source: Source) -> None:
     try:
         tree = ast.parse(source.analysis or "", ANALYSIS)
-    except (SyntaxError, ValueError) as error:
-        place = f"{ANALYSIS}:{getattr(error, 'lineno', None) or 1}"
-        raise BadInput(f"this is not valid Python: {error.args[0]}", "Correct it.", place) from None
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        place = f"{Path(source.document.file_name).with_name(ANALYSIS)}:{getattr(error, 'lineno', None) or 1}"
+        problem = error.args[0] if error.args else "it is too deeply nested"
+        raise BadInput(f"this is not valid Python: {problem}", "Correct it.", place) from None
     defined = [node.name for node in tree.body if isinstance(node, ast.FunctionDef)]
     for name, path in functions_used(source.study).items():
         if name not in defined:
             way_out = suggest(name, defined) if defined else f"Define it in {ANALYSIS}, beside the study."
-            raise source.document.error(
-                source.document.node(*path), f"{ANALYSIS} has no function '{name}'", way_out
-            )
+            cause = f"there is no {ANALYSIS} for the" if source.analysis is None else f"{ANALYSIS} has no"
+            raise source.document.error(source.document.node(*path), f"{cause} function '{name}'", way_out)
 
 
 def is_outside_code(source: Source) -> bool:
@@ -54,7 +55,7 @@ def blamed() -> Iterator[None]:
     """Show a failure of the study's code at its own line."""
     try:
         yield
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         lines = [
             frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == ANALYSIS
         ]

@@ -8,11 +8,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PlainSerializer, PlainValidator, model_validator
 
-from fabrepro.study.fields import Label, LowerCase, Model, Name, OneOrMore, Prose, refuse_unknown
+from fabrepro.study.fields import Label, LowerCase, Misfit, Model, Name, OneOrMore, Prose, refuse_unknown
 from fabrepro.study.units import Quantity, Value, parse_quantity, parse_value
-from fabrepro.study.where import Condition, parse_condition
+from fabrepro.study.where import TYPOGRAPHY, Condition, parse_condition
 
 MEASURES = ("value", "ratio", "difference", "trend", "function")
+_EXPECTATIONS = '">= 5", "< 90Mbit" or "0.9 to 1.02"'
 
 
 @dataclass(frozen=True)
@@ -30,29 +31,37 @@ class Bound:
         return self.operator.startswith(">")
 
 
-def _text(value: object) -> str:
+def _text(value: object, example: str = "") -> str:
     if not isinstance(value, str):
-        raise ValueError("this must be text. Remove the brackets, or quote it.")
+        raise ValueError(f"this must be one piece of text. Write, say, {example}.")
     return value.strip()
 
 
+def _threshold(text: str) -> Quantity:
+    # "5x" is how papers write a ratio.
+    return parse_quantity(re.sub(r"(?<=\d) ?[xX×]$", "", text.strip()))
+
+
 def _bounds(value: object) -> tuple[Bound, ...]:
-    text = _text(value).replace("≥", ">=").replace("≤", "<=")
-    if one := re.fullmatch(r"([<>]=?)(.+)", text):
-        return (Bound(one[1], parse_quantity(one[2].strip())),)
-    if two := re.fullmatch(r"(?i)(?:between )?(.{1,50}?) (?:to|and) (.{1,50})", text):
-        low, high = parse_quantity(two[1]), parse_quantity(two[2])
+    text = " ".join(_text(value, _EXPECTATIONS).translate(TYPOGRAPHY).strip("\"'").split())
+    if not text:
+        # YAML reads an unquoted >5 as the start of a block of text.
+        raise ValueError('this is empty. Put text that starts with ">" in quotes, as in expect: ">= 5".')
+    if one := re.fullmatch(r"([<>]=?)([^<>]+)", text):
+        return (Bound(one[1], _threshold(one[2])),)
+    if two := re.fullmatch(r"(?i)(?:between )?([^<>]{1,50}?) (?:to|and) ([^<>]{1,50})", text):
+        low, high = _threshold(two[1]), _threshold(two[2])
         if low.value >= high.value:
             raise ValueError(f"'{text}' is an empty range. Give the lower end first, with a unit on both.")
         return Bound(">=", low), Bound("<=", high)
-    raise ValueError(f'\'{text[:50]}\' is not an expectation. Write ">= 5", "< 90Mbit" or "0.9 to 1.02".')
+    raise ValueError(f"'{text[:50]}' is not an expectation. Write {_EXPECTATIONS}.")
 
 
 def _share(value: object) -> float | Literal["median"]:
-    text = _text(value).lower()
+    text = _text(value, "all, median or 90%").lower()
     if text in ("all", "median"):
         return 1.0 if text == "all" else "median"
-    share = parse_value(text)
+    share = parse_value(text) if text.endswith("%") else None
     if not (isinstance(share, Quantity) and share.kind == "fraction" and 0 < share.value <= 1):
         raise ValueError(
             f"'{text[:50]}' is not a share of the cells. Write all, median, or a share such as 90%."
@@ -62,10 +71,12 @@ def _share(value: object) -> float | Literal["median"]:
 
 Where = Annotated[
     Condition,
-    PlainValidator(lambda value: parse_condition(_text(value))),
+    PlainValidator(lambda value: parse_condition(_text(value, "rtt >= 50ms and cc == cubic"))),
     PlainSerializer(lambda condition: condition.text),
 ]
-SweptValue = Annotated[Value, PlainValidator(lambda value: swept_value(_text(value))), PlainSerializer(str)]
+SweptValue = Annotated[
+    Value, PlainValidator(lambda value: swept_value(_text(value, "of: {cc: bbr1}"))), PlainSerializer(str)
+]
 
 
 def swept_value(text: str) -> Value:
@@ -100,9 +111,10 @@ class Measure(Model):
         takes = {"ratio": {"of", "to"}, "difference": {"of", "to"}, "trend": {"along"}}.get(self.kind, set())
         for key in ("of", "to", "along", "over"):
             if key in takes and not getattr(self, key):
-                raise ValueError(f"a {self.kind} needs '{key}'. Add it.")
+                example = {"of": "{cc: bbr1}", "to": "{cc: cubic}", "along": "rtt"}[key]
+                raise ValueError(f"a {self.kind} needs '{key}'. Add, say, {key}: {example}")
             if key not in takes and getattr(self, key) and (key, self.kind) != ("over", "function"):
-                raise ValueError(f"a {self.kind} takes no '{key}'. Remove it, or choose cells with 'where'.")
+                raise Misfit(key, f"a {self.kind} takes no '{key}'. Remove it, or choose cells with 'where'.")
         if self.of and (self.of.keys() != self.to.keys() or self.of == self.to):
             raise ValueError("'of' and 'to' do not pair up. Give both the same names, with other values.")
         return self
@@ -134,11 +146,17 @@ class Claim(Model):
     @model_validator(mode="wrap")
     @classmethod
     def _one_test_inline(cls, data: Any, handler: Any) -> Any:
-        if not isinstance(data, dict) or "tests" in data:
+        if not isinstance(data, dict):
             return handler(data)
         own = [name for name in cls.model_fields if name != "tests"]
         inline = [field.alias or name for name, field in Test.model_fields.items()]
         refuse_unknown(data, [*own, *inline, "tests"])
+        if "tests" in data:
+            if stray := next((key for key in data if key in inline), None):
+                raise Misfit(
+                    stray, f"a claim with 'tests' has no '{stray}' of its own. Move it into each test."
+                )
+            return handler(data)
         test = {key: value for key, value in data.items() if key in inline}
         return handler({key: value for key, value in data.items() if key in own} | {"tests": [test]})
 

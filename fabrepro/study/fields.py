@@ -4,12 +4,24 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable
+from functools import cache
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, model_validator
 
 from fabrepro.errors import suggest
 from fabrepro.study.units import Kind, require, show
+
+# Keys that people put in the wrong place, where the nearest spelling would mislead.
+_ELSEWHERE = {
+    "seed": "The seed is an option of the command: --seed N.",
+    "duration": "It belongs under workload, or in a profile.",
+    "repeats": "It belongs at the top of the study, or in a profile.",
+    "cc": "It belongs in a flow, as in flows: [{cc: cubic}], and its values under sweep.",
+    **dict.fromkeys(
+        ("rate", "rtt", "buffer", "loss"), "It belongs under topology, and its values under sweep."
+    ),
+}
 
 
 class UnknownKey(ValueError):
@@ -18,10 +30,32 @@ class UnknownKey(ValueError):
         self.key = key
 
 
+class Misfit(ValueError):
+    """Values that are wrong together, shown at the line of the one under `key`."""
+
+    def __init__(self, key: str, message: str) -> None:
+        super().__init__(message)
+        self.key = key
+
+
+def split_message(error: object) -> tuple[str, str]:
+    """A message's first sentence is the cause and the rest the way out. Quoted text ends no sentence."""
+    message = str(error)
+    for found in re.finditer(r"(?s)(?<!\w)'.*?'(?!\w)|\. ", message):
+        if found[0] == ". ":
+            return message[: found.start()], message[found.end() :]
+    return message, ""
+
+
 def refuse_unknown(keys: Iterable[str], known: list[str]) -> None:
     for key in keys:
         if key not in known:
-            raise UnknownKey(key, suggest(key[:100], known))
+            raise UnknownKey(key, _ELSEWHERE.get(key) or suggest(key[:100], known))
+
+
+@cache
+def _keys_of(model: type[BaseModel]) -> list[str]:
+    return [field.alias or name for name, field in model.model_fields.items()]
 
 
 class Model(BaseModel):
@@ -32,7 +66,7 @@ class Model(BaseModel):
     def _known_keys(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return data
-        refuse_unknown(data, [field.alias or name for name, field in cls.model_fields.items()])
+        refuse_unknown(data, _keys_of(cls))
         # A key with nothing after it is left at its default.
         return {key: value for key, value in data.items() if value is not None}
 

@@ -32,17 +32,20 @@ def bundled_studies() -> list[str]:
 def load(wanted: str) -> Source:
     """`wanted` is a folder, a YAML file or a bundled name."""
     path = Path(wanted)
-    if wanted in bundled_studies() and not (path.is_file() or (path / "study.yaml").is_file()):
+    if wanted in bundled_studies() and not (path.is_file() or _study_in(path).is_file()):
         path = places.bundled("studies") / wanted
-    file = path / "study.yaml" if path.is_dir() else path
+    file = _study_in(path) if path.is_dir() else path
     if not file.is_file():
         way_out = (
             f"{suggest(wanted, bundled_studies())} A folder with a study.yaml, or a YAML file, also works."
         )
-        raise BadInput(
-            f"there is no study '{wanted}'", "`fabrepro new NAME` makes one." if path.is_dir() else way_out
-        )
-    stem = file.absolute().parent.name if file.stem == "study" else file.stem
+        if path.is_dir():
+            raise BadInput(
+                f"there is no study.yaml in '{wanted}'",
+                "Name the file, or make one with `fabrepro new NAME`.",
+            )
+        raise BadInput(f"there is no study '{wanted}'", way_out)
+    stem = file.absolute().parent.name if file.stem.lower() == "study" else file.stem
     name = re.sub(r"[^\w.-]+", "-", stem).strip(".-") or "study"
     beside = file.with_name(ANALYSIS)
     source = from_text(name, _read(file), None, str(file))
@@ -64,8 +67,13 @@ def functions_used(study: Study) -> dict[str, tuple[str | int, ...]]:
     for index, claim in enumerate(study.claims):
         for number, test in enumerate(claim.tests):
             if test.measure.function:
-                used[test.measure.function] = ("claims", index, "tests", number, "measure")
+                used[test.measure.function] = ("claims", index, "tests", number, "measure", "function")
     return used | {data.reader: ("published", index, "reader") for index, data in enumerate(study.published)}
+
+
+def _study_in(folder: Path) -> Path:
+    found = (file for file in folder.glob("[sS]*") if file.name.lower() in ("study.yaml", "study.yml"))
+    return min(found, key=lambda file: (file.name != "study.yaml", file.name), default=folder / "study.yaml")
 
 
 def _read(file: Path) -> str:

@@ -10,7 +10,7 @@ from fabrepro.study.claim import Claim, Where
 from fabrepro.study.fields import Label, LowerCase, Model, Name, OneOrMore, Prose, matching
 
 Repeats = Annotated[int, Field(ge=1, le=1000)]
-Exclude = Annotated[tuple[Where, ...], OneOrMore]
+Exclude = Annotated[tuple[Where, ...], Field(max_length=200), OneOrMore]
 
 
 class Experiment(Model):
@@ -53,9 +53,9 @@ class Published(Model):
     label: Prose
     credit: Prose
     repository: Annotated[str, matching(r"\w[\w.-]*/\w[\w.-]*", "Write owner/name, as on GitHub.")]
-    commit: Annotated[str, matching("[0-9a-f]{40}", "Give all 40 digits.")]
+    commit: Annotated[str, LowerCase, matching("[0-9a-f]{40}", "Give all 40 digits.")]
     path: Annotated[str, matching(r"\w[\w.+-]*(/\w[\w.+-]*)*", "Give the file's path in the repository.")]
-    sha256: Annotated[str, matching("[0-9a-f]{64}", "Give all 64 digits.")]
+    sha256: Annotated[str, LowerCase, matching("[0-9a-f]{64}", "Give all 64 digits.")]
     reader: Label
     experiment: Annotated[Label, LowerCase] | None = None
     apart: Apart | None = None
@@ -68,14 +68,25 @@ def _with_ways(needs: object) -> object:
     return needs
 
 
+def _filled(named: object) -> object:
+    """An experiment or a profile with nothing after its name changes nothing."""
+    if isinstance(named, dict):
+        return {name: {} if block is None else block for name, block in named.items()}
+    return named
+
+
 class Study(Experiment):
     title: Prose = ""
     paper: Prose = ""
-    experiments: dict[Label, Experiment] = Field(default_factory=dict)
+    experiments: Annotated[dict[Label, Experiment], Field(max_length=200), BeforeValidator(_filled)] = Field(
+        default_factory=dict
+    )
     repeats: Repeats = 5
     # From each optional need to the way to get it.
     optional: Annotated[dict[Name, Prose], BeforeValidator(_with_ways)] = Field(default_factory=dict)
-    profiles: dict[Label, Profile] = Field(default_factory=dict)
+    profiles: Annotated[dict[Label, Profile], Field(max_length=20), BeforeValidator(_filled)] = Field(
+        default_factory=dict
+    )
     claims: Annotated[tuple[Claim, ...], Field(max_length=200)] = ()
     figures: Annotated[tuple[Figure, ...], Field(max_length=50)] = ()
     published: tuple[Published, ...] = ()

@@ -20,6 +20,8 @@ class Quantity:
         return show(self.value, self.kind)
 
 
+# The one quantity that needs no unit.
+ZERO = Quantity(0.0, "number")
 # A swept value is a quantity or a word.
 Value = Quantity | str
 
@@ -33,7 +35,7 @@ SUFFIX: dict[Kind, str] = {
 }
 EXAMPLE: dict[Kind, str] = {
     "rate": "a rate, such as 100Mbit",
-    "time": "a time, such as 25ms",
+    "time": "a time, such as 25ms or 30s",
     "size": "a size, such as 100KB",
     "bdp": "a multiple of the BDP, such as 2bdp",
     "fraction": "a percentage, such as 1%",
@@ -42,6 +44,8 @@ EXAMPLE: dict[Kind, str] = {
 NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?"
 
 _PREFIXES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
+_RATES = ("bps", "b/s", *(bit + per for bit in ("bit", "bits") for per in ("", "/s", "/sec")))
+_ANY_UNIT = "Write, say, 100Mbit, 25ms, 100KB, 2bdp or 1%."
 _UNITS: dict[str, tuple[Kind, int | str]] = {
     "": ("number", 1),
     "%": ("fraction", "0.01"),
@@ -49,13 +53,12 @@ _UNITS: dict[str, tuple[Kind, int | str]] = {
     "us": ("time", "1e-6"),
     "µs": ("time", "1e-6"),
     "μs": ("time", "1e-6"),
-    "ms": ("time", "1e-3"),
-    "s": ("time", 1),
-    "sec": ("time", 1),
-    "min": ("time", 60),
-    "h": ("time", 3600),
+    **dict.fromkeys(("ms", "msec"), ("time", "1e-3")),
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), ("time", 1)),
+    **dict.fromkeys(("min", "mins", "minute", "minutes"), ("time", 60)),
+    **dict.fromkeys(("h", "hour", "hours"), ("time", 3600)),
     "bytes": ("size", 1),
-    **{p + u: ("rate", f) for p, f in _PREFIXES.items() for u in ("bit", "bit/s", "bits/s", "bps", "b/s")},
+    **{p + u: ("rate", f) for p, f in _PREFIXES.items() for u in _RATES},
     **{p + "b": ("size", f) for p, f in _PREFIXES.items()},
     **{p + "ib": ("size", 1024**n) for n, p in enumerate("kmgt", 1)},
 }
@@ -69,7 +72,7 @@ _DISPLAY: dict[Kind, list[tuple[str, float]]] = {
 }
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=32_768)
 def parse_value(text: str) -> Value:
     """A quantity if the text starts like a number, and otherwise the word itself."""
     return parse_quantity(text) if re.match(r"\s*[-+]?\.?\d", text) else text.strip()
@@ -79,15 +82,16 @@ def parse_value(text: str) -> Value:
 def parse_quantity(text: str) -> Quantity:
     match = re.fullmatch(rf"([-+]?{NUMBER})\s*([^\d\s.,][^\s]*)?", text.strip()) if len(text) < 50 else None
     if not match:
-        hint = " Write decimals with a point, and no thousands separator." if "," in text else ""
-        raise ValueError(f"'{text[:50]}' is not a number with a unit.{hint}")
+        grouped = re.search(r"\d[, ]\d", text[:50])
+        hint = "Write decimals with a point, and no thousands separator." if grouped else _ANY_UNIT
+        raise ValueError(f"'{text[:50]}' is not a number with a unit. {hint}")
     number, unit = match[1], match[2] or ""
     if unit.lower() not in _UNITS:
-        raise ValueError(f"'{unit}' in '{text}' is not a unit. Write, say, 100Mbit, 25ms, 100KB, 2bdp or 1%.")
+        raise ValueError(f"'{unit}' in '{text}' is not a unit. {_ANY_UNIT}")
     kind, factor = _UNITS[unit.lower()]
     # `kb` is kilobits to some people and KiB to tc; `MBps` is eight times `Mbps`.
     if (kind == "size" and re.fullmatch("[kmgtKMGT]?b", unit)) or (
-        kind == "rate" and re.search("B(ps|/s)$", unit)
+        kind == "rate" and re.search("B(?i:ps|/s)$", unit)
     ):
         raise ValueError(f"'{text}' could mean bits or bytes. Write rates as Mbit, and sizes as KB or KiB.")
     # Decimal, so that 0.1 Gbit/s and 100Mbit are the same float.
@@ -96,13 +100,18 @@ def parse_quantity(text: str) -> Quantity:
 
 def require(text: object, *kinds: Kind) -> Quantity:
     """The text as a quantity of one of these kinds. Only 0 needs no unit."""
-    wanted = " or ".join(EXAMPLE[kind] for kind in kinds)
-    found = parse_value(str(text)) if isinstance(text, str) else None
+    wanted = ", or ".join([EXAMPLE[kind] for kind in kinds])
+    if not isinstance(text, str):
+        raise ValueError(f"this takes one value. Give {wanted}; for several, write $name and sweep it.")
+    try:
+        found = parse_value(str(text))
+    except ValueError as error:
+        raise ValueError(str(error).replace(_ANY_UNIT, f"Give {wanted}.")) from None
     if not isinstance(found, Quantity):
-        raise ValueError(f"'{str(text)[:50]}' is not a quantity. Give {wanted}.")
+        raise ValueError(f"'{text[:50]}' is not a quantity. Give {wanted}.")
     if found.kind in kinds:
         return found
-    if found == Quantity(0, "number"):
+    if found == ZERO:
         return Quantity(0.0, kinds[0])
     problem = "has no unit" if found.kind == "number" else "has the wrong unit"
     raise ValueError(f"'{text}' {problem}. Give {wanted}.")

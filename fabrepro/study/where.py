@@ -5,18 +5,25 @@ from __future__ import annotations
 import ast
 import math
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache, reduce
+from operator import and_, or_
 
 from fabrepro.errors import suggest
-from fabrepro.study.units import EXAMPLE, NUMBER, Kind, Quantity, Value, parse_quantity, show
+from fabrepro.study.units import EXAMPLE, NUMBER, ZERO, Kind, Quantity, Value, parse_quantity, show
 
 Names = Mapping[str, Value]
 
+# What a word processor or a paper's PDF makes of the signs.
+TYPOGRAPHY = str.maketrans(
+    {"≥": ">=", "≤": "<=", "≠": "!=", "−": "-", "“": '"', "”": '"', "‘": "'", "’": "'"}
+)
+_BDP = ast.Name("bdp")
 _MOST_CHARACTERS = 1000
 _KEYWORD = r"(?i:and|or|not|in)\b"
 _LITERAL = re.compile(
-    rf"""("[^"]*"|'[^']*')|(?<![\w.])({NUMBER}(?:\s*(?!{_KEYWORD})(?:%|[^\W\d_]+(?:/s\b)?))?)"""
+    rf"""("[^"]*"|'[^']*')|(?<![\w.])({NUMBER}(?:\s*(?!{_KEYWORD})(?:%|[^\W\d_]+(?i:/s(?:ec)?\b)?))?)"""
 )
 _COMPARISONS: dict[type, tuple[int, ...]] = {
     ast.Lt: (-1,),
@@ -52,13 +59,111 @@ class Condition:
                 continue
             word = self.literals.get(node.id, node.id)
             if isinstance(word, str) and word not in words:
-                raise ValueError(f"unknown name '{word}' in '{self.text}'. {suggest(word, {*names, *words})}")
+                way_out = suggest(word, {*names, *words})
+                if not all(each.isidentifier() for each in words):
+                    way_out += " Quote a word that holds '-' or '.'."
+                raise ValueError(f"unknown name '{word[:70]}' in '{self.text[:100]}'. {way_out}")
+        for node in ast.walk(self.tree):
+            if isinstance(node, ast.Compare) and not any(name in names for name in _names_in(node)):
+                raise ValueError(f"'{self.text[:100]}' has a comparison without a name. {_GRAMMAR}")
+
+    def check_values(self, *tables: Scopes) -> None:
+        """`buffer != 100KB`, where 100KiB is swept, would otherwise hold in every cell."""
+        for left, operator, right in _equalities(self.tree):
+            if not any(left.id in table.known or right.id in table.known for table in tables):
+                continue
+            if isinstance(operator, ast.NotEq | ast.NotIn) and not getattr(
+                self.literals.get(right.id), "value", 1
+            ):
+                continue
+            equal = Condition(self.text, ast.Compare(left, [ast.Eq()], [right]), self.literals)
+            if any(1 in table.where(equal) for table in tables):
+                continue
+            name, other = (right.id, left.id) if left.id not in tables[0].known else (left.id, right.id)
+            found = {value for table in tables for value in table.levels(name)}
+            way_out = f"Its values are: {listing(found)}."
+            if other in found and other in tables[0].known:
+                way_out = f'Write "{other}" in quotes, since it is also a name.'
+            wanted = self.literals.get(other, other)
+            raise ValueError(f"{name} {wanted} in '{self.text[:100]}' matches no cell. {way_out}")
 
     def holds(self, names: Names, known: Collection[str] = ()) -> bool:
         """`known` are the names that some cell has. A comparison with one that this cell lacks is false."""
         return _Evaluation(self, names, known).truth(self.tree)
 
 
+class Scopes:
+    """The names of many cells. A comparison is evaluated once per combination of the values that it uses."""
+
+    def __init__(self, scopes: Sequence[Names], known: Collection[str]) -> None:
+        self.scopes = scopes
+        self.known = known
+        self._levels: dict[str, list[Value]] = {}
+        self._codes: dict[str, list[int]] = {}
+        self._compared: dict[object, int] = {}
+
+    def levels(self, name: str) -> list[Value]:
+        """The distinct values of a name."""
+        if name not in self._levels:
+            column = [scope.get(name) for scope in self.scopes]
+            # Cells share their values, and identity is far quicker than a quantity's hash.
+            identities = list(map(id, column))
+            numbers: dict[Value | None, int] = {}
+            codes = {
+                identity: numbers.setdefault(value, len(numbers))
+                for identity, value in dict(zip(identities, column, strict=True)).items()
+            }
+            self._codes[name] = list(map(codes.__getitem__, identities))
+            self._levels[name] = [value for value in numbers if value is not None]
+        return self._levels[name]
+
+    def where(self, condition: Condition) -> bytes:
+        """For each cell, 1 if the condition holds and 0 if not."""
+        return self._mask(condition, condition.tree).to_bytes(len(self.scopes), "big")
+
+    def _mask(self, condition: Condition, node: ast.expr) -> int:
+        if isinstance(node, ast.BoolOp):
+            parts = [self._mask(condition, part) for part in node.values]
+            return reduce(and_ if isinstance(node.op, ast.And) else or_, parts)
+        if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
+            return int.from_bytes(b"\1" * len(self.scopes), "big") ^ self._mask(condition, node.operand)
+        literals = tuple(condition.literals.get(name) for name in _names_in(node))
+        key = ast.dump(node), literals
+        if key not in self._compared:
+            used = {name for name in _names_in(node) if name in self.known}
+            values = (*literals, *(value for name in used for value in self.levels(name)))
+            if any(isinstance(value, Quantity) and value.kind == "bdp" for value in values) or not used:
+                self.levels("bdp")
+                used.add("bdp")
+            combinations = list(zip(*(self._codes[name] for name in used), strict=True))
+            truths = {
+                combination: _Evaluation(condition, scope, self.known).truth(node)
+                for combination, scope in dict(zip(combinations, self.scopes, strict=True)).items()
+            }
+            self._compared[key] = int.from_bytes(bytes(map(truths.__getitem__, combinations)), "big")
+        return self._compared[key]
+
+
+def listing(values: Collection[Value]) -> str:
+    ordered = sorted(values, key=lambda value: (isinstance(value, str), value))
+    return ", ".join(map(str, ordered[:20])) + ", …" * (len(ordered) > 20)
+
+
+def _names_in(tree: ast.expr) -> list[str]:
+    return [node.id for node in ast.walk(tree) if isinstance(node, ast.Name)]
+
+
+def _equalities(tree: ast.expr) -> Iterator[tuple[ast.Name, ast.cmpop, ast.Name]]:
+    for node in (node for node in ast.walk(tree) if isinstance(node, ast.Compare)):
+        for left, operator, right in zip(
+            [node.left, *node.comparators], node.ops, node.comparators, strict=False
+        ):
+            if isinstance(left, ast.Name) and isinstance(operator, ast.Eq | ast.NotEq | ast.In | ast.NotIn):
+                options = right.elts if isinstance(right, ast.List | ast.Tuple) else [right]
+                yield from ((left, operator, option) for option in options if isinstance(option, ast.Name))
+
+
+@lru_cache(maxsize=1024)
 def parse_condition(text: str) -> Condition:
     if len(text) > _MOST_CHARACTERS:
         raise ValueError(
@@ -67,19 +172,23 @@ def parse_condition(text: str) -> Condition:
     literals: dict[str, Value] = {}
 
     def stand_in(match: re.Match[str]) -> str:
-        name = f"_{len(literals)}"
+        # Upper case, which nothing that the user wrote is by the time that it is parsed.
+        name = f"L{len(literals)}"
         literals[name] = match[1][1:-1].lower() if match[1] else parse_quantity(match[2])
-        return f" {name} "
+        return f" \0{len(literals) - 1} "
 
     text = " ".join(text.split())
-    source = re.sub(r"\$(?=[a-z])", "", _LITERAL.sub(stand_in, text).lower()).strip()
+    marked = _LITERAL.sub(stand_in, text.translate(TYPOGRAPHY)).lower()
+    source = re.sub(r"\$(?=[a-z])", "", marked).replace("\0", "L").strip()
+    # Python would fold other scripts' letters into these, and skip a comment.
+    is_plain = source.isascii() and "#" not in source and "\0" not in text
     try:
-        tree = ast.parse(source, mode="eval").body if "#" not in source else None
+        tree = ast.parse(source, mode="eval").body if is_plain else None
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         tree = None
     nodes = list(ast.walk(tree)) if tree else []
     if not tree or not all(isinstance(node, _ALLOWED) for node in nodes) or _depth(tree) > 100:
-        hint = "Compare with '==', not '='." if re.search("[^<>=!]=[^=]", text) else _GRAMMAR
+        hint = "Compare with '==', not '='." if re.search("[^<>=!]=[^<>=]", text) else _GRAMMAR
         raise ValueError(f"'{text[:100]}' is not a condition. {hint}")
     return Condition(text, tree, literals)
 
@@ -127,9 +236,15 @@ class _Evaluation:
         a, b = self.value(left), self.value(right)
         if isinstance(a, str) or isinstance(b, str):
             if ordered or isinstance(a, Quantity) or isinstance(b, Quantity):
-                raise self.mistake("compares a word as if it were a number. Use == or 'in' between words.")
+                raise self.mistake(
+                    "compares a word as if it were a number."
+                    " Use == or 'in' between words, and quote a word that is also a name."
+                )
             return int(a != b)
-        self.common_kind((left, a), (right, b))
+        if a.kind != b.kind:
+            self.common_kind((left, a), (right, b))
+        if not math.isfinite(a.value - b.value):
+            raise self.mistake("has a number too large to compare. Use smaller ones.")
         return 0 if math.isclose(a.value, b.value, rel_tol=1e-9) else -1 if a.value < b.value else 1
 
     def value(self, node: ast.expr) -> Value:
@@ -138,7 +253,7 @@ class _Evaluation:
                 raise _Absent
             found = self.names.get(node.id, self.condition.literals.get(node.id, node.id))
             if isinstance(found, Quantity) and found.kind == "bdp":
-                return Quantity(found.value * self.amount(ast.Name("bdp")).value, "size")
+                return Quantity(found.value * self.amount(_BDP).value, "size")
             return found
         if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
             positive = self.amount(node.operand)
@@ -169,15 +284,22 @@ class _Evaluation:
 
     def common_kind(self, *sides: tuple[ast.expr, Quantity]) -> Kind:
         for (node, this), (_, other) in (sides, sides[::-1]):
-            if this.kind == other.kind or this == Quantity(0, "number"):
+            if this.kind == other.kind or this == ZERO:
                 return other.kind
-            if this.kind == "number" and isinstance(node, ast.Name) and node.id in self.condition.literals:
+            if this.kind == "number" and self.is_bare(node):
                 bare = show(this.value, "number")
                 raise self.mistake(f"has {bare} without a unit. Give {EXAMPLE[other.kind]}.")
         first, second = (quantity.kind for _, quantity in sides)
         if first in _PLAIN and second in _PLAIN:
             return "fraction"
         raise self.mistake(f"mixes a {first} with a {second}. Give both sides the same kind of unit.")
+
+    def is_bare(self, node: ast.expr) -> bool:
+        if isinstance(node, ast.BinOp):
+            return self.is_bare(node.left) and self.is_bare(node.right)
+        if isinstance(node, ast.UnaryOp):
+            return self.is_bare(node.operand)
+        return isinstance(node, ast.Name) and node.id in self.condition.literals
 
     def mistake(self, cause: str) -> ValueError:
         return ValueError(f"'{self.condition.text[:100]}' {cause}")

@@ -3,25 +3,52 @@
 from __future__ import annotations
 
 import codecs
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import yaml
 from pydantic import BaseModel, ValidationError
 
 from fabrepro.errors import BadInput
-from fabrepro.study.fields import UnknownKey
+from fabrepro.study.fields import Misfit, UnknownKey, split_message
 
 MOST_BYTES = 256_000
 _MOST_DEPTH = 20
 _MOST_VALUES = 100_000
 _M = TypeVar("_M", bound=BaseModel)
+_SHAPES = {
+    "dict_type": "keys and values",
+    "model_type": "keys and values",
+    "tuple_type": "a list",
+    "string_type": "text",
+    "int_type": "a whole number",
+    "int_parsing": "a whole number",
+    "int_parsing_size": "a smaller number",
+    "too_short": "at least one item",
+    "too_long": "at most {max_length} items",
+    "greater_than_equal": "{ge} or more",
+    "less_than_equal": "{le} or less",
+}
+_EXAMPLES = {
+    "flows": "[{cc: cubic}]",
+    "measure": "{value: goodput}",
+    "of": "{cc: bbr1}",
+    "to": "{cc: cubic}",
+    "over": "[cc]",
+    "claims": "[{id: NAME, says: ...}]",
+    "figures": "[{x: rtt, y: goodput}]",
+    "profiles": "{quick: {repeats: 3}}",
+    "experiments": "{NAME: {sweep: ...}}",
+}
+_SPACE_AFTER_COLON = "Write key: value, with a colon and a space."
 
 
 class Text(str):
     line = 1
+    column = 0
 
 
 class Items(list[Any]):
@@ -36,6 +63,8 @@ class Keys(dict[str, Any]):
 class Document:
     file_name: str
     data: Keys
+    # What has been worked out from a node, by its purpose and the node's id.
+    memo: dict[tuple[str, int], Any] = field(default_factory=dict, compare=False, repr=False)
 
     def error(self, node: object, cause: str, way_out: str = "") -> BadInput:
         return BadInput(cause, way_out, f"{self.file_name}:{getattr(node, 'line', 1)}")
@@ -46,24 +75,24 @@ class Document:
     def mention(self, word: str) -> object:
         return next((text for text in texts(self.data) if text.lower() == word), None)
 
-    def validate(self, model: type[_M], data: object, context: str = "") -> _M:
-        """`context` is added where the values are wrong together, and so no single line is to blame."""
+    def validate(self, model: type[_M], data: object, context: str = "", written: object = None) -> _M:
+        """`context` is added where values are wrong together. `written` is the data with `$name` unfilled."""
         try:
             return model.model_validate(data)
         except ValidationError as invalid:
-            # A misspelt key explains a missing one, so it comes first.
-            error = min(invalid.errors(), key=lambda error: error["type"] == "missing")
+            # A misspelt key explains a missing one, and an item's fault a list that is left too short.
+            error = min(invalid.errors(), key=lambda e: (e["type"] == "too_short", e["type"] == "missing"))
         path, cause = error["loc"], error.get("ctx", {}).get("error")
         key = next((part for part in reversed(path) if isinstance(part, str) and "[" not in part), "")
-        node = _deepest(data, path)
-        if isinstance(cause, UnknownKey):
-            node = next((own for own in getattr(node, "keys", tuple)() if own == cause.key), node)
-        elif error["type"] == "missing":
+        node = _deepest(written if written and error["type"].endswith("_type") else data, path)
+        if error["type"] == "missing":
             raise self.error(node, f"the key '{key}' is missing", f"Add '{key}:' with its value.")
-        problem, _, way_out = (str(cause) if cause else _reworded(error)).partition(". ")
-        named = key and not isinstance(cause, UnknownKey)
-        together = context if not path and not isinstance(cause, UnknownKey) else ""
-        raise self.error(node, (f"{key}: {problem}" if named else problem) + together, way_out)
+        problem, way_out = split_message(cause or _reworded(error, key))
+        if isinstance(cause, UnknownKey):
+            raise self.error(key_in(node, cause.key) or node, problem, way_out)
+        if isinstance(cause, Misfit):
+            node = _deepest(node, (cause.key,))
+        raise self.error(node, f"{key[:70]}: {problem}" if key else problem + context, way_out)
 
     @contextmanager
     def at(self, node: object) -> Iterator[None]:
@@ -71,8 +100,13 @@ class Document:
         try:
             yield
         except ValueError as error:
-            cause, _, way_out = str(error).partition(". ")
-            raise self.error(node, cause, way_out) from None
+            blamed = _deepest(node, (error.key,)) if isinstance(error, Misfit) else node
+            raise self.error(blamed, *split_message(error)) from None
+
+
+def key_in(node: object, key: str) -> Text | None:
+    """The key itself, which knows its line."""
+    return next((own for own in node if own == key), None) if isinstance(node, dict) else None
 
 
 def texts(node: object) -> Iterator[Text]:
@@ -93,20 +127,20 @@ def decode(raw: bytes, file_name: str) -> str:
             "utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
         )
     except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
+        line = error.object[: error.start].decode(error.encoding, "replace").count("\n") + 1
         raise BadInput("the file is not UTF-8 text", "Save it as UTF-8.", f"{file_name}:{line}") from None
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\N{NO-BREAK SPACE}", " ")
 
 
 def parse(text: str, file_name: str) -> Document:
-    empty = Document(file_name, Keys())
     try:
-        events = yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-        found = [node for node in _Builder(empty, events).documents() if node is not None]
-    except yaml.YAMLError as error:
-        raise _syntax_error(error, text, file_name) from None
+        found = _Builder(text, text, file_name).documents()
+    except _NotYaml:
+        if not re.search(r"(?m)^[ -]*\t", text):
+            raise
+        found = _with_tabs(text, file_name)
     if len(found) != 1 or not isinstance(found[0], Keys):
-        raise empty.error(
+        raise Document(file_name, Keys()).error(
             found[-1] if found else None,
             "a study file holds one mapping, with keys such as title, topology and workload",
             "`fabrepro new NAME` writes one to start from.",
@@ -114,61 +148,128 @@ def parse(text: str, file_name: str) -> Document:
     return Document(file_name, found[0])
 
 
-class _Builder:
-    def __init__(self, document: Document, events: Iterator[Any]) -> None:
-        self.error = document.error
-        self.events = events
-        self.anchors: dict[str, tuple[object, int]] = {}
-        self.values = 0
+class _NotYaml(BadInput):
+    """The text does not parse."""
 
-    def documents(self) -> Iterator[object]:
-        for event in self.events:
-            if isinstance(event, yaml.NodeEvent):
-                yield self.build(event, 0)
+
+def _with_tabs(text: str, file_name: str) -> list[object]:
+    """YAML forbids indenting with tabs. They are read anyway if every usual width that works agrees."""
+    readings: list[list[object]] = []
+    errors: list[BadInput] = []
+    for width in (2, 4, 8):
+        try:
+            readings.append(_Builder(_spaced(text, width), text, file_name).documents())
+        except BadInput as error:
+            errors.append(error)
+    if not readings:
+        raise max(
+            errors, key=lambda error: (int(error.place.rpartition(":")[2]), not isinstance(error, _NotYaml))
+        )
+    if any(reading != readings[0] for reading in readings):
+        line = next(number for number, each in enumerate(text.split("\n"), 1) if re.match(r"[ -]*\t", each))
+        cause = "what this file means depends on the width of a tab"
+        raise BadInput(cause, "Indent with spaces, not tabs.", f"{file_name}:{line}")
+    return readings[0]
+
+
+def _spaced(text: str, width: int) -> str:
+    return re.sub(r"(?m)^[ \t-]+", lambda indent: indent[0].expandtabs(width), text)
+
+
+class _Builder:
+    def __init__(self, text: str, as_typed: str, file_name: str) -> None:
+        self.document = Document(file_name, Keys())
+        self.error = self.document.error
+        self.as_typed = as_typed
+        self.events = yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        self.anchors: dict[str, tuple[object, int, int]] = {}  # each with its size and height
+        self.values = 0
+        self.deepest = 0
+        self.last: Any = None
+
+    def documents(self) -> list[object]:
+        try:
+            nodes = [self.build(event, 0) for event in self.events if isinstance(event, yaml.NodeEvent)]
+        except yaml.YAMLError as error:
+            line, cause, way_out = _syntax_error(error, self.as_typed, self.last)
+            raise _NotYaml(
+                f"this is not valid YAML: {cause}", way_out, f"{self.document.file_name}:{line}"
+            ) from None
+        return [node for node in nodes if node is not None]
 
     def build(self, event: Any, depth: int) -> Any:
+        self.last = event
         here = _at(Text(getattr(event, "value", "")), event)
-        if depth > _MOST_DEPTH or self.values > _MOST_VALUES:
-            raise self.error(here, "the file is too deeply nested, or its aliases too many", "Simplify it.")
+        here.column = event.start_mark.column
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
-                raise self.error(here, f"unknown alias '*{event.anchor}'", "Quote text that starts with '*'.")
-            aliased, size = self.anchors[event.anchor]
-            self.values += size
+                way_out = "Mark it with '&' further up, or quote text that starts with '*'."
+                raise self.error(here, f"unknown alias '*{event.anchor!s:.70}'", way_out)
+            aliased, size, height = self.anchors[event.anchor]
+            self.count(here, size, depth + height)
             return aliased
         if event.tag:
-            raise self.error(here, f"the tag {event.tag} is not allowed", "Remove it, or quote the text.")
-        before, self.values = self.values, self.values + 1
+            tag = event.tag.replace("tag:yaml.org,2002:", "!!")[:70]
+            raise self.error(here, f"the tag {tag} is not allowed", "Remove it, or quote the text.")
+        values, deepest, self.deepest = self.values, self.deepest, depth
+        # Long text counts as many values, since each alias of it is checked again.
+        self.count(here, 1 + len(here) // 20, depth)
         node: object
         if isinstance(event, yaml.SequenceStartEvent):
-            node = _at(Items(self.children(depth)), event)
+            node = _at(Items(self.children(depth, False)), event)
         elif isinstance(event, yaml.MappingStartEvent):
-            node = _at(self.mapping(here, list(self.children(depth))), event)
+            node = _at(self.mapping(here, list(self.children(depth, True))), event)
         else:
             node = None if not event.style and here.lower() in ("", "~", "null") else here
         if event.anchor:
-            self.anchors[event.anchor] = node, self.values - before
+            self.anchors[event.anchor] = node, self.values - values, self.deepest - depth
+        self.deepest = max(self.deepest, deepest)
         return node
 
-    def children(self, depth: int) -> Iterator[Any]:
+    def count(self, here: Text, values: int, depth: int) -> None:
+        self.values += values
+        self.deepest = max(self.deepest, depth)
+        if depth > _MOST_DEPTH:
+            raise self.error(here, f"the file is nested over {_MOST_DEPTH} levels deep", "Simplify it.")
+        if self.values > _MOST_VALUES:
+            cause = f"the file has over {_MOST_VALUES:,} values, counting what its aliases repeat"
+            raise self.error(here, cause, "Simplify it.")
+
+    def children(self, depth: int, may_be_empty: bool) -> Iterator[Any]:
         while not isinstance(event := next(self.events), yaml.CollectionEndEvent):
-            yield self.build(event, depth + 1)
+            child = self.build(event, depth + 1)
+            if child is None and not may_be_empty:
+                raise self.error(
+                    _at(Text(), event), "this list has an empty item", "Fill it in or remove it."
+                )
+            yield child
 
     def mapping(self, start: Text, children: list[Any]) -> Keys:
         keys = Keys()
         for given, value in zip(children[::2], children[1::2], strict=True):
             if not isinstance(given, Text):
-                raise self.error(given or start, "a key must be a word", "Check the brackets and colons.")
+                way_out = "Check the brackets and colons. A swept value is written $name."
+                raise self.error(given or start, "a key must be a word", way_out)
             key = Text(given.strip().lower())
             key.line = given.line
-            if key in keys:
-                first = next(own for own in keys if own == key)
-                cause = f"the key '{key}' is repeated; it is also on line {getattr(first, 'line', 1)}"
+            if value is None and re.search(r"[:$%]|^\d+[a-z]+$", key):
+                comma = "Inside {...} a comma ends the value: quote text, and write decimals with a point."
+                raise self.error(
+                    key, f"'{given[:70]}' stands alone", comma if given[:1].isdigit() else _SPACE_AFTER_COLON
+                )
+            if first := key in keys and key_in(keys, key):
+                cause = f"the key '{key[:70]}' is repeated; it is also on line {first.line}"
                 raise self.error(key, cause, "Keep one of them.")
             if isinstance(value, Keys | Items):
                 # What is wrong with a block as a whole belongs to the line that names it.
                 value.line = min(value.line, key.line)
             keys[key] = value
+        if merge := key_in(keys, "<<"):
+            shared = keys.pop(merge)
+            for block in shared if isinstance(shared, Items) else [shared]:
+                if not isinstance(block, Keys):
+                    raise self.error(merge, "'<<' takes keys and values", "Write <<: *name.")
+                keys.update({key: value for key, value in block.items() if key not in keys})
         return keys
 
 
@@ -186,34 +287,45 @@ def _deepest(node: Any, path: tuple[str | int, ...]) -> object:
     return node
 
 
-def _reworded(error: Any) -> str:
-    shapes = {
-        "dict_type": "keys and values",
-        "model_type": "keys and values",
-        "tuple_type": "a list, such as [a, b]",
-        "string_type": "text",
-        "int_type": "a whole number",
-        "int_parsing": "a whole number",
-        "too_short": "at least one item",
-    }
-    wanted = shapes.get(error["type"]) or error["msg"].removeprefix("Input should be ")
-    given = f"'{error['input'][:50]}'" if isinstance(error["input"], str) else "this"
-    return f"{given} does not fit. Expected {wanted}."
+def _reworded(error: Any, key: str) -> str:
+    kind, given = error["type"], error["input"]
+    shape = _SHAPES.get(kind, "").format(**error.get("ctx", {}))
+    wanted = shape or error["msg"].removeprefix("Input should be ")
+    if key in _EXAMPLES and kind.endswith("_type"):
+        wanted += f", as in {key}: {_EXAMPLES[key]}"
+    elif kind == "string_type" and isinstance(given, dict):
+        wanted += ', in quotes if it holds ": "'
+    shown = f"'{given[:50]}'" if isinstance(given, str) else "this"
+    return f"{shown} does not fit. Expected {wanted}."
 
 
-def _syntax_error(error: yaml.YAMLError, text: str, file_name: str) -> BadInput:
+def _syntax_error(error: yaml.YAMLError, text: str, last: Any) -> tuple[int, str, str]:
+    """The line, the cause and the way out. The parser often stops a line or more after the mistake."""
     problem = getattr(error, "problem", None) or getattr(error, "reason", "")
     mark, context = getattr(error, "problem_mark", None), getattr(error, "context_mark", None)
-    if context and (
-        problem.startswith(("did not find expected ','", "expected ','")) or "end of stream" in problem
-    ):
-        mark = context  # where the bracket or quote was opened
-    index = mark.line if mark else text.encode().count(b"\n", 0, getattr(error, "position", 0))
-    line = [*text.split("\n"), "", ""][index]
-    if "\t" in line:
-        way_out = "Indent with spaces, not tabs."
-    elif ": >" in line:
-        way_out = 'Put text that starts with ">" in quotes, as in expect: ">= 5".'
-    else:
-        way_out = 'Check the indentation and brackets, and quote text that holds ": ".'
-    return BadInput(f"this is not valid YAML: {problem}", way_out, f"{file_name}:{index + 1}")
+    if not mark:
+        position = re.search(r"[^\t\n\r -~\x85\xa0-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]", text)
+        line = text.count("\n", 0, position.start()) + 1 if position else 1
+        return line, problem, "Remove the invisible character, or save the file as UTF-8."
+    if getattr(last, "style", None) in ('"', "'") and last.start_mark.line < last.end_mark.line == mark.line:
+        return last.start_mark.line + 1, "a quote is not closed", "Close it on this line."
+    if context and re.search("expected '[,:]'|end of stream", problem):
+        mark = context  # where the bracket, quote or key began
+
+    lines = text.split("\n")
+    index = min(mark.line, len(lines) - 1)
+    before = next((n for n in reversed(range(index)) if lines[n].partition("#")[0].strip()), index)
+    for suspect in (index, before) if "mapping values" in problem else (index,):
+        if re.match(r"[\s-]*\w+(:\S| *=)", lines[suspect]):
+            return suspect + 1, problem, _SPACE_AFTER_COLON
+    hints = {
+        r"^\s*```": "Remove the lines of backticks around the study.",
+        r":\s+>": 'Put text that starts with ">" in quotes, as in expect: ">= 5".',
+        r"^[ -]*\t": "Indent with spaces, not tabs, and check the brackets and quotes.",
+        r" in \[|\$\{": "Inside [...] or {...}, quote text that holds brackets, and write plain $name.",
+        r'"[^"]*\\': "Use single quotes around text that holds a backslash.",
+        r"""^[^:]*:\s+([@`%]|(["']).*\2\s*[^\s#,\]}])""": "Put the whole value in quotes.",
+    }
+    usual = 'Check the indentation and brackets, and quote text that holds ": ".'
+    way_out = next((hint for sign, hint in hints.items() if re.search(sign, lines[index][:500])), usual)
+    return index + 1, problem, way_out

@@ -122,6 +122,15 @@ def test_a_guest_cannot_write_to_the_host_and_takes_arguments_as_text(tmp_path):
     assert endless.timed_out and not outcome.timed_out
 
 
+def test_a_guest_that_stops_early_says_why(tmp_path):
+    def unknown_sysctl(job):
+        return replace(job, sysctls={"sender": {"net.nothing": "1"}})
+
+    plan = plan_of(study("rate: 1Mbit, rtt: 10ms, buffer: 100KB"))
+    [[judgement]] = run_cells(plan, tmp_path, change=unknown_sysctl).values()
+    assert judgement.reason == "the guest stopped early: /proc/sys/net/nothing: No such file or directory"
+
+
 def test_the_guests_first_process_refuses_to_run_on_the_host():
     done = subprocess.run([build.helpers_folder() / "init"], capture_output=True, text=True)
     assert (done.returncode, "only as the first process" in done.stderr) == (1, True)

@@ -33,7 +33,7 @@ wait
 # The command line feeds the guest's random pool, so nothing that differs between machines is on it.
 _ARGUMENTS = (
     "time-travel=inf-cpu time-travel-start=0 root=/dev/root rootfstype=hostfs ro con=null"
-    " stderr=1 console=stderr quiet uml_dir=. umid=guest init=/proc/self/fd/8/init"
+    " con0=null,fd:1 quiet uml_dir=. umid=guest init=/proc/self/fd/8/init"
 )
 
 
@@ -85,7 +85,7 @@ def run(job: Job, folder: Path, lifeline: Lifeline, hang_limit_s: float, preload
             console = keeper.communicate()[0]
     (folder / "instructions").unlink()
     shutil.rmtree(folder / "guest", ignore_errors=True)
-    outcome = _outcome(folder, console.decode(errors="replace"), fault)
+    outcome = _outcome(folder, console.decode(errors="replace").replace("\r", ""), fault)
     return replace(
         outcome, wall_s=round(time.monotonic() - began, 3), preparation=instructions.preparation(job.topology)
     )

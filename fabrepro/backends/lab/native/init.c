@@ -31,8 +31,10 @@ static volatile sig_atomic_t timed_out;
 
 static void give_up(const char *what)
 {
-	int error = errno;
-	dprintf(open("/dev/kmsg", O_WRONLY), "<0>fabrepro: %s: %s\n", what, strerror(error));
+	/* Not dprintf, which seeks first and so fails on the kernel's log. */
+	char line[512];
+	int size = snprintf(line, sizeof line, "<0>fabrepro: %.300s: %s\n", what, strerror(errno));
+	(void)!write(open("/dev/kmsg", O_WRONLY), line, size);
 	reboot(RB_POWER_OFF);
 	_exit(1);
 }
@@ -181,8 +183,9 @@ static void store(const char *name)
 	ssize_t size;
 	while ((size = read(from, block, sizeof block)) > 0) {
 		if (to < 0)
-			to = open(joined("/run/job/", name), O_WRONLY | O_CREAT, 0644);
-		must(to >= 0 && write(to, block, size) == size, "cannot store");
+			must((to = open(joined("/run/job/", name), O_WRONLY | O_CREAT, 0644)) >= 0, "cannot store");
+		errno = ENOSPC; /* a short write sets none */
+		must(write(to, block, size) == size, "cannot store");
 	}
 	must(size == 0 && (to < 0 || close(to) == 0), "cannot store");
 	close(from);

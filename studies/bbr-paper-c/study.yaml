@@ -95,9 +95,10 @@ published:
     apart:
       where: cc == cubic and buffer == 100KiB and rate >= 250Mbit
       says: >-
-        A known miss of the lab: with the shallow buffer at 250 Mbit/s and above, CUBIC does better here than on
-        FABRIC, so the lab understates BBR's advantage in these cells. The cause is not known; the bursts of a
-        real NIC are a likely one. The authors' own two kernels differ there by 32% in the median.
+        A known miss of the lab: with the shallow buffer at 250 Mbit/s and above, CUBIC delivers more and
+        retransmits less than on FABRIC. There the lab understates BBR's gain in goodput, and overstates its
+        excess of retransmissions. The cause is not known; the bursts of a real NIC are a likely one. In goodput,
+        the authors' own two kernels differ there by 32% in the median.
   - label: FABRIC, Linux 5.13.12 with BBRv2
     credit: *credit
     repository: sdatta97/imcbbrrepro

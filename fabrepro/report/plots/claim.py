@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 from fabrepro.claims.intervals import Interval, sample_interval
 from fabrepro.claims.measures import Measurer
@@ -143,7 +143,7 @@ def _heatmaps(
         f"The {title} in each cell; expected {words(test.expect)}, which the colour bar marks."
         " ✗: the interval contradicts that. ?: it leaves it open."
     )
-    return figure, caption + " Grey cells are outside the claim." * (len(inside) < len(everything))
+    return figure, caption + " Numbers in grey are outside the claim." * (len(inside) < len(everything))
 
 
 def _around_threshold(test: Test, values: Sequence[float], size: float) -> Normalize:
@@ -202,5 +202,5 @@ def _forest(
 def _log_ticks(axes: Axes, which: str) -> None:
     axis = axes.xaxis if which == "x" else axes.yaxis
     least, most = axis.get_view_interval()
-    # Within a decade, matplotlib falls back on evenly spaced ticks.
-    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if most < 1000 * least else (1,)))
+    subs = (1, 2, 5) if most < 2000 * least else (1,)
+    axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5]) if most < 8 * least else LogLocator(subs=subs))

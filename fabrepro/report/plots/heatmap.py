@@ -43,7 +43,7 @@ def draw(axes: Axes, grid: Grid, tiles: Sequence[Tile], colours: ScalarMappable)
     for tile in tiles:
         column, row = grid.xs.index(tile.x), grid.ys.index(tile.y)
         coloured = not tile.faded and not math.isnan(tile.value)
-        pixels[row, column] = colours.to_rgba(np.clip(tile.value, least, most)) if coloured else 0.96
+        pixels[row, column] = colours.to_rgba(np.clip(tile.value, least, most)) if coloured else 1.0
         ink = (
             "#858c94"
             if tile.faded
@@ -54,7 +54,7 @@ def draw(axes: Axes, grid: Grid, tiles: Sequence[Tile], colours: ScalarMappable)
         if text := short(tile.value) * numbered + tile.mark:
             axes.text(column, row, text, ha="center", va="center", fontsize=7.5, color=ink, in_layout=False)
     edges = [np.arange(len(values) + 1) - 0.5 for values in (grid.xs, grid.ys)]
-    axes.pcolormesh(edges[0], edges[1], pixels, edgecolors="white", linewidth=float(numbered))
+    axes.pcolormesh(edges[0], edges[1], pixels, edgecolors="#e6e8eb", linewidth=0.4 * numbered)
     for axis, name, values in ((axes.xaxis, grid.x, grid.xs), (axes.yaxis, grid.y, grid.ys)):
         label, texts = ticks(name, values)
         step = -(-len(values) // _MOST_NUMBERED)

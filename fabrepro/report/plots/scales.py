@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
@@ -11,7 +11,7 @@ from matplotlib.ticker import FuncFormatter, NullLocator
 
 from fabrepro.study.units import Kind, Quantity, Value, display_unit
 
-_MOST_TICKS = 12
+_DIGIT_INCHES = 0.075
 
 
 def levels(values: Iterable[Value]) -> list[Value]:
@@ -65,12 +65,26 @@ def lay_out_x(axes: Axes, name: str, values: Sequence[Value]) -> dict[Value, flo
             label += ", log scale"
     else:
         axes.set_xlim(-0.5, len(values) - 0.5)
-    step = -(-len(values) // _MOST_TICKS)
-    crowded = sum(map(len, texts[::step])) > 30
-    axes.set_xticks(places[::step], texts[::step], rotation=45 * crowded, ha="right" if crowded else "center")
+    if quantities:
+        axes.set_xticks(places, list(_spaced(axes, places, texts)))
+    else:
+        crowded = sum(map(len, texts)) > 30
+        axes.set_xticks(places, texts, rotation=45 * crowded, ha="right" if crowded else "center")
     axes.xaxis.set_minor_locator(NullLocator())
     axes.set_xlabel(label)
     return dict(zip(values, places, strict=True))
+
+
+def _spaced(axes: Axes, places: Sequence[float], texts: Sequence[str]) -> Iterator[str]:
+    """Leave out the texts that would run into the one before."""
+    along = axes.xaxis.get_transform().transform(places).ravel()
+    inches = 0.9 * axes.get_window_extent().width / axes.figure.dpi
+    free_from = -math.inf
+    for place, text in zip(along, texts, strict=True):
+        middle, half = inches * place / (along[-1] - along[0] or 1), _DIGIT_INCHES * (len(text) + 0.5) / 2
+        if fits := middle - half >= free_from:
+            free_from = middle + half
+        yield text if fits else ""
 
 
 def plain_numbers(axis: Axis) -> None:

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from fabrepro.claims.reasons import distinguishing, show_interval, turning_cell
 from fabrepro.claims.verdicts import TestResult
 from fabrepro.plan.cell import label
-from fabrepro.report.blocks import Block, Code, Folded, Heading, Paragraph, Table, count, table
+from fabrepro.report.blocks import Badge, Block, Code, Folded, Heading, Paragraph, Table, count, table
 from fabrepro.report.findings import Findings, Judged
 from fabrepro.report.plots import claim as plot
 from fabrepro.report.plots.gallery import Gallery
-from fabrepro.report.sections.summary import anchor, badge
+from fabrepro.report.sections.summary import anchor
 from fabrepro.study.claim import Claim, describe
 
 _BASIS = {
@@ -27,7 +27,7 @@ def blocks(findings: Findings, gallery: Gallery) -> Iterator[Block]:
     for number, judged in enumerate(findings.claims, 1):
         claim = judged.result.claim
         yield Heading(3, f"Claim {number}: {claim.says}", anchor(judged))
-        yield Paragraph(judged.reason.text, badge(judged))
+        yield Paragraph(judged.reason.text, Badge(judged.result.verdict))
         if judged.reason.command:
             yield from (Paragraph("To add repeats there:"), Code(judged.reason.command))
         if judged.edit:
@@ -58,7 +58,18 @@ def _test(findings: Findings, judged: Judged, index: int, gallery: Gallery) -> I
     header = ["Evidence", "Verdict", "Estimate (95% interval)", "Of", "Cells that meet it", "Open", "Against"]
     yield Table(header, [[side.title, side.result.verdict, *_numbers(side.result)] for side in sides])
     if ours.decision:
+        yield from _known_misses(findings, ours)
         yield from _cells(ours, theirs, f"figures/{picture.name}.csv")
+
+
+def _known_misses(findings: Findings, result: TestResult) -> Iterator[Block]:
+    known = findings.plan.known_names
+    for apart in filter(None, (data.about.apart for data in findings.data_sets)):
+        touched = sum(
+            any(apart.where.holds(c.names, known) for c in group.members) for group in result.groups
+        )
+        if touched:
+            yield Paragraph(apart.says, f"In {touched} of these {len(result.groups)} cells:", "warning")
 
 
 def _numbers(result: TestResult) -> list[str]:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from fabrepro.claims.agreement import CLOSE, agreement, pairs
 from fabrepro.claims.reasons import show_interval, turning_cell
 from fabrepro.claims.verdicts import ClaimResult
 from fabrepro.report.blocks import Badge, Block, Heading, Link, Paragraph, Table, count
 from fabrepro.report.findings import Findings, Judged
 from fabrepro.study.claim import words
+from fabrepro.study.units import show
 
 _WHERE = {
     "lab": "in the lab: a real kernel in virtual time, on an ideal machine with no NIC, no CPU limit and no"
@@ -40,9 +42,10 @@ def blocks(findings: Findings) -> Iterator[Block]:
         yield Paragraph(warning, tone="warning")
     if findings.claims:
         compared = any(judged.published for judged in findings.claims)
-        header = ["", "Claim", "Verdict", "Expected", "Measured (95% interval)", "On the published data"]
+        header = ["", "Claim", "Verdict", "Expected", "Measured (95% interval)", "Published data"]
         rows = [_row(number, judged) for number, judged in enumerate(findings.claims, 1)]
         yield Table(header[: 5 + compared], [row[: 5 + compared] for row in rows])
+    yield from _agreement(findings)
 
 
 def warnings(findings: Findings) -> Iterator[str]:
@@ -71,6 +74,20 @@ def _evidence(findings: Findings) -> str:
         f" ({bad or 'none'} invalid or failed), measured on Linux {manifest.kernel}"
         f" {_WHERE.get(manifest.backend, f'with the back end {manifest.backend}.')}"
     )
+
+
+def _agreement(findings: Findings) -> Iterator[Block]:
+    metric = next(metric for metric in findings.metrics.values() if metric.headline)
+    for data in findings.data_sets:
+        if found := pairs(findings.plan, findings.evidence, data, metric):
+            each, apart = agreement(found), sum(pair.apart for pair in found)
+            yield Paragraph(
+                f"Mean {metric.label} differs by {show(each.median, 'fraction', 2)} in the median cell, and"
+                f" {each.close} of {each.cells} cells are within {CLOSE:.0%}."
+                + f" That includes {count(apart, 'cell')} of a known miss, shown apart below."
+                * bool(apart),
+                f"Against the published data ({data.about.label}).",
+            )
 
 
 def _row(number: int, judged: Judged) -> list[str | Badge | Link]:

@@ -1,0 +1,70 @@
+"""fabrepro installed outside the checkout, and run by an ordinary user."""
+
+import os
+import shutil
+import site
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from support import ROOT, fabrepro, rows
+
+from fabrepro import places
+
+NOBODY = 65534
+
+
+@pytest.fixture
+def outside():
+    """Unlike pytest's own folders, this one is open to other users."""
+    with tempfile.TemporaryDirectory() as name:
+        Path(name).chmod(0o755)
+        yield Path(name)
+
+
+def pip(*arguments):
+    offline = ["--quiet", "--no-index", "--no-deps", "--no-build-isolation"]
+    subprocess.run([sys.executable, "-m", "pip", *map(str, arguments), *offline], check=True)
+
+
+def install(what, folder):
+    """A new environment that borrows this one's libraries, but not its link to the checkout."""
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "venv"], check=True)
+    packages = next(folder.glob("venv/lib/*/site-packages"))
+    pip("install", "--target", packages, what)
+    shutil.copytree(
+        site.getsitepackages()[0], folder / "libraries", ignore=shutil.ignore_patterns("playwright", "mypy*")
+    )
+    (packages / "libraries.pth").write_text(f"{folder / 'libraries'}\n")
+    return [folder / "venv/bin/python", packages / "bin/fabrepro"]
+
+
+def as_ordinary_user(folder):
+    home = folder / "home"
+    shutil.copytree(places.cache() / "lab", home / ".cache/fabrepro/lab")
+    options = {"cwd": home, "env": {"HOME": str(home), "PATH": "/usr/bin:/bin", "FABREPRO_OFFLINE": "1"}}
+    if os.geteuid():
+        return options
+    for path in (home, *home.rglob("*")):
+        os.chown(path, NOBODY, NOBODY)
+    return options | {"user": NOBODY, "group": NOBODY, "extra_groups": []}
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_the_quick_profile_works(source, outside):
+    if source == "wheel":
+        pip("wheel", ROOT, "--wheel-dir", outside)
+    elif not (ROOT / ".git").exists():
+        pytest.skip("this is not a git checkout")
+    command = install(next(outside.glob("*.whl"), f"git+{ROOT.as_uri()}"), outside)
+    options = as_ordinary_user(outside)
+    said = fabrepro("reproduce", "bbr-paper-c", "--profile", "quick", command=command, **options)
+
+    record = outside / "home/reports/bbr-paper-c/lab-quick"
+    assert [run["status"] for run in rows(record / "runs.csv")] == ["valid"] * 48
+    assert (record / "report.html").stat().st_uid != 0
+    assert said.stdout.count("partially supported") == 4 and said.stdout.count("(untested)") == 2
+    # Offline, the published data is missing, and the report says so.
+    assert "This data could not be had" in (record / "report.md").read_text()

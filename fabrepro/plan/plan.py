@@ -79,8 +79,10 @@ def make_plan(
         lacking[need] = study.optional.get(need) or how
     chosen = [cell for cell in _narrowed(cells, where) if cell.needs.isdisjoint(lacking)]
     if not chosen:
-        raise BadInput(
-            f"every cell needs {' or '.join(lacking)}, which is absent", " ".join(lacking.values())
+        raise source.document.error(
+            source.document.node("optional"),
+            f"every cell needs {' or '.join(lacking)}, which is absent",
+            " ".join(lacking.values()),
         )
     return Plan(source, profile, repeats, seed, cells, full, lacking, chosen)
 

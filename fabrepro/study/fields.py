@@ -41,7 +41,7 @@ class Misfit(ValueError):
 def split_message(error: object) -> tuple[str, str]:
     """A message's first sentence is the cause and the rest the way out. Quoted text ends no sentence."""
     message = str(error)
-    for found in re.finditer(r"(?s)(?<!\w)'.*?'(?!\w)|\. ", message):
+    for found in re.finditer(r"(?s)(?<!\S)'.*?'(?=[.,;]? |$)|\. ", message):
         if found[0] == ". ":
             return message[: found.start()], message[found.end() :]
     return message, ""

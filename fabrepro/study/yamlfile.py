@@ -165,11 +165,20 @@ def _with_tabs(text: str, file_name: str) -> list[object]:
         raise max(
             errors, key=lambda error: (int(error.place.rpartition(":")[2]), not isinstance(error, _NotYaml))
         )
-    if any(reading != readings[0] for reading in readings):
+    if any(_meaning(reading) != _meaning(readings[0]) for reading in readings):
         line = next(number for number, each in enumerate(text.split("\n"), 1) if re.match(r"[ -]*\t", each))
         cause = "what this file means depends on the width of a tab"
         raise BadInput(cause, "Indent with spaces, not tabs.", f"{file_name}:{line}")
     return readings[0]
+
+
+def _meaning(node: object) -> object:
+    """The same for two readings that differ only in the spacing of their text."""
+    if isinstance(node, dict):
+        return {key: _meaning(value) for key, value in node.items()}
+    if isinstance(node, list):
+        return [_meaning(item) for item in node]
+    return " ".join(node.split()) if isinstance(node, str) else node
 
 
 def _spaced(text: str, width: int) -> str:

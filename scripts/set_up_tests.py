@@ -49,7 +49,7 @@ def get_browser() -> None:
 
 
 def get_iperf3(suite: str, folder: Path) -> None:
-    """Unpack it from this machine's own Debian mirror. Nothing is installed, and apt checks the signatures."""
+    """Unpack it from this machine's own Debian mirror. Nothing is installed; apt checks signatures."""
     query = ["apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)"]
     mirrors = subprocess.run(query, capture_output=True, text=True, check=True).stdout.split()
     mirror = [uri for uri in mirrors if uri.rstrip("/").endswith("/debian")].pop()

@@ -134,7 +134,7 @@ def test_where_the_lab_cannot_work_it_says_so_at_once(machine, said, tmp_path):
 def test_a_user_who_may_not_install_is_given_the_command():
     machine = (
         "import os, shutil; os.geteuid = lambda: 1000; which = shutil.which\n"
-        "shutil.which = lambda name, **k: None if name in ('iperf3', 'tc', 'sudo', 'dnf') else which(name, **k)"
+        "shutil.which = lambda n, **k: None if n in ('iperf3', 'tc', 'sudo', 'dnf') else which(n, **k)"
     )
     for command in ("setup", "doctor"):
         done = fabrepro(command, command=pretending(machine), status=1)

@@ -140,7 +140,7 @@ def test_a_studys_text_stays_text(browser, record):
     )
     again(
         record,
-        f"{text}paper: {quoted}\ndeviations: [{quoted}]\nfigures: [{{x: loss, y: goodput, title: {quoted}}}]\n",
+        f"{text}paper: {quoted}\ndeviations: [{quoted}]\nfigures: [{{x: cc, y: goodput, title: {quoted}}}]",
     )
     page = opened(browser, record)
     assert page.title() == page.locator("h1").inner_text() == HOSTILE
@@ -186,8 +186,8 @@ def test_without_claims_there_are_plots_with_their_data(record):
 )
 def test_odd_sweeps_get_a_report(sweep, tmp_path):
     claim = "{id: c, says: Few losses, measure: {value: retransmits}, expect: '< 1000'}"
-    text = f"{sweep}\nworkload: {{kind: iperf3, duration: 2s, flows: [{{cc: reno}}]}}\nrepeats: 1\nclaims: [{claim}]"
-    said = again(tmp_path / "record", text)
+    text = f"{sweep}\nworkload: {{kind: iperf3, duration: 2s, flows: [{{cc: reno}}]}}\nclaims: [{claim}]"
+    said = again(tmp_path / "record", text, "--repeats", "1")
     assert "Warning" not in said.stderr
     [result] = verdicts(tmp_path / "record")["claims"]
     assert (result["verdict"], result["interval"]) == ("undecided", None)

@@ -118,7 +118,8 @@ def _series(axes: Axes, repeats: Mapping[float, Sequence[float]], number: int, j
     bars = {x: each for x, each in found.items() if len(repeats[x]) > 1}
     axes.vlines(list(bars), [b.low for b in bars.values()], [b.high for b in bars.values()], colour, lw=1)
     style = _line(number, True)
-    axes.plot(list(found), [each.estimate for each in found.values()], **style | {"lw": 1.2 * joined})
+    style["linewidth"] = 1.2 * joined
+    axes.plot(list(found), [each.estimate for each in found.values()], **style)
 
 
 def _heatmaps(figure: Figure, shown: Mapping[str, list[Point]], metric: Metric) -> tuple[Canvas, str]:

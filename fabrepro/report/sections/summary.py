@@ -14,7 +14,7 @@ from fabrepro.study.units import show
 
 _WHERE = {
     "lab": "in the lab: a real kernel in virtual time, on an ideal machine with no NIC, no CPU limit and no"
-    " cross traffic. It is not a physical testbed."
+    " cross traffic. Repeats differ only in their seed, so intervals are narrower than a testbed's."
 }
 
 

@@ -15,6 +15,7 @@ from fabrepro.record.manifest import Manifest, wording
 from fabrepro.record.published import DataSet
 from fabrepro.study.analysis import Functions
 from fabrepro.study.claim import Claim
+from fabrepro.study.model import Published
 from fabrepro.workloads.seam import Metric
 
 
@@ -22,9 +23,9 @@ from fabrepro.workloads.seam import Metric
 class Judged:
     result: ClaimResult
     reason: Reason
-    # The same claim on the published data, and that data's names.
+    # The same claim on the published data, and the data sets that it took.
     published: ClaimResult | None
-    published_label: str
+    sources: Sequence[Published]
     # How the claim has changed since the record began, if it has.
     edit: str
 
@@ -78,10 +79,10 @@ def find(
     claims = []
     for result, reference in zip(judge_claims(plan, measured), judge_claims(whole, published), strict=True):
         cells = (cell for test in reference.tests for group in test.groups for cell in group.members)
-        labels = " and ".join(dict.fromkeys(sources[cell.id].about.label for cell in cells))
+        used = list({id(data): data.about for data in (sources[cell.id] for cell in cells)}.values())
         reason = explain(result, plan, manifest.arguments)
         edit = _edit(result.claim, manifest, plan)
-        claims.append(Judged(result, reason, reference if labels else None, labels, edit))
+        claims.append(Judged(result, reason, reference if used else None, used, edit))
     tested = [claim.result.verdict for claim in claims if claim.result.tested]
     verdict = overall(tested, len(claims) - len(tested), plan.profile)
     return Findings(manifest, plan, runs, unused_runs, measured, published, data_sets, claims, verdict)

@@ -20,9 +20,9 @@ from fabrepro.testbed.topology import Topology
 
 _RELEASE = "/proc/sys/kernel/osrelease"
 # Rough real-time costs, for `plan` and for telling a hang from a long run.
-_BOOT_S = 0.3
-_PER_PACKET_S = 4e-6
-_PER_SIMULATED_SECOND_S = 0.003
+_BOOT_S = 0.45
+_PER_PACKET_S = 3.5e-6
+_PER_SIMULATED_SECOND_S = 0.006
 
 
 @dataclass(frozen=True)

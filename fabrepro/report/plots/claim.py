@@ -39,6 +39,7 @@ class Side:
     label: str
     result: TestResult
     measurer: Measurer
+    credit: str = ""
 
     @property
     def title(self) -> str:
@@ -83,7 +84,8 @@ def draw(sides: Sequence[Side], plan: Plan) -> Drawing:
         for side in sides
         for point in points[side.title]
     ]
-    return Drawing(figure, caption, rows, " ".join(f"{side.title}." for side in sides))
+    origin = " ".join(side.title + f", by {side.credit}" * bool(side.credit) + "." for side in sides)
+    return Drawing(figure, caption, rows, origin)
 
 
 def _points(result: TestResult) -> list[_Point]:

@@ -46,7 +46,9 @@ def _test(findings: Findings, judged: Judged, index: int, gallery: Gallery) -> I
     sides = [plot.Side("measured", findings.origin, ours, findings.measured)]
     theirs = judged.published.tests[index] if judged.published else None
     if theirs:
-        sides.append(plot.Side("published", judged.published_label, theirs, findings.published))
+        names = " and ".join(source.label for source in judged.sources)
+        credit = "; ".join(dict.fromkeys(source.credit for source in judged.sources))
+        sides.append(plot.Side("published", names, theirs, findings.published, credit))
     sides = [side for side in sides if side.result.decision]
 
     number = f" {index + 1}" if len(judged.result.tests) > 1 else ""

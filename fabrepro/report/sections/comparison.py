@@ -46,7 +46,8 @@ def _compare(findings: Findings, data: DataSet, name: str, gallery: Gallery) -> 
     apart = data.about.apart
     if apart and any(pair.apart for _, found in compared for pair in found):
         yield Paragraph(apart.says, f"Set apart: {apart.where.text}.", "warning")
-    yield gallery.add(name, plot.draw(compared, f"{gallery.measured} Published: {data.about.label}."))
+    origin = f"{gallery.measured} Published: {data.about.label}, by {data.about.credit}."
+    yield gallery.add(name, plot.draw(compared, origin))
     for metric, found in compared:
         far = sorted((p for p in found if abs(p.difference) > CLOSE), key=lambda p: -abs(p.difference))
         rows = [

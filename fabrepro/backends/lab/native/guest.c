@@ -70,7 +70,7 @@ ssize_t read(int fd, void *buffer, size_t size)
 	return real_read(fd, buffer, size);
 }
 
-/* iperf3 3.19 and later read with recv. */
+/* Newer releases of iperf3 read with recv. */
 ssize_t recv(int fd, void *buffer, size_t size, int flags)
 {
 	idle_selects = 0;

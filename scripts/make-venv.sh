@@ -23,13 +23,14 @@ make_with_any() {
     done
 }
 
-make_with_any "$@"
+# Root can mend the first choice without asking anybody, and so tries no other yet.
+if [ "$(id -u)" = 0 ]; then make_with_any "$1"; else make_with_any "$@"; fi
 if command -v apt-get >/dev/null && as_root true 2>/dev/null; then
     echo 'Installing python3-venv' >&2
     as_root apt-get -qq update || true
     as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq install -y python3-venv >/dev/null || true
-    make_with_any "$@"
 fi
+make_with_any "$@"
 echo 'fabrepro needs Python 3.10 or later, with its venv module. Name one with PYTHON=, or run:' >&2
 echo '  sudo apt-get install -y python3-venv' >&2
 exit 1

@@ -73,7 +73,7 @@ def draw(figure: Figure, points: Sequence[Point], metric: Metric) -> Drawing:
     for axes, title in zip(canvas.axes, shown, strict=False):
         axes.set_title(wrapped(title, 38))
     if len(shown) < len(by_panel):
-        caption += f" These are {len(shown)} of {len(by_panel)} panels; a figure with `where` shows others."
+        caption += f" These are {len(shown)} of {len(by_panel)} panels; a figure with 'where' shows others."
     rows = [
         {
             **point.cell.columns,

@@ -25,7 +25,7 @@ def blocks(findings: Findings, gallery: Gallery) -> Iterator[Block]:
         yield Paragraph(source, tone="aside")
         if data.missing:
             way_out = (
-                "No verdict depends on it. `fabrepro report` tries again, and looks in FABREPRO_DATA first."
+                "No verdict depends on it. The next report tries again; FABREPRO_DATA may name a local copy."
             )
             yield Paragraph(f"This data could not be had: {data.missing}. {way_out}", tone="warning")
         else:

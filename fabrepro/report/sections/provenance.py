@@ -45,7 +45,7 @@ def blocks(findings: Findings) -> Iterator[Block]:
     yield Code(shlex.join(["fabrepro", "reproduce", *arguments]))
     yield Paragraph(
         "Each run's folder in runs/ has its commands, its raw output and what was read back."
-        " `fabrepro report` on the record makes this report again from those files.",
+        " From those files, the command fabrepro report makes this report again.",
         tone="aside",
     )
 

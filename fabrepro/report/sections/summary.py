@@ -84,7 +84,7 @@ def _agreement(findings: Findings) -> Iterator[Block]:
             yield Paragraph(
                 f"Mean {metric.label} differs by {show(each.median, 'fraction', 2)} in the median cell, and"
                 f" {each.close} of {each.cells} cells are within {CLOSE:.0%}."
-                + f" That includes {count(apart, 'cell')} of a known miss, shown apart below."
+                + f" A known miss, shown apart below, affects {apart} of the {each.cells}."
                 * bool(apart),
                 f"Against the published data ({data.about.label}).",
             )

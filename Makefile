@@ -45,6 +45,10 @@ bench: setup .venv/installed-dev
 	@$(PIP) install --no-deps --no-build-isolation --editable .
 	@touch $@
 
-.venv/installed-dev: .venv/installed requirements-dev.lock
+.venv/installed-remote: .venv/installed requirements-remote.lock
+	@$(PIP) install --require-hashes -r requirements-remote.lock
+	@touch $@
+
+.venv/installed-dev: .venv/installed-remote requirements-dev.lock
 	@$(PIP) install --require-hashes -r requirements-dev.lock
 	@touch $@

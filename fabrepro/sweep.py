@@ -16,6 +16,7 @@ from fabrepro.plan.plan import Plan, run_key, run_seed
 from fabrepro.record.evidence import Run, judged, read_runs
 from fabrepro.record.manifest import Manifest, make_manifest, now
 from fabrepro.record.store import Record, StoredRun
+from fabrepro.testbed.fit import fitted
 from fabrepro.testbed.job import Facts, Job, Outcome
 
 # Per run and per command; giving the command again allows as many more.
@@ -45,6 +46,8 @@ def begin(record: Record, plan: Plan, backend: str, facts: Facts, arguments: lis
 def _refuse_pooling(record: Record, earlier: Manifest, plan: Plan, backend: str, facts: Facts) -> None:
     differences: list[tuple[str, object, object]] = [
         ("back end", earlier.backend, backend),
+        ("site", earlier.site, facts.site),
+        ("set of hosts", earlier.hosts.get("hosts"), facts.details.get("hosts")),
         ("seed", earlier.seed, plan.seed),
         ("kernel", earlier.kernel, facts.kernel),
     ]
@@ -76,6 +79,7 @@ class Sweep:
         """`after_pass` is called between passes, and not after the last."""
         total = len(self.plan.chosen) * self.plan.repeats
         repeats = [repeat for repeat in range(1, self.plan.repeats + 1) if self._lacking(repeat)]
+        self.lease.announce([self._job(cell, repeat) for repeat in repeats for cell in self._lacking(repeat)])
         pace = 0.2 if sys.stderr.isatty() else 20
         done, before = total - self.lacking(), len(self.runs)
         with tqdm(
@@ -128,7 +132,8 @@ class Sweep:
         draw = attempt - any(run.stored.outcome.fault for run in self._tried(cell, repeat))
         key = run_key(cell, self.manifest.backend, self.plan.seed, repeat, attempt)
         seed = run_seed(cell, self.plan.seed, repeat, draw)
-        return cell.workload.job(key, seed, cell.settings, cell.topology, self.lease.facts)
+        facts = self.lease.facts
+        return cell.workload.job(key, seed, cell.settings, fitted(cell.topology, facts.wiring), facts)
 
     def _keep(self, cell: Cell, repeat: int, job: Job, outcome: Outcome) -> Run:
         stored = StoredRun(
@@ -136,6 +141,7 @@ class Sweep:
             repeat=repeat,
             attempt=self._next_attempt(cell, repeat),
             backend=self.manifest.backend,
+            site=self.manifest.site,
             kernel=self.manifest.kernel,
             versions=self.manifest.versions,
             finished=now(),

@@ -11,6 +11,7 @@ from pathlib import Path
 import click
 
 from fabrepro.backends.lab.backend import Lab
+from fabrepro.backends.seam import Request
 from fabrepro.plan.cell import Cell, label
 from fabrepro.plan.plan import Plan, make_plan
 from fabrepro.study.load import from_text
@@ -62,7 +63,7 @@ def measure(
     runs: dict[Cell, list[tuple[float, float, float]]] = {cell: [] for cell in plan.chosen}
     with (
         tempfile.TemporaryDirectory() as name,
-        Lab(preload=preload).acquire(plan.programs(), Path(name)) as lease,
+        Lab(preload=preload).acquire(Request(plan.programs(), Path(name))) as lease,
     ):
         asked = {f"{cell.id}-{seed}": (cell, seed) for seed in seeds for cell in plan.chosen}
         jobs = [

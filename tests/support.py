@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from fabrepro.backends.lab.backend import Lab
+from fabrepro.backends.seam import Request
 from fabrepro.plan.plan import make_plan
 from fabrepro.study.load import from_text
 
@@ -62,7 +63,7 @@ def plan_of(text, **options):
 
 def run_cells(plan, folder, lab=None, change=lambda job: job, seeds=(1,)):
     """Each cell's judgements, one per seed, from real guests. `change` may tamper with a job."""
-    with (lab or Lab()).acquire(plan.programs(), folder) as lease:
+    with (lab or Lab()).acquire(Request(plan.programs(), folder)) as lease:
         asked = {
             f"{cell.id}-{seed}": (
                 cell,

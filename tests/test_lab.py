@@ -13,6 +13,7 @@ from support import fabrepro, plan_of, rows, run_cells
 from fabrepro import places
 from fabrepro.backends.lab import build
 from fabrepro.backends.lab.backend import Lab
+from fabrepro.backends.seam import Request
 from fabrepro.testbed.job import Command, Cost, Job, output_of
 from fabrepro.testbed.topology import Topology
 
@@ -112,7 +113,7 @@ def test_a_guest_cannot_write_to_the_host_and_takes_arguments_as_text(tmp_path):
         Command("echo", "", ("echo", "$(reboot); `x` 'y'")),
     )
     job = Job("job", 1, Topology(()), {}, steps, 10, Cost(0))
-    with Lab().acquire({}, tmp_path) as lease:
+    with Lab().acquire(Request({}, tmp_path)) as lease:
         [(_, outcome)] = lease.execute([job], tmp_path)
         [(_, endless)] = lease.execute(
             [replace(job, key="endless", steps=(Command("sleep", "", ("sleep", "1d")),))], tmp_path

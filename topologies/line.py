@@ -18,33 +18,42 @@ MOST_PATH_BYTES = 500_000_000
 
 
 class Settings(Model):
-    rate: Annotated[float, BeforeValidator(quantity("rate", 1e4, 1e11))]
-    rtt: Annotated[float, BeforeValidator(quantity("time", 1e-4, 5))]
-    buffer: Annotated[
-        Quantity,
-        PlainValidator(lambda text: require(text, "size", "bdp")),
-        PlainSerializer(lambda size: vars(size)),
-    ]
+    rate: Annotated[float, BeforeValidator(quantity("rate", 1e4, 1e11))] | None = None
+    rtt: Annotated[float, BeforeValidator(quantity("time", 1e-4, 5))] | None = None
+    buffer: (
+        Annotated[
+            Quantity,
+            PlainValidator(lambda text: require(text, "size", "bdp")),
+            PlainSerializer(lambda size: vars(size)),
+        ]
+        | None
+    ) = None
     loss: Annotated[float, BeforeValidator(quantity("fraction", 0, 0.9))] = 0.0
     burst: Annotated[float, BeforeValidator(quantity("size", FRAME_BYTES, 1e8))] | None = None
     offload: Annotated[Literal["auto", "on", "off"], LowerCase] = "auto"
 
     @property
     def bdp(self) -> float:
-        return self.rate * self.rtt / 8
+        return (self.rate or 0) * (self.rtt or 0) / 8
 
     @property
     def buffer_bytes(self) -> int:
-        return round(self.buffer.value * (self.bdp if self.buffer.kind == "bdp" else 1))
+        return round(self.buffer.value * (self.bdp if self.buffer.kind == "bdp" else 1)) if self.buffer else 0
 
     @property
     def offload_is_safe(self) -> bool:
         # Queues take or drop an offloaded burst whole.
-        return not self.loss and self.buffer_bytes >= BURST_ON_WIRE_BYTES
+        return not self.loss and (not self.rate or self.buffer_bytes >= BURST_ON_WIRE_BYTES)
 
     @model_validator(mode="after")
     def _can_carry_traffic(self) -> Settings:
-        if self.buffer_bytes < FRAME_BYTES:
+        if self.rate and not self.buffer:
+            raise Misfit("rate", "the key 'buffer' is missing. Add it, as in buffer: 2bdp")
+        if not self.rate and (self.buffer or self.burst):
+            raise Misfit("rate", "the key 'rate' is missing. Add it, or leave out 'buffer' and 'burst' too.")
+        if self.buffer and self.buffer.kind == "bdp" and not self.rtt:
+            raise Misfit("buffer", "the key 'rtt' is missing, and a BDP needs it. Add it, or give bytes.")
+        if self.buffer and self.buffer_bytes < FRAME_BYTES:
             raise Misfit(
                 "buffer",
                 f"a buffer of {self.buffer_bytes} bytes holds no packet. Give {FRAME_BYTES}B or more.",
@@ -61,12 +70,16 @@ class Settings(Model):
 
 
 def build(settings: Settings) -> Topology:
-    # By default the token bucket covers a timer that is 250 µs late.
-    burst = settings.burst or max(settings.rate / 8 * 250e-6, 2 * FRAME_BYTES)
-    bottleneck = Bottleneck(round(settings.rate), settings.buffer_bytes, round(burst))
+    bottleneck = None
+    if settings.rate:
+        # By default the token bucket covers a timer that is 250 µs late.
+        burst = settings.burst or max(settings.rate / 8 * 250e-6, 2 * FRAME_BYTES)
+        bottleneck = Bottleneck(round(settings.rate), settings.buffer_bytes, round(burst))
     # Room for an ACK per packet in flight, several times over; netem's default of 1,000 would drop them.
     limit = 10_000 + 4 * math.ceil((settings.bdp + settings.buffer_bytes) / FRAME_BYTES)
-    delay = Netem(settings.rtt, 0.0, limit)
+    if not settings.rate:
+        limit = math.ceil(MOST_PATH_BYTES / FRAME_BYTES)
+    delay = Netem(settings.rtt, 0.0, limit) if settings.rtt else None
     loss = Netem(0.0, settings.loss, limit) if settings.loss else None
     return Topology(
         nodes=(

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 from fabrepro.testbed.job import Cost, Facts, Job, Outcome
+from fabrepro.testbed.topology import Topology
 
 # The programs that a plan needs, each with the arguments that make it print its version.
 Programs = Mapping[str, Sequence[str]]
@@ -31,26 +32,66 @@ class Estimate:
     memory_bytes: int
 
 
+@dataclass(frozen=True)
+class Request:
+    programs: Programs
+    # Emptied whenever a command starts or ends.
+    scratch: Path
+    # The record. A back end may keep files named .held-* there while it holds machines, with no secret.
+    folder: Path = Path()
+    topologies: Sequence[Topology] = ()
+    # Congestion controls, optional ones too.
+    needs: frozenset[str] = frozenset()
+    costs: Sequence[Cost] = ()
+    # Shows what is about to be changed on the user's machines, and raises BadInput unless they agree.
+    confirm: Callable[[str], object] = len
+
+
 class Lease(Protocol):
     """Machines that are ready for jobs."""
 
     @property
     def facts(self) -> Facts: ...
 
+    def announce(self, jobs: Sequence[Job]) -> None:
+        """Every job that is still wanted, in order. Machines that can work on their own may start."""
+
     def execute(self, jobs: Sequence[Job], into: Path) -> Generator[tuple[Job, Outcome], None, None]:
-        """Yield each job once its files are in `into/<key>`. Closing the generator ends those in flight."""
+        """Yield each job once its files are in `into/<key>`. The caller has kept it when it asks for more."""
 
 
 class Backend(Protocol):
-    name: str
-    # Known before anything starts, so that a plan which needs more is refused at once.
-    congestion_controls: frozenset[str]
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def congestion_controls(self) -> frozenset[str] | None:
+        """None where only the machines can tell."""
 
     def require_support(self) -> None:
         """Fail at once where this back end can never work."""
+
+    def obstacle(self, topology: Topology) -> str:
+        """Why it cannot build this, as a cause and a way out; known without touching any machine."""
 
     def examine(self, programs: Programs) -> list[Finding]: ...
 
     def estimate(self, costs: Sequence[Cost]) -> Estimate: ...
 
-    def acquire(self, programs: Programs, scratch: Path) -> AbstractContextManager[Lease]: ...
+    def describe(self, topologies: Sequence[Topology], costs: Sequence[Cost]) -> Sequence[tuple[str, str]]:
+        """What it would ask for, as labelled lines for `plan`."""
+
+    def acquire(self, request: Request) -> AbstractContextManager[Lease]:
+        """Leaving normally gives everything back. After an error, remote machines stay held."""
+
+
+class Holding(Protocol):
+    """The remote machines that a record holds."""
+
+    def status(self) -> str: ...
+
+    def login(self, node: str) -> list[str]:
+        """The command that opens a shell there."""
+
+    def release(self, force: bool) -> None:
+        """Without `force`, it refuses to drop finished runs that the record lacks."""

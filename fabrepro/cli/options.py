@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,6 +12,7 @@ import click
 if TYPE_CHECKING:
     from fabrepro.backends.seam import Backend
     from fabrepro.plan.plan import Plan
+    from fabrepro.study.load import Source
 
 Callback = Callable[..., Any]
 
@@ -68,14 +69,27 @@ class Options:
 
     def plan(self) -> tuple[Plan, Backend]:
         from fabrepro import backends
-        from fabrepro.plan.plan import DEFAULT_SEED, make_plan
+        from fabrepro.study.fields import split_message
         from fabrepro.study.load import load
+        from fabrepro.testbed import congestion
 
         source = load(self.study)
         backend = backends.choose(self.backend.lower(), self.jobs, self.hang_limit)
-        seed = DEFAULT_SEED if self.seed is None else self.seed
-        plan = make_plan(source, backend.congestion_controls, self.profile, self.repeats, seed, self.where)
+        # Until the machines can be asked, assume a stock kernel and whatever the study must have.
+        likely = congestion.MAINLINE | congestion.KNOWN.difference(source.study.optional)
+        plan = self.plan_for(source, backend.congestion_controls or likely)
+        for cell in plan.chosen:
+            if obstacle := backend.obstacle(cell.topology):
+                own = source.study.experiments.get(cell.experiment)
+                node = (own and own.topology) or source.study.topology
+                raise source.document.error(node, *split_message(ValueError(obstacle)))
         return plan, backend
+
+    def plan_for(self, source: Source, available: Collection[str]) -> Plan:
+        from fabrepro.plan.plan import DEFAULT_SEED, make_plan
+
+        seed = DEFAULT_SEED if self.seed is None else self.seed
+        return make_plan(source, available, self.profile, self.repeats, seed, self.where)
 
     def folder(self, plan: Plan, backend: Backend) -> Path:
         from fabrepro.plan.plan import DEFAULT_SEED

@@ -33,7 +33,6 @@ def plan(as_json: bool, **given: Any) -> None:
 
 def overview(plan: Plan, backend: Backend, options: Options) -> str:
     from fabrepro.study.analysis import is_outside_code
-    from fabrepro.study.units import show
 
     costs, source = plan.costs(), plan.source
     estimate = backend.estimate(costs)
@@ -41,7 +40,6 @@ def overview(plan: Plan, backend: Backend, options: Options) -> str:
     for cell in plan.chosen:
         for name, value in cell.values.items():
             swept.setdefault(name, {})[str(value)] = None
-    memory = show(estimate.memory_bytes + 1, "size", 2)
     rows = [
         ["Study", f"{source.name}: {source.study.title}".rstrip(": ")],
         *[["Profile", str(plan.profile)]] * bool(plan.profile),
@@ -53,7 +51,7 @@ def overview(plan: Plan, backend: Backend, options: Options) -> str:
         ),
         ["Claims", str(len(source.study.claims))],
         *[["Code", "analysis.py, which runs only with your consent"]] * is_outside_code(source),
-        ["Back end", f"{backend.name}, {estimate.parallel} runs at once, at most {memory} of memory"],
+        *map(list, backend.describe(plan.topologies(), costs)),
         [
             "Time",
             f"about {about(estimate.wall_s)}, for {about(sum(cost.seconds for cost in costs))} of tests",

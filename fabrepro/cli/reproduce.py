@@ -29,6 +29,7 @@ def reproduce(strict: bool, **given: Any) -> None:
     plan, backend = options.plan()
     backend.require_support()
 
+    from fabrepro.backends.seam import Request
     from fabrepro.cli.consent import functions_of
     from fabrepro.record.published import read_published
     from fabrepro.record.store import writing
@@ -38,7 +39,7 @@ def reproduce(strict: bool, **given: Any) -> None:
     folder = options.folder(plan, backend)
     with writing(folder) as record:
         click.echo(overview(plan, backend, options) + "\n", err=True)
-        with backend.acquire(plan.programs(), record.scratch) as lease:
+        with backend.acquire(Request(plan.programs(), record.scratch)) as lease:
             manifest = begin(record, plan, backend.name, lease.facts, options.arguments())
             data_sets = read_published(record, plan, functions)
             sweep = Sweep(record, manifest, plan, lease)

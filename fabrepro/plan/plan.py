@@ -16,6 +16,7 @@ from fabrepro.study.load import Source
 from fabrepro.study.where import parse_condition
 from fabrepro.testbed import congestion
 from fabrepro.testbed.job import Cost
+from fabrepro.testbed.topology import Topology
 
 DEFAULT_SEED = 1
 
@@ -43,6 +44,9 @@ class Plan:
 
     def costs(self) -> list[Cost]:
         return [cell.workload.cost(cell.settings, cell.topology) for cell in self.chosen] * self.repeats
+
+    def topologies(self) -> list[Topology]:
+        return list(dict.fromkeys(cell.topology for cell in self.chosen))
 
     def programs(self) -> dict[str, Sequence[str]]:
         return {name: flags for cell in self.chosen for name, flags in cell.workload.PROGRAMS.items()}

@@ -104,6 +104,7 @@ def _row(run: Run) -> dict[str, object]:
         "attempt": run.stored.attempt,
         "seed": run.stored.job.seed,
         "backend": run.stored.backend,
+        "site": run.stored.site,
         "kernel": run.stored.kernel,
         "origin": "measured",
     }

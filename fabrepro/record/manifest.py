@@ -39,6 +39,7 @@ class Manifest(BaseModel):
     seed: int
     repeats: int
     backend: str
+    site: str = ""
     kernel: str
     versions: dict[str, str]
     congestion_controls: dict[str, str]
@@ -79,6 +80,7 @@ def make_manifest(
         seed=plan.seed,
         repeats=plan.repeats,
         backend=backend,
+        site=facts.site,
         kernel=facts.kernel,
         versions={"fabrepro": __version__, **facts.tools},
         congestion_controls=dict(facts.congestion_controls),

@@ -28,6 +28,7 @@ class StoredRun(BaseModel):
     repeat: int
     attempt: int
     backend: str
+    site: str = ""
     kernel: str
     versions: dict[str, str]
     finished: str

@@ -52,7 +52,8 @@ class Findings:
 
     @property
     def origin(self) -> str:
-        return f"{self.manifest.backend}, Linux {self.manifest.kernel}"
+        manifest = self.manifest
+        return f"{manifest.backend}{f' at {manifest.site}' * bool(manifest.site)}, Linux {manifest.kernel}"
 
     @property
     def still_invalid(self) -> int:

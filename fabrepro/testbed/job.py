@@ -81,6 +81,16 @@ class Outcome:
 
 
 @dataclass(frozen=True)
+class Wiring:
+    """How real machines are joined."""
+
+    devices: Mapping[str, Mapping[str, str]]  # by node and port
+    base_rtt_s: float = 0.0
+    capacity_bps: float = 0.0
+    mtu_bytes: int = 0
+
+
+@dataclass(frozen=True)
 class Facts:
     """What was found on the machines. It is recorded, and never part of a run's key."""
 
@@ -89,6 +99,8 @@ class Facts:
     # From a study's name for a congestion control to the kernel's.
     congestion_controls: Mapping[str, str]
     details: Mapping[str, str]
+    site: str = ""
+    wiring: Wiring | None = None
 
 
 def output_of(folder: Path, step: str, stream: str = "out") -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import operator
 import pathlib
 import re
 from collections.abc import Iterator
@@ -22,7 +23,7 @@ def network_faults(job: Job, path: Path, folder: pathlib.Path) -> Iterator[str]:
         yield from _queue_faults(job.topology, node, folder)
     yield from _rtt_faults(path, folder)
     yield from _offload_faults(job.topology, path, folder)
-    yield from _device_faults(job.topology, folder)
+    yield from _device_faults(job, folder)
     for node, sysctls in job.sysctls.items():
         found = files_read(folder, f"{node}-settings")
         for name, value in sysctls.items():
@@ -33,6 +34,10 @@ def network_faults(job: Job, path: Path, folder: pathlib.Path) -> Iterator[str]:
 def measured_rtt(folder: pathlib.Path) -> float | None:
     least = re.search(r"min/avg/max\S* = (\d+(?:\.\d+)?)/", output_of(folder, "ping"))
     return round(float(least[1]) / 1000, 6) if least else None
+
+
+def is_same_rtt(measured_s: float, asked_s: float) -> bool:
+    return math.isclose(measured_s, asked_s, rel_tol=0.02, abs_tol=0.0002)
 
 
 def _queue_faults(topology: Topology, node: str, folder: pathlib.Path) -> Iterator[str]:
@@ -92,7 +97,7 @@ def _rtt_faults(path: Path, folder: pathlib.Path) -> Iterator[str]:
     rtt = measured_rtt(folder)
     if rtt is None:
         yield "ping measured no RTT"
-    elif not math.isclose(rtt, path.rtt_s, rel_tol=0.02, abs_tol=0.0002):
+    elif path.rtt_s is not None and not is_same_rtt(rtt, path.rtt_s):
         yield f"the measured RTT is {show(rtt, 'time')}, not {show(path.rtt_s, 'time')}"
 
 
@@ -107,18 +112,26 @@ def _offload_faults(topology: Topology, path: Path, folder: pathlib.Path) -> Ite
             yield f"segmentation offload on {port.node}:{port.name} is not {asked}"
 
 
-def _device_faults(topology: Topology, folder: pathlib.Path) -> Iterator[str]:
+def _device_faults(job: Job, folder: pathlib.Path) -> Iterator[str]:
+    topology = job.topology
+    # A real device counts a switch's own frames, such as LLDP and spanning tree, as dropped on arrival.
+    strays = 10 + job.cost.seconds if topology.is_real else 0
     for node in topology.nodes:
-        table = files_read(folder, f"{node.name}-devices").get(DEVICE_COUNTERS, "")
-        counters = {
-            name: rest.split() for name, _, rest in (row.partition(":") for row in table.splitlines())
-        }
+        after, before = (_drops(folder, f"{node.name}-devices{when}") for when in ("", "-before"))
         for port in topology.ports(node.name):
-            row = counters.get(port.name, [])
-            if len(row) < 16:
+            if port.name not in after or (topology.is_real and port.name not in before):
                 yield f"the counters of {node.name}:{port.name} were not read back"
-            elif (row[3], row[11]) != ("0", "0"):
-                yield f"{node.name}:{port.name} dropped {row[3]} packets in and {row[11]} out"
+                continue
+            arriving, leaving = map(operator.sub, after[port.name], before.get(port.name, (0, 0)))
+            # Where no rate is asked for, what the path drops is part of the result.
+            if (arriving > strays or leaving) and (topology.path and topology.path.bottleneck):
+                yield f"{node.name}:{port.name} dropped {arriving} packets in and {leaving} out"
+
+
+def _drops(folder: pathlib.Path, step: str) -> dict[str, tuple[int, int]]:
+    table = files_read(folder, step).get(DEVICE_COUNTERS, "")
+    rows = re.findall(r"^(\S+): ?((?:\d+ ){15}\d+)$", table, re.MULTILINE)
+    return {name: (int(counts.split()[3]), int(counts.split()[11])) for name, counts in rows}
 
 
 def _json_list(text: str) -> list[dict[str, Any]]:

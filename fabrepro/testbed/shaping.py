@@ -14,10 +14,13 @@ def shaped_nodes(topology: Topology) -> list[str]:
 
 
 def set_up(topology: Topology) -> list[Step]:
-    return [
+    steps: list[Step] = [
         Command(f"{node}-shape", node, ("tc", "-batch", "-"), "".join(map(_queues, topology.ports(node))))
         for node in shaped_nodes(topology)
     ]
+    # A real device's counters do not start at 0.
+    real = topology.nodes if topology.is_real else ()
+    return steps + [Read(f"{node.name}-devices-before", node.name, (DEVICE_COUNTERS,)) for node in real]
 
 
 def measure_rtt(path: Path) -> Command:

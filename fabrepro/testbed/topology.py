@@ -46,13 +46,23 @@ class Path:
     sender: str
     receiver: str
     receiver_address: str
-    rtt_s: float
+    # None leaves the real path as it is.
+    rtt_s: float | None
     loss_fraction: float
-    bottleneck: Bottleneck
+    bottleneck: Bottleneck | None
+    # Of the unshaped path, where it was measured.
+    base_rtt_s: float = 0.0
+    capacity_bps: float = 0.0
 
     @property
-    def bdp_bytes(self) -> float:
-        return self.bottleneck.rate_bps * self.rtt_s / 8
+    def rate_bps(self) -> float:
+        return self.bottleneck.rate_bps if self.bottleneck else self.capacity_bps
+
+    @property
+    def pipe_bytes(self) -> int:
+        """The BDP and the buffer. A real path's own buffer is taken to be another BDP."""
+        bdp = self.rate_bps * (self.rtt_s or self.base_rtt_s) / 8
+        return round(bdp + (self.bottleneck.buffer_bytes if self.bottleneck else bdp))
 
 
 @dataclass(frozen=True)
@@ -61,6 +71,8 @@ class Topology:
     links: tuple[tuple[Port, Port], ...] = ()
     path: Path | None = None
     offload: bool = True
+    # Fitted to real machines, which have other traffic and other work.
+    is_real: bool = False
 
     def ports(self, node: str) -> list[Port]:
         return [port for link in self.links for port in link if port.node == node]

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fabrepro.backends.lab import build, guest, host, packages
-from fabrepro.backends.seam import Estimate, Finding, Programs
+from fabrepro.backends.seam import Estimate, Finding, Programs, Request
 from fabrepro.errors import Failure
 from fabrepro.testbed import congestion
 from fabrepro.testbed.job import Cost, Facts, Job, Outcome, Read, files_read, output_of
@@ -37,6 +37,19 @@ class Lab:
     def require_support(self) -> None:
         host.require_support()
 
+    def obstacle(self, topology: Topology) -> str:
+        path = topology.path
+        if lacking := path and ("rate" if not path.bottleneck else "rtt" if path.rtt_s is None else ""):
+            return (
+                f"the key '{lacking}' is missing, and the lab has no real path. Add it, or use --backend ssh."
+            )
+        return ""
+
+    def describe(self, topologies: Sequence[Topology], costs: Sequence[Cost]) -> Sequence[tuple[str, str]]:
+        estimate = self.estimate(costs)
+        memory = f"at most {estimate.memory_bytes / 1e9:.1f} GB of memory"
+        return [("Back end", f"lab, {estimate.parallel} runs at once, {memory}")]
+
     def examine(self, programs: Programs) -> list[Finding]:
         if reason := host.obstacle():
             return [Finding("machine", False, reason, host.ELSEWHERE)]
@@ -60,16 +73,19 @@ class Lab:
         return Estimate(sum(map(_wall_s, costs)) / busy, parallel, parallel * each)
 
     @contextmanager
-    def acquire(self, programs: Programs, scratch: Path) -> Iterator[Guests]:
-        packages.require([*programs, *build.tools_needed()])
+    def acquire(self, request: Request) -> Iterator[Guests]:
+        packages.require([*request.programs, *build.tools_needed()])
         build.ensure_built()
-        yield Guests(self, _probe(programs, scratch / "probe"))
+        yield Guests(self, _probe(request.programs, request.scratch / "probe"))
 
 
 @dataclass(frozen=True)
 class Guests:
     lab: Lab
     facts: Facts
+
+    def announce(self, jobs: Sequence[Job]) -> None:
+        """Guests end with fabrepro, so none starts early."""
 
     def execute(self, jobs: Sequence[Job], into: Path) -> Generator[tuple[Job, Outcome], None, None]:
         parallel = self.lab.estimate([job.cost for job in jobs]).parallel

@@ -14,7 +14,9 @@ from fabrepro.study.units import show
 
 _WHERE = {
     "lab": "in the lab: a real kernel in virtual time, on an ideal machine with no NIC, no CPU limit and no"
-    " cross traffic. Repeats differ only in their seed, so intervals are narrower than a testbed's."
+    " cross traffic. Repeats differ only in their seed, so intervals are narrower than a testbed's.",
+    "ssh": "on the SSH hosts '{site}', in real time.",
+    "fabric": "on FABRIC at {site}, in real time.",
 }
 
 
@@ -69,11 +71,12 @@ def _evidence(findings: Findings) -> str:
     valid, manifest = sum(run.is_valid for run in findings.runs), findings.manifest
     bad = len(findings.runs) - valid
     profile = f" under the profile '{manifest.profile}'" if manifest.profile else ""
+    path = f"Unshaped path: {manifest.hosts['unshaped path']}." if "unshaped path" in manifest.hosts else ""
     return (
         f"{count(valid, 'valid run')} in {count(len(findings.evidence), 'cell')}{profile}"
         f" ({bad or 'none'} invalid or failed), measured on Linux {manifest.kernel}"
-        f" {_WHERE.get(manifest.backend, f'with the back end {manifest.backend}.')}"
-    )
+        f" {_WHERE.get(manifest.backend, '{backend}.').format_map(vars(manifest))} {path}"
+    ).strip()
 
 
 def _agreement(findings: Findings) -> Iterator[Block]:

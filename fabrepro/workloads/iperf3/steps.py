@@ -24,38 +24,40 @@ def path_of(topology: Topology) -> Path:
 
 def cost(settings: Settings, topology: Topology) -> Cost:
     path = path_of(topology)
-    frames = path.bottleneck.rate_bps / 8 / FRAME_BYTES * settings.duration
+    frames = path.rate_bps / 8 / FRAME_BYTES * settings.duration
     # Measured on paper C's grid, an offloaded burst carries about this many frames.
     packets = frames / 20 if topology.offload else frames
     # Each end's socket may fill. Packets in flight take more room than their bytes.
-    memory = 2 * _socket_bytes(settings, path) * len(settings.flows) + 2 * _pipe_bytes(path)
+    memory = 2 * _socket_bytes(settings, path) * len(settings.flows) + 2 * path.pipe_bytes
     return Cost(settings.duration, packets, memory + (8 << 20) * len(settings.flows))
 
 
 def job(key: str, seed: int, settings: Settings, topology: Topology, facts: Facts) -> Job:
     path = path_of(topology)
-    sysctls = _sysctls(settings, path)
+    sysctls = _sysctls(settings, path, topology.is_real)
     ends = (path.sender, path.receiver)
     read = (*map(sysctl_path, sysctls), *congestion.EVIDENCE)
     steps: list[Step] = [
         *shaping.set_up(topology),
         shaping.measure_rtt(path),
-        *_servers(settings, path, facts),
+        *_servers(settings, path, facts, topology.is_real),
         *_clients(settings, path, facts),
         Wait(),
         *shaping.read_back(topology, path),
         *(Read(f"{node}-settings", node, read) for node in ends),
     ]
-    drain_s = 8 * _pipe_bytes(path) / path.bottleneck.rate_bps
+    drain_s = 8 * path.pipe_bytes / path.rate_bps
     time_limit_s = settings.duration + 20 * drain_s + _GRACE_S
     by_node = dict.fromkeys(ends, sysctls)
     return Job(key, seed, topology, by_node, tuple(steps), time_limit_s, cost(settings, topology))
 
 
-def _servers(settings: Settings, path: Path, facts: Facts) -> Iterator[Command]:
+def _servers(settings: Settings, path: Path, facts: Facts, is_real: bool) -> Iterator[Command]:
     version = re.search(r"3\.(\d+)", facts.tools["iperf3"])
     # From 3.10 a server gives up after two silent minutes, but a stall is a measurement.
     patience = ("--rcv-timeout", "86400000") if version and int(version[1]) >= 10 else ()
+    # Not on the management address, which may be public.
+    bound = ("-B", path.receiver_address) if is_real else ()
     period = _drain_period_s(settings)
     # A receiver that reads rarely must not become the limit where the study set a small window.
     roomy = _socket_bytes(settings, path) >= _ample_socket_bytes(settings, path)
@@ -64,7 +66,7 @@ def _servers(settings: Settings, path: Path, facts: Facts) -> Iterator[Command]:
         yield Command(
             f"server{index + 1}",
             path.receiver,
-            ("iperf3", "-s", "-1", "-J", "-i", "0", "-p", str(port), *patience),
+            ("iperf3", "-s", "-1", "-J", "-i", "0", "-p", str(port), *patience, *bound),
             background=True,
             listens_on=port,
             drain_every_s=period if roomy else 0.0,
@@ -80,10 +82,10 @@ def _clients(settings: Settings, path: Path, facts: Facts) -> Iterator[Command]:
         yield Command(f"client{index + 1}", path.sender, tuple(argv), background=True)
 
 
-def _sysctls(settings: Settings, path: Path) -> dict[str, str]:
+def _sysctls(settings: Settings, path: Path, is_real: bool) -> dict[str, str]:
     size = _ample_socket_bytes(settings, path)
     most = str(max(size, _socket_bytes(settings, path)))
-    return {
+    sysctls = {
         "net.core.rmem_max": most,
         "net.core.wmem_max": most,
         "net.ipv4.tcp_rmem": f"4096 {size} {most}",
@@ -92,10 +94,12 @@ def _sysctls(settings: Settings, path: Path) -> dict[str, str]:
         "net.ipv4.tcp_mem": " ".join([str(1 << 24)] * 3),
         "net.ipv4.tcp_no_metrics_save": "1",
     }
-
-
-def _pipe_bytes(path: Path) -> int:
-    return round(path.bdp_bytes + path.bottleneck.buffer_bytes)
+    # These hold for a whole machine, so a real one is spared them unless the run needs them.
+    if is_real and not settings.window:
+        del sysctls["net.core.rmem_max"], sysctls["net.core.wmem_max"]
+    if is_real and len(settings.flows) * _socket_bytes(settings, path) <= 64 << 20:
+        del sysctls["net.ipv4.tcp_mem"]
+    return sysctls
 
 
 def _drain_period_s(settings: Settings) -> float:
@@ -104,8 +108,8 @@ def _drain_period_s(settings: Settings) -> float:
 
 def _ample_socket_bytes(settings: Settings, path: Path) -> int:
     """Twice the pipe, for recovery, and twice that, since Linux counts its own overhead in a buffer."""
-    unread = path.bottleneck.rate_bps / 8 * _drain_period_s(settings)
-    return min(max(round(4 * _pipe_bytes(path) + 8 * unread), 8 << 20), 2**31 - 1)
+    unread = path.rate_bps / 8 * _drain_period_s(settings) if path.bottleneck else 0
+    return min(max(round(4 * path.pipe_bytes + 8 * unread), 8 << 20), 2**31 - 1)
 
 
 def _socket_bytes(settings: Settings, path: Path) -> int:

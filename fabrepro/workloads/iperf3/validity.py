@@ -65,7 +65,10 @@ def _flow_faults(settings: Settings, path: Path, result: Result) -> Iterator[str
     elif received_s < 0.98 * settings.duration - 0.1:
         yield f"was received for {received_s:.2f} s, not {settings.duration:g} s"
     neck = path.bottleneck
-    if (goodput := result.goodput_bps or 0) > neck.rate_bps + 8 * neck.burst_bytes / settings.duration:
+    if (
+        neck
+        and (goodput := result.goodput_bps or 0) > neck.rate_bps + 8 * neck.burst_bytes / settings.duration
+    ):
         yield f"had a goodput of {show(goodput, 'rate', 4)}, above the link's {show(neck.rate_bps, 'rate')}"
 
 

@@ -1,0 +1,165 @@
+"""Real Debian guests under QEMU's software emulation, reached over SSH like any testbed's hosts.
+
+Run this file to boot the line by hand: it prints the inventory's path and waits to be terminated.
+"""
+
+from __future__ import annotations
+
+import argparse
+import shlex
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from pathlib import Path
+
+import image
+import yaml
+
+_BOOT_SECONDS = 600
+
+
+def alone() -> AbstractContextManager[Path]:
+    """Boot one host, `guest`, and yield the inventory's path."""
+    return _boot({"guest": ()})
+
+
+def line() -> AbstractContextManager[Path]:
+    """Boot `sender`, `router` and `receiver`, and yield the inventory's path."""
+    return _boot({"sender": ("near",), "router": ("near", "far"), "receiver": ("far",)})
+
+
+def ssh(inventory: Path, host: str, *argv: str) -> str:
+    """Run a command on a guest as its ordinary user, and return what it prints."""
+    return image.run("ssh", "-F", inventory.with_name("ssh_config"), host, shlex.join(argv))
+
+
+def console(inventory: Path, host: str) -> str:
+    """All that the guest has written to its serial console, across reboots."""
+    return inventory.with_name(f"{host}.console").read_text(errors="replace")
+
+
+@contextmanager
+def _boot(links_of: Mapping[str, tuple[str, ...]]) -> Iterator[Path]:
+    base = image.get()
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fabrepro-vm-")))
+        ports = dict(zip(links_of, _free_ports(len(links_of)), strict=True))
+        macs = {
+            host: [f"52:54:00:00:{number:02x}:{index:02x}" for index in range(len(links))]
+            for number, (host, links) in enumerate(links_of.items(), 1)
+        }
+        inventory = _write_inventory(folder, base, ports, macs)
+        processes = {}
+        for host, links in links_of.items():
+            processes[host] = _start(
+                folder, base, host, ports[host], dict(zip(links, macs[host], strict=True))
+            )
+            stack.callback(_end, processes[host])
+            # A link's first guest listens, and must do so before the second one starts.
+            for link in links:
+                _wait((folder / link).exists, processes[host], inventory, host)
+        for host, process in processes.items():
+            _wait(lambda host=host: _answers(inventory, host), process, inventory, host)
+        yield inventory
+
+
+def _free_ports(count: int) -> list[int]:
+    with ExitStack() as stack:
+        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [each.getsockname()[1] for each in held]
+
+
+def _write_inventory(
+    folder: Path, base: Path, ports: Mapping[str, int], macs: Mapping[str, list[str]]
+) -> Path:
+    (folder / "key").touch(0o600)
+    (folder / "key").write_bytes((base / "key").read_bytes())
+    host_key = " ".join((base / "host_key.pub").read_text().split()[:2])
+    (folder / "known_hosts").write_text(
+        "".join(f"[127.0.0.1]:{port} {host_key}\n" for port in ports.values())
+    )
+    (folder / "ssh_config").write_text(
+        "".join(
+            f"Host {host}\n  HostName 127.0.0.1\n  Port {port}\n  User {image.USER}\n"
+            f'  IdentityFile "{folder}/key"\n  IdentitiesOnly yes\n  BatchMode yes\n  ConnectTimeout 30\n'
+            f'  UserKnownHostsFile "{folder}/known_hosts"\n  StrictHostKeyChecking yes\n'
+            # QEMU keeps a forwarded connection open when the guest behind it reboots.
+            "  ServerAliveInterval 10\n  ServerAliveCountMax 6\n"
+            for host, port in ports.items()
+        )
+    )
+    hosts = {host: {f"fabrepro_data{i}": mac for i, mac in enumerate(own)} for host, own in macs.items()}
+    variables = {
+        "ansible_ssh_common_args": shlex.join(["-F", str(folder / "ssh_config")]),
+        # Ansible names a shared connection after the host, and other guests may have the same names.
+        "ansible_control_path_dir": str(folder),
+        "ansible_python_interpreter": "/usr/bin/python3",
+        # Emulated guests are slow to answer, and slow to start each process.
+        "ansible_ssh_timeout": 60,
+        "ansible_pipelining": True,
+    }
+    inventory = folder / "inventory.yml"
+    inventory.write_text(yaml.safe_dump({"all": {"hosts": hosts, "vars": variables}}, sort_keys=False))
+    return inventory
+
+
+def _start(folder: Path, base: Path, host: str, port: int, links: Mapping[str, str]) -> subprocess.Popen:
+    overlay = folder / f"{host}.qcow2"
+    image.run("qemu-img", "create", "-f", "qcow2", "-F", "qcow2", "-b", base / "disk.qcow2", overlay)
+    # The death signal ends the guest even if this process is killed outright.
+    argv = ["setpriv", "--pdeathsig", "KILL", "qemu-system-x86_64", "-accel", "tcg", "-m", "1024"]
+    argv += ["-nodefaults", "-display", "none", "-serial", f"file:{host}.console"]
+    argv += ["-smbios", f"type=1,serial={host}", "-device", "virtio-rng-pci"]
+    argv += ["-drive", f"file={overlay.name},if=virtio,cache=unsafe"]
+    argv += ["-netdev", f"user,id=management,hostfwd=tcp:127.0.0.1:{port}-:22"]
+    argv += ["-device", f"virtio-net-pci,netdev=management,mac={image.MANAGEMENT_MAC},romfile="]
+    for link, mac in links.items():
+        listens = "off" if (folder / link).exists() else "on"
+        argv += ["-netdev", f"stream,id={link},server={listens},addr.type=unix,addr.path={link}"]
+        argv += ["-device", f"virtio-net-pci,netdev={link},mac={mac},romfile="]
+    (folder / f"{host}.console").touch()
+    with (folder / f"{host}.log").open("w") as log:
+        return subprocess.Popen(argv, cwd=folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+
+
+def _answers(inventory: Path, host: str) -> bool:
+    try:
+        return ssh(inventory, host, "hostname").strip() == host
+    except RuntimeError:
+        return False
+
+
+def _wait(ready: Callable[[], bool], process: subprocess.Popen, inventory: Path, host: str) -> None:
+    deadline = time.monotonic() + _BOOT_SECONDS
+    while not ready():
+        if process.poll() is not None or time.monotonic() > deadline:
+            log = inventory.with_name(f"{host}.log").read_text()
+            raise RuntimeError(f"{host} did not come up.\n{log}{console(inventory, host)[-2000:]}")
+        time.sleep(0.5)
+
+
+def _end(process: subprocess.Popen) -> None:
+    # Its disk is thrown away, so there is nothing to shut down for.
+    process.kill()
+    process.wait()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--alone", action="store_true", help="boot one guest instead of the line")
+    boot = alone if parser.parse_args().alone else line
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: sys.exit(0))
+    with boot() as inventory:
+        print(inventory, flush=True)
+        while True:
+            signal.pause()
+
+
+if __name__ == "__main__":
+    main()

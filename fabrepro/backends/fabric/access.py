@@ -1,0 +1,169 @@
+"""The way in: keys, the bastion, and the files with which ssh and Ansible reach a slice."""
+
+from __future__ import annotations
+
+import shlex
+import subprocess
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+import yaml
+
+from fabrepro.backends.fabric import held
+from fabrepro.backends.fabric.account import Machine, Settings, fabric_cli
+from fabrepro.backends.fabric.slices import pauses
+from fabrepro.errors import Failure
+
+BOOT_PATIENCE_S = 900.0
+# sshd answers while cloud-init is still at work on users and packages.
+_BOOTED = "if command -v cloud-init; then timeout 300 cloud-init status --wait; fi; true"
+
+
+def inventory(folder: Path) -> Path:
+    return held.access_folder(folder) / "inventory.yaml"
+
+
+def ssh_config(folder: Path) -> Path:
+    return held.access_folder(folder) / "ssh_config"
+
+
+def require_slice_key(settings: Settings) -> None:
+    public = settings.slice_public_key
+    _require_usable(settings.slice_key)
+    if not public.is_file():
+        command = f"ssh-keygen -y -f {shlex.quote(str(settings.slice_key))} > {shlex.quote(str(public))}"
+        raise Failure(f"there is no public key in {public}", f"Run: {command}")
+    given = public.read_text(errors="replace").split()[:2]
+    anew = f"Move it and {settings.slice_key} away, then run: {fabric_cli('configure', 'setup')}"
+    if not given or not given[0].startswith(("ssh-rsa", "ecdsa-")):
+        raise Failure(f"{public} is not an RSA or ECDSA public key, and FABlib takes no other", anew)
+    derived = _run(["ssh-keygen", "-y", "-P", "", "-f", str(settings.slice_key)]).stdout.split()[:2]
+    if derived and derived != given:
+        raise Failure(f"{public} is the public half of another key", anew)
+
+
+def require_bastion(settings: Settings) -> None:
+    """Log in once. Bastion keys expire, and a slice is no use without one."""
+    _require_usable(settings.bastion_key)
+    with tempfile.TemporaryDirectory() as temporary:
+        config = Path(temporary, "ssh_config")
+        config.write_text(_config_text(settings, Path(temporary), {}), encoding="utf-8")
+        # The bastion gives no shell, so the exit status says nothing.
+        told = _run(["ssh", "-F", str(config), "-o", "LogLevel=VERBOSE", "bastion", "true"], 45).stderr
+    if "Authenticated to" in told:
+        return
+    if "Permission denied" in told:
+        cause = f"{settings.bastion} refuses the key {settings.bastion_key} for {settings.bastion_user}"
+        renew = f"Bastion keys expire. This makes a new one: {fabric_cli('configure', 'setup')}"
+        raise Failure(cause, renew)
+    cause = f"the bastion {settings.bastion} cannot be reached: {_last_line(told)}"
+    raise Failure(cause, "Check that this network allows SSH to the outside.")
+
+
+def write(settings: Settings, folder: Path, slice_name: str, machines: Mapping[str, Machine]) -> None:
+    place = held.access_folder(folder)
+    place.mkdir(exist_ok=True)
+    (place / "known_hosts").touch()
+    # Ansible shares connections by host name, so "sender" alone could lead to another slice's.
+    aliases = {node: f"{node}.{slice_name}" for node in machines}
+    by_names = {f"{node} {aliases[node]}": machine for node, machine in machines.items()}
+    ssh_config(folder).write_text(_config_text(settings, place, by_names), encoding="utf-8")
+    hosts = {
+        node: {
+            "ansible_host": aliases[node],
+            "ansible_ssh_common_args": shlex.join(["-F", str(ssh_config(folder))]),
+            **{f"fabrepro_{port}": mac.lower() for port, mac in machine.macs.items()},
+        }
+        for node, machine in machines.items()
+    }
+    inventory(folder).write_text(yaml.safe_dump({"all": {"hosts": hosts}}, width=10_000), encoding="utf-8")
+
+
+def login(folder: Path, node: str) -> list[str]:
+    return ["ssh", "-F", str(ssh_config(folder)), node]
+
+
+def wait_for_sshd(folder: Path, nodes: tuple[str, ...]) -> None:
+    waiting, told = list(nodes), ""
+    for _ in pauses(BOOT_PATIENCE_S):
+        while waiting and not (done := _run([*login(folder, waiting[0]), _BOOTED], 400)).returncode:
+            waiting.pop(0)
+        if not waiting:
+            return
+        told = done.stderr
+        if "Host key verification failed" in told:
+            known = held.access_folder(folder) / "known_hosts"
+            cause = f"the host key of {waiting[0]} or of the bastion has changed"
+            raise Failure(cause, f"If FABRIC has announced that, delete {known}.")
+    cause = f"{waiting[0]} does not answer over SSH: {_last_line(told)}"
+    raise Failure(cause, "The same command tries again. For a new slice, release this one first.")
+
+
+def _config_text(settings: Settings, place: Path, machines: Mapping[str, Machine]) -> str:
+    host, _, port = settings.bastion.partition(":")
+    blocks = {
+        "bastion": {
+            "HostName": host,
+            "Port": port or "22",
+            "User": settings.bastion_user,
+            "IdentityFile": _quoted(settings.bastion_key),
+        },
+        **{
+            names: {
+                "HostName": machine.address,
+                "User": machine.user,
+                "IdentityFile": _quoted(settings.slice_key),
+                "ProxyJump": "bastion",
+            }
+            for names, machine in machines.items()
+        },
+        "*": {
+            "IdentitiesOnly": "yes",
+            "BatchMode": "yes",
+            "ConnectTimeout": "30",
+            "ServerAliveInterval": "30",
+            # FABRIC gives an address to one slice after another, so each slice has its own file.
+            "UserKnownHostsFile": _quoted(place / "known_hosts"),
+            "StrictHostKeyChecking": "accept-new",
+        },
+    }
+    return "\n".join(
+        f"Host {names}\n" + "".join(f"    {option} {value}\n" for option, value in options.items())
+        for names, options in blocks.items()
+    )
+
+
+def _quoted(path: Path) -> str:
+    return '"' + str(path).replace("%", "%%") + '"'
+
+
+def _require_usable(key: Path) -> None:
+    if not key.is_file():
+        raise Failure(f"there is no key in {key}", f"Run: {fabric_cli('configure', 'setup')}")
+    tried = _run(["ssh-keygen", "-y", "-P", "", "-f", str(key)])
+    if not tried.returncode:
+        return
+    if "bad permissions" in tried.stderr:
+        raise Failure(f"others can read {key}, so ssh ignores it", f"Run: chmod 600 {shlex.quote(str(key))}")
+    if "passphrase" not in tried.stderr:
+        way_out = f"Move it away, then run: {fabric_cli('configure', 'setup')}"
+        raise Failure(f"{key} is not a private key", way_out)
+    fingerprint = _run(["ssh-keygen", "-l", "-f", str(key)]).stdout.split()[1:2]
+    if not fingerprint or fingerprint[0] not in _run(["ssh-add", "-l"]).stdout:
+        cause = f"{key} has a passphrase, and no ssh-agent holds it"
+        raise Failure(cause, f"Run: ssh-add {shlex.quote(str(key))}")
+
+
+def _run(command: list[str], limit_s: float = 30) -> subprocess.CompletedProcess[str]:
+    try:
+        return subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=limit_s
+        )
+    except subprocess.TimeoutExpired as late:
+        told = (late.stderr or b"").decode(errors="replace")
+        return subprocess.CompletedProcess(command, 255, "", f"{told}\nno answer in {limit_s:.0f} s")
+
+
+def _last_line(text: str) -> str:
+    return text.strip().rpartition("\n")[2]

@@ -1,0 +1,281 @@
+"""The only module that imports FABlib. Whatever FABlib raises leaves it as a Failure with no secret."""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import re
+import shlex
+import sys
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import datetime, timedelta, timezone
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from fabrepro import places
+from fabrepro.backends.fabric.shape import DISK_GB, IMAGE, NIC, Shape
+from fabrepro.errors import Failure
+
+_TIME = "%Y-%m-%d %H:%M:%S %z"
+_TOKEN_MARGIN = timedelta(minutes=45)
+# The credential manager can put a new token, which we have never seen, into an error.
+_TOKEN_LIKE = re.compile(r"eyJ[\w.-]+|(?<=_token)\W+[^\s,]{16,}|[\w=]{60,}")
+# FABlib keeps every slice's graph in one store per process.
+_ONE_AT_A_TIME = threading.RLock()
+
+
+class Refusal(Failure):
+    """FABRIC said no with this HTTP status, or gave no answer."""
+
+    status: int | None = None
+
+
+@dataclass(frozen=True)
+class Settings:
+    """FABlib's own, from fabric_rc and the FABRIC_* variables."""
+
+    file: Path
+    project: str
+    token_file: Path
+    bastion: str
+    bastion_user: str
+    bastion_key: Path
+    slice_key: Path
+    slice_public_key: Path
+    avoid: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Project:
+    id: str
+    name: str
+    tags: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Site:
+    name: str
+    state: str
+    free: Mapping[str, int]
+
+
+@dataclass(frozen=True)
+class Slice:
+    id: str
+    state: str
+    lease_end: datetime | None
+
+    @property
+    def is_gone(self) -> bool:
+        return self.state in ("Closing", "Dead")
+
+    @property
+    def is_changing(self) -> bool:
+        return self.state in ("Nascent", "Configuring", "Modifying")
+
+
+@dataclass(frozen=True)
+class Machine:
+    address: str
+    user: str
+    macs: Mapping[str, str]  # by port
+    # The physical machine.
+    host: str
+
+
+def now() -> datetime:
+    return datetime.now(timezone.utc)
+
+
+def fabric_cli(*arguments: str) -> str:
+    """A command of the tool that comes with FABlib, which is not on PATH when .venv is not active."""
+    beside = Path(sys.executable).with_name("fabric-cli")
+    return shlex.join([str(beside) if beside.exists() else beside.name, *arguments])
+
+
+def read_settings() -> Settings:
+    # FABlib logs settings and whole answers, and with no handler they would reach the terminal.
+    if not logging.getLogger().handlers:
+        logging.getLogger().addHandler(logging.NullHandler())
+    from fabrictestbed_extensions.fablib.config.config import Config
+
+    try:
+        config: Any = Config(offline=True)
+    except (ValueError, AttributeError, TypeError):
+        raise Failure("FABlib cannot read fabric_rc", f"Run: {fabric_cli('configure', 'setup')}") from None
+    return Settings(
+        file=Path(config.config_file_path),
+        project=config.get_project_id() or "",
+        token_file=Path(config.get_token_location()),
+        bastion=config.get_bastion_host(),
+        bastion_user=config.get_bastion_username() or "",
+        bastion_key=Path(config.get_bastion_key_location()).absolute(),
+        slice_key=Path(config.get_default_slice_private_key_file()).absolute(),
+        slice_public_key=Path(config.get_default_slice_public_key_file()).absolute(),
+        avoid=frozenset(re.findall(r"[\w-]+", str(config.get_avoid()).upper())),
+    )
+
+
+def require_settings(settings: Settings) -> None:
+    given = {"FABRIC_PROJECT_ID": settings.project, "FABRIC_BASTION_USERNAME": settings.bastion_user}
+    if lacking := [name for name, value in given.items() if not value]:
+        cause = f"neither {settings.file} nor the environment sets {' or '.join(lacking)}"
+        steps = "Get an account and join a project at https://portal.fabric-testbed.net. Then run: "
+        raise Failure(cause, steps + fabric_cli("configure", "setup"))
+
+
+class Account:
+    def __init__(self, settings: Settings) -> None:
+        require_settings(settings)
+        self.settings = settings
+        self._secrets = {os.environ.get("CILOGON_REFRESH_TOKEN")}
+        with self._translated("check the token"):
+            self._sign_in()
+
+    def sites(self) -> list[Site]:
+        with self._asking("list its sites") as fablib:
+            rows = fablib.list_sites(output="list", quiet=True, pretty_names=False, update=True)
+            names = ("cores", "ram", "disk", "nic_basic")
+            return [Site(r["name"], r["state"], {n: r[f"{n}_available"] for n in names}) for r in rows]
+
+    def quota_left(self) -> dict[str, float] | None:
+        """Unit-hours, by FABRIC's name for each limited resource. None where it does not tell."""
+        from fabrictestbed.external_api import core_api  # type: ignore[import-untyped, unused-ignore]
+
+        with suppress(Refusal), self._asking("list quotas") as fablib:
+            api = core_api.CoreApi(fablib.get_core_api_host(), fablib.get_manager().get_id_token())
+            left = {}
+            for quota in api.list_quotas(project_uuid=self.project.id):
+                kind = quota["resource_type"]
+                if quota["resource_unit"].lower() == "hours" and quota["quota_limit"] > 0:
+                    name = kind["name"] if isinstance(kind, dict) else kind
+                    left[name.lower()] = quota["quota_limit"] - quota["quota_used"]
+            return left
+        return None
+
+    def submit(self, name: str, site: str, shape: Shape, hours: int) -> None:
+        with self._asking(f"make a slice at {site}") as fablib:
+            request = fablib.new_slice(name)
+            ends = {}
+            for each in shape.nodes:
+                size = {"cores": shape.cores, "ram": shape.ram_gb, "disk": DISK_GB}
+                node = request.add_node(each, site=site, image=IMAGE, **size)
+                for port in shape.ports(each):
+                    ends[each, port] = node.add_component(model=NIC, name=port).get_interfaces()[0]
+            for number, link in enumerate(shape.links):
+                request.add_l2network(name=f"link{number}", interfaces=[ends[end] for end in link])
+            request.submit(wait=False, lease_in_hours=hours)
+
+    def find(self, name: str) -> Slice | None:
+        """The user's slice of exactly this name, a live one first."""
+        with self._asking("list slices") as fablib:
+            # Slice.update would hide a failed query.
+            listed = fablib.get_manager().list_slices(name=name, return_fmt="dto")
+            found = [Slice(s.slice_id, s.state, _time(s.lease_end_time)) for s in listed if s.name == name]
+            return min(found, key=lambda each: each.is_gone, default=None)
+
+    def machines(self, found: Slice, shape: Shape) -> dict[str, Machine]:
+        with self._asking("describe the slice") as fablib:
+            made, machines = fablib.get_slice(slice_id=found.id), {}
+            for name in shape.nodes:
+                node = made.get_node(name)
+                macs = {p: node.get_component(p).get_interfaces()[0].get_mac() for p in shape.ports(name)}
+                if not (node.get_management_ip() and node.get_username() and all(macs.values())):
+                    raise ValueError(f"it gives no address for {name} or one of its ports")
+                machines[name] = Machine(node.get_management_ip(), node.get_username(), macs, node.get_host())
+            return machines
+
+    def faults(self, found: Slice) -> str:
+        """Why slivers failed, without those that only followed."""
+        with suppress(Refusal), self._asking("describe the slice") as fablib:
+            errors = fablib.get_slice(slice_id=found.id).get_error_messages()
+            told = [f"{e['sliver'].get_name()}: {e['notice']}" for e in errors if e["notice"] and e["sliver"]]
+            return self._scrubbed("; ".join(told))
+        return ""
+
+    def renew(self, found: Slice, until: datetime) -> None:
+        with self._asking("renew the lease") as fablib:
+            # Slice.renew rounds down to whole days.
+            fablib.get_manager().renew_slice(slice_id=found.id, lease_end_time=until.strftime(_TIME))
+
+    def delete(self, found: Slice) -> None:
+        with self._asking("delete the slice") as fablib:
+            if not found.id:
+                raise ValueError("it has no id, and with none FABlib deletes all of the user's slices")
+            fablib.get_manager().delete_slice(slice_id=found.id)
+
+    def _sign_in(self) -> None:
+        from fabrictestbed_extensions.fablib.fablib import FablibManager
+
+        file = self.settings.token_file
+        way_out = f"Get a new one with: {fabric_cli('tokens', 'create', '--location', str(file))}"
+        if not file.is_file():
+            raise Failure(f"there is no FABRIC token in {file}", way_out)
+        # A refresh token works once, and FABlib does not lock its file. So each refresh starts from the
+        # file, where another fabrepro or a notebook may have left a newer one.
+        places.cache().mkdir(parents=True, exist_ok=True)
+        with FileLock(places.cache() / "fabric-token.lock"):
+            fablib = FablibManager(no_ssh=True, auto_token_refresh=False, log_file="", log_level="CRITICAL")
+            manager, trouble = fablib.get_manager(), "there is no refresh token"
+            self._secrets |= {manager.get_id_token(), manager.get_refresh_token()}
+            if spare := manager.get_refresh_token() or os.environ.get("CILOGON_REFRESH_TOKEN"):
+                try:
+                    self._secrets.update(manager.refresh_tokens(refresh_token=spare))
+                except Exception as error:
+                    trouble = self._reason(error)
+        expiry = manager.id_token_expires_at()
+        if not expiry or expiry <= now():
+            raise Failure(f"the FABRIC token in {file} has expired or is not valid ({trouble})", way_out)
+        try:
+            claims = manager.tokens_validate(id_token=manager.get_id_token())["token"]
+        except Exception as error:
+            if getattr(error, "status_code", None) not in (400, 401, 403, 500):
+                raise
+            raise Failure(f"FABRIC refuses the token in {file}: {self._reason(error)}", way_out) from None
+        projects = {each.get("uuid"): each for each in claims.get("projects") or ()}
+        if not (ours := projects.get(self.settings.project)):
+            raise Failure(f"the FABRIC token in {file} is not for project {self.settings.project}", way_out)
+        self.project = Project(ours["uuid"], ours.get("name") or "", frozenset(ours.get("tags") or ()))
+        self.token_expiry: datetime = expiry
+        self._fablib = fablib
+
+    @contextmanager
+    def _asking(self, what: str) -> Iterator[Any]:
+        with self._translated(what):
+            if self.token_expiry - now() < _TOKEN_MARGIN:
+                self._sign_in()
+            yield self._fablib
+
+    @contextmanager
+    def _translated(self, what: str) -> Iterator[None]:
+        try:
+            with _ONE_AT_A_TIME:
+                yield
+        except Failure:
+            raise
+        except Exception as error:
+            way_out = "Check the network and https://portal.fabric-testbed.net, then give the same command."
+            refusal = Refusal(f"FABRIC did not {what}: {self._reason(error)}", way_out)
+            refusal.status = getattr(error, "status_code", None)
+            raise refusal from None
+
+    def _reason(self, error: Exception) -> str:
+        text = str(error) or type(error).__name__
+        with suppress(ValueError, LookupError, TypeError):
+            text = "; ".join(each["details"] for each in json.loads(text[text.index("{") :])["errors"])
+        return self._scrubbed(text)
+
+    def _scrubbed(self, text: str) -> str:
+        for secret in filter(None, self._secrets):
+            text = text.replace(secret, "[secret]")
+        return " ".join(_TOKEN_LIKE.sub(" [secret]", text).split())[:600]
+
+
+def _time(text: str | None) -> datetime | None:
+    return datetime.strptime(text, _TIME) if text else None

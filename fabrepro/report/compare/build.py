@@ -1,0 +1,82 @@
+"""A comparison's folder."""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+from pathlib import Path
+
+from fabrepro.errors import BadInput
+from fabrepro.report import html, markdown
+from fabrepro.report.compare import cells, datafile, environment, plot, summary
+from fabrepro.report.compare.comparison import Comparison
+from fabrepro.report.compare.records import Entry, letters
+from fabrepro.report.plots.gallery import open_gallery
+
+# The data file comes first, because it marks a folder as a comparison's.
+_FILES = (datafile.NAME, "report.md", "report.html")
+_FIGURES = "figures"
+
+
+def check_out(out: Path) -> None:
+    """Refuse a folder in which anything but an earlier comparison would be overwritten."""
+    way_out = "Choose a new folder with --out."
+    if any((folder / "record.json").is_file() for folder in (out, *out.resolve().parents)):
+        raise BadInput("this is a record, or lies in one", way_out, str(out))
+    if out.exists() and not (out.is_dir() and _is_free(out)):
+        raise BadInput("this is neither an earlier comparison nor an empty folder", way_out, str(out))
+
+
+def write(comparison: Comparison, out: Path) -> None:
+    out.mkdir(parents=True, exist_ok=True)
+    # Made aside, so that a failure leaves the earlier comparison as it was.
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=out) as name:
+        scratch = Path(name)
+        with open_gallery(scratch / _FIGURES, _origin(comparison)) as gallery:
+            blocks = [
+                *summary.first_screen(comparison),
+                *summary.claim_blocks(comparison),
+                *cells.blocks(comparison.contrasts, gallery),
+                *environment.blocks(comparison.entries),
+            ]
+        page = html.render(summary.title(comparison), blocks)
+        texts = datafile.text(comparison.contrasts), markdown.render(blocks), page
+        for file, text in zip(_FILES, texts, strict=True):
+            (scratch / file).write_text(text, encoding="utf-8", newline="\n")
+        for file in _FILES:
+            (scratch / file).replace(out / file)
+        if (out / _FIGURES).exists():
+            shutil.rmtree(out / _FIGURES)
+        (scratch / _FIGURES).rename(out / _FIGURES)
+
+
+def _origin(comparison: Comparison) -> str:
+    # Without the sites, which the panels name: a figure has two lines for this.
+    by_origin: dict[str, list[Entry]] = {}
+    for entry in comparison.entries:
+        by_origin.setdefault(f"{entry.manifest.backend}, Linux {entry.manifest.kernel}", []).append(entry)
+    return "Measured: " + "; ".join(f"{where} ({letters(which)})" for where, which in by_origin.items()) + "."
+
+
+def _is_free(out: Path) -> bool:
+    found = [path for path in out.iterdir() if not path.name.startswith(".") and path.name != "lost+found"]
+    if not found:
+        return True
+    if not all(map(_is_ours, found)) or out / datafile.NAME not in found:
+        return False
+    start = ",".join((*datafile.FIRST_COLUMNS, "")).encode()
+    with (out / datafile.NAME).open("rb") as stream:
+        return stream.read(len(start)) == start
+
+
+def _is_ours(path: Path) -> bool:
+    if path.name != _FIGURES:
+        return path.name in _FILES and path.is_file()
+    return (
+        path.is_dir()
+        and not path.is_symlink()
+        and all(
+            file.is_file() and file.name.startswith(plot.PREFIX) and file.suffix in (".png", ".pdf", ".csv")
+            for file in path.iterdir()
+        )
+    )

@@ -1,0 +1,135 @@
+"""Two records' cells, matched by what was set up, and how they differ."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from fabrepro.claims.differences import Difference, Samples, differences
+from fabrepro.plan.cell import Cell, label
+from fabrepro.report.compare.records import Entry
+from fabrepro.workloads.seam import Metric
+
+
+@dataclass(frozen=True)
+class Match:
+    reference: Cell
+    other: Cell
+    same_runs: bool
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """One metric in the cells that two records share."""
+
+    reference: Entry
+    other: Entry
+    metric: Metric
+    cells: Sequence[tuple[Cell, Difference]]
+
+    @property
+    def title(self) -> str:
+        return f"{self.other.letter} against {self.reference.letter}"
+
+    def count(self, *findings: str) -> int:
+        return sum(difference.finding in findings for _, difference in self.cells)
+
+    def names(self) -> list[str]:
+        several = len({cell.experiment for cell, _ in self.cells}) > 1
+        return [f"{cell.experiment}: " * several + label(cell.values) for cell, _ in self.cells]
+
+
+# By (earlier, later) record.
+Matches = dict[tuple[Entry, Entry], list[Match]]
+
+
+def set_up(cell: Cell) -> Hashable:
+    """Resolved, so that neither a swept name nor a spelling such as 2bdp for 200KB matters."""
+    return cell.kind, cell.topology, cell.settings.model_dump_json()
+
+
+def match_all(entries: Sequence[Entry]) -> Matches:
+    cells = {entry: _by_set_up(entry) for entry in entries}
+    runs = {entry: _valid_runs(entry) for entry in entries}
+    matches: Matches = {}
+    for index, later in enumerate(entries):
+        for earlier in entries[:index]:
+            matches[earlier, later] = [
+                Match(ours, theirs, _same_runs(runs[earlier][ours.id], runs[later][theirs.id]))
+                for key, twins in cells[earlier].items()
+                for ours, theirs in _paired(twins, cells[later].get(key, []))
+            ]
+    return matches
+
+
+def reference_of(entry: Entry, matches: Matches) -> Entry | None:
+    """The first record with which it shares a cell."""
+    return next((earlier for (earlier, later), found in matches.items() if later is entry and found), None)
+
+
+def contrasts(entries: Sequence[Entry], matches: Matches) -> list[Contrast]:
+    families = [
+        (reference, other, metric, found)
+        for other in entries
+        if (reference := reference_of(other, matches))
+        for metric in reference.findings.metrics.values()
+        if metric.headline and (found := _samples(reference, other, matches[reference, other], metric))
+    ]
+    judged = differences([list(found.values()) for *_, found in families])
+    return [
+        Contrast(reference, other, metric, list(zip(found, results, strict=True)))
+        for (reference, other, metric, found), results in zip(families, judged, strict=True)
+    ]
+
+
+def _by_set_up(entry: Entry) -> dict[Hashable, list[Cell]]:
+    cells: dict[Hashable, list[Cell]] = {}
+    for cell in entry.findings.plan.cells:
+        if (evidence := entry.findings.evidence.get(cell.id)) and evidence.by_repeat:
+            cells.setdefault(set_up(cell), []).append(cell)
+    return cells
+
+
+def _paired(ours: Sequence[Cell], theirs: Sequence[Cell]) -> list[tuple[Cell, Cell]]:
+    """A study may run one set-up in several cells. Each is used once, with its namesake if it has one."""
+    left = {(cell.experiment, frozenset(cell.values.items())): cell for cell in theirs}
+    found = [(cell, left.pop((cell.experiment, frozenset(cell.values.items())), None)) for cell in ours]
+    rest = iter(left.values())
+    return [(cell, other) for cell, namesake in found if (other := namesake or next(rest, None))]
+
+
+def _valid_runs(entry: Entry) -> dict[str, set[Hashable]]:
+    """For each cell, what would show one of its runs to be in another record too."""
+    runs: dict[str, set[Hashable]] = {}
+    for run in entry.findings.runs:
+        if run.is_valid:
+            stored = run.stored
+            # The lab repeats a run exactly from its seed. Elsewhere, only a copy is the same run.
+            when = "" if stored.backend == "lab" else stored.finished
+            results = frozenset(run.judgement.metrics.items())
+            runs.setdefault(run.cell.id, set()).add((stored.kernel, stored.job.seed, when, results))
+    return runs
+
+
+def _same_runs(ours: set[Hashable], theirs: set[Hashable]) -> bool:
+    # Even one shared run makes the samples dependent.
+    return not ours.isdisjoint(theirs)
+
+
+def _samples(reference: Entry, other: Entry, matches: Sequence[Match], metric: Metric) -> dict[Cell, Samples]:
+    found = {}
+    for match in matches:
+        ours, theirs = (
+            reference.findings.evidence[match.reference.id],
+            other.findings.evidence[match.other.id],
+        )
+        obstacle: Literal["", "same runs", "flagged"] = ""
+        if match.same_runs:
+            obstacle = "same runs"
+        elif ours.is_flagged or theirs.is_flagged:
+            obstacle = "flagged"
+        samples = Samples(ours.values(metric.column), theirs.values(metric.column), obstacle)
+        if samples.reference and samples.other:
+            found[match.reference] = samples
+    return found

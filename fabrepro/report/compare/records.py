@@ -1,0 +1,107 @@
+"""The records of a comparison: read, judged and named."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from string import ascii_uppercase
+
+from fabrepro.errors import BadInput
+from fabrepro.record.evidence import read_runs
+from fabrepro.record.manifest import Manifest
+from fabrepro.record.store import Record
+from fabrepro.report.findings import Findings, find
+from fabrepro.study.analysis import Functions
+from fabrepro.study.load import Source
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    letter: str
+    # What tells it from the other records.
+    name: str
+    # The end of its path only, since a comparison is passed on.
+    folder: str
+    findings: Findings
+
+    @property
+    def label(self) -> str:
+        return f"{self.letter}: {self.name}"
+
+    @property
+    def manifest(self) -> Manifest:
+        return self.findings.manifest
+
+    @property
+    def origin(self) -> str:
+        return self.findings.origin
+
+
+def letters(entries: Sequence[Entry]) -> str:
+    return ", ".join(entry.letter for entry in entries)
+
+
+def read_manifests(folders: Sequence[Path]) -> list[Manifest]:
+    if not 2 <= len(folders) <= len(ascii_uppercase):
+        cause = f"a comparison takes 2 to {len(ascii_uppercase)} records, not {len(folders)}"
+        raise BadInput(cause, "Name each record's folder.")
+    manifests = []
+    for index, folder in enumerate(folders):
+        record = Record(folder)
+        if not (manifest := record.manifest()):
+            raise BadInput("this is not a record", "Name the folder that has record.json.", str(folder))
+        if not any(record.runs.glob("[!.]*/")):
+            raise BadInput("this record has no raw runs", "`fabrepro reproduce` makes them.", str(folder))
+        if any(folder.samefile(earlier) for earlier in folders[:index]):
+            raise BadInput("this record is named twice", "Name each record once.", str(folder))
+        manifests.append(manifest)
+    return manifests
+
+
+def judge(
+    folders: Sequence[Path], manifests: Sequence[Manifest], functions_of: Callable[[Path, Source], Functions]
+) -> list[Entry]:
+    ends = _ends(folders)
+    names = _names(manifests, ends)
+    entries = []
+    for index, (folder, manifest) in enumerate(zip(folders, manifests, strict=True)):
+        plan = manifest.plan(manifest.source(f"the study in {folder / 'record.json'}"))
+        functions = functions_of(folder, plan.source)
+        # No lock is needed, because a run appears whole. Published data would be fetched into the record.
+        runs, unused = read_runs(Record(folder), plan)
+        findings = find(manifest, plan, runs, unused, [], functions)
+        entries.append(Entry(ascii_uppercase[index], names[index], ends[index], findings))
+    return entries
+
+
+def _ends(folders: Sequence[Path]) -> list[str]:
+    """As few of each path's last parts as tell it from the others."""
+    paths = [folder.resolve().parts[1:] for folder in folders]
+
+    def end(path: tuple[str, ...]) -> str:
+        sizes = range(1, len(path))
+        size = next((n for n in sizes if sum(other[-n:] == path[-n:] for other in paths) == 1), len(path))
+        # A name that is not UTF-8 could not be written out.
+        return "/".join(path[-size:]).encode(errors="replace").decode()
+
+    return [end(path) for path in paths]
+
+
+def _names(manifests: Sequence[Manifest], ends: Sequence[str]) -> list[str]:
+    traits = [
+        [
+            manifest.site,
+            manifest.backend,
+            f"Linux {manifest.kernel}",
+            f"profile {manifest.profile}" if manifest.profile else "",
+            f"seed {manifest.seed}",
+        ]
+        for manifest in manifests
+    ]
+    telling = [len(set(column)) > 1 for column in zip(*traits, strict=True)]
+    names = [[part for part, tells in zip(row, telling, strict=True) if part and tells] for row in traits]
+    return [
+        ", ".join(name if name and names.count(name) == 1 else [*name, end])
+        for name, end in zip(names, ends, strict=True)
+    ]

@@ -1,22 +1,24 @@
 """A loopback stand-in for FABRIC's REST services, written from the source of FABlib and of those services.
 
 It is a process of its own, since FABRIC's graph library keeps one store per process. Tests read and change
-its state through /control.
+its state through /control. Inside a network namespace it also serves HTTPS on port 443, as FABRIC does, and
+then nothing in FABlib's way needs replacing.
 """
 
 import json
 import os
 import secrets
 import socket
+import ssl
 import subprocess
 import sys
+import threading
 import uuid
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, HTTPServer
-from inspect import getsource
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
@@ -44,7 +46,7 @@ def fresh_state():
         "id_tokens": {},
         "refresh_token": "",
         "secrets": [],
-        # By node: {"address": ..., "macs": {port: ...}}.
+        # By site and node: {"address": ..., "macs": {port: ...}}.
         "machines": {},
         "slices": {},
         # So many looks at a new or renewed slice find it Configuring.
@@ -61,6 +63,7 @@ class Refused(Exception):
 
 class Services(BaseHTTPRequestHandler):
     state = fresh_state()
+    lock = threading.Lock()
 
     def answer(self):
         url = urlsplit(self.path)
@@ -70,7 +73,8 @@ class Services(BaseHTTPRequestHandler):
         mishaps = next((m for start, m in self.state["mishaps"].items() if call.startswith(start)), [])
         try:
             status, works = mishaps.pop(0) if mishaps else (200, True)
-            reply = self.route(call) if works else None
+            with self.lock:
+                reply = self.route(call) if works else None
             if status != 200:
                 raise Refused(status, "upstream trouble")
         except Refused as refused:
@@ -102,7 +106,7 @@ class Services(BaseHTTPRequestHandler):
             project = {"uuid": PROJECT, "name": "Trial", "tags": self.state["tags"]}
             return {"token": {"uuid": "me", "email": "me@example.org", "projects": [project]}}
         self.require_token(self.headers.get("Authorization", "").removeprefix("Bearer "))
-        if call == "GET /not-https/quotas":
+        if call in ("GET /quotas", "GET /not-https/quotas"):
             return {"results": self.state["quotas"]}
         return {"data": self.orchestrate(call)}
 
@@ -183,7 +187,8 @@ class Services(BaseHTTPRequestHandler):
             info.error_message = notice if fails else ""
             element.set_properties(reservation_info=info)
         for number, node in enumerate(nodes, 1):
-            machine = self.state["machines"].get(node.name, {"address": f"127.0.9.{number}", "macs": {}})
+            invented = {"address": f"127.0.9.{number}", "macs": {}}
+            machine = self.state["machines"].get(site, {}).get(node.name, invented)
             node.set_properties(
                 management_ip=machine["address"],
                 capacity_allocations=node.capacities,
@@ -225,6 +230,8 @@ def resolve_locally(host, port, *more, real=socket.getaddrinfo, **options):
 class StandIn:
     port: int
     home: Path
+    # The command that enters its network namespace, if it has one.
+    inside: tuple = ()
 
     @property
     def config(self):
@@ -269,17 +276,17 @@ class StandIn:
 
     def environment(self):
         """The whole of it, with every service of FABRIC's pointed here."""
-        url = f"http://127.0.0.1:{self.port}"
+        url = "127.0.0.1" if self.inside else f"http://127.0.0.1:{self.port}"
         foreign = ("FABRIC_", "CILOGON_", "XDG_", "SSH_", "FABREPRO_CACHE")
         kept = {k: v for k, v in os.environ.items() if not k.startswith(foreign) and "PROXY" not in k.upper()}
         return kept | {
             "HOME": str(self.home),
-            "PYTHONPATH": str(self.home / "python"),
             "FABREPRO_OFFLINE": "1",
+            "REQUESTS_CA_BUNDLE": str(self.home / "tls.crt"),
             **{f"FABRIC_{service}_HOST": url for service in ("CREDMGR", "ORCHESTRATOR", "AM", "CEPH_MGR")},
             # FABlib puts https:// before this one, unless it finds "https" somewhere in it.
-            "FABRIC_CORE_API_HOST": f"{url}/not-https",
-            "FABRIC_BASTION_HOST": f"127.0.0.1:{self.port}",
+            "FABRIC_CORE_API_HOST": url if self.inside else f"{url}/not-https",
+            "FABRIC_BASTION_HOST": url.removeprefix("http://"),
         }
 
 
@@ -288,25 +295,37 @@ def make_key(file, kind="ecdsa", passphrase=""):
 
 
 @contextmanager
-def stand_in(home):
-    fabric = StandIn(0, home)
-    fabric.config.mkdir(parents=True)
-    make_key(fabric.config / "slice_key")
-    make_key(fabric.config / "fabric_bastion_key")
-    (home / "python").mkdir()
-    (home / "python/sitecustomize.py").write_text(
-        f"import socket\n{getsource(resolve_locally)}socket.getaddrinfo = resolve_locally\n"
+def stand_in(home, inside=()):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        fabric = StandIn(listener.getsockname()[1], home, inside)
+        fabric.config.mkdir(parents=True)
+        make_key(fabric.config / "slice_key")
+        make_key(fabric.config / "fabric_bastion_key")
+        argv = [*inside, sys.executable, __file__, str(listener.fileno()), *["https"] * bool(inside)]
+        process = subprocess.Popen(argv, env=fabric.environment(), pass_fds=[listener.fileno()])
+    try:
+        yield fabric
+    finally:
+        process.kill()
+        process.wait()
+
+
+def serve_https():
+    key, certificate = Path.home() / "tls.key", Path.home() / "tls.crt"
+    request = (
+        "openssl req -x509 -nodes -newkey rsa:2048 -subj /CN=stand-in -addext subjectAltName=IP:127.0.0.1"
     )
-    pipes = {"stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, __file__], env=fabric.environment(), **pipes) as process:
-        try:
-            fabric.port = int(process.stdout.readline())
-            yield fabric
-        finally:
-            process.kill()
+    subprocess.run([*request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    server = HTTPServer(("127.0.0.1", 443), Services)
+    server.socket = context.wrap_socket(server.socket, server_side=True)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
 
 
 if __name__ == "__main__":
-    server = HTTPServer(("127.0.0.1", 0), Services)
-    print(server.server_port, flush=True)
-    server.serve_forever()
+    if "https" in sys.argv:
+        serve_https()
+    plain = HTTPServer(("127.0.0.1", 0), Services, bind_and_activate=False)
+    plain.socket = socket.socket(fileno=int(sys.argv[1]))
+    plain.serve_forever()

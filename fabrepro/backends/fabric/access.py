@@ -102,6 +102,10 @@ def wait_for_sshd(folder: Path, nodes: tuple[str, ...]) -> None:
 
 def _config_text(settings: Settings, place: Path, machines: Mapping[str, Machine]) -> str:
     host, _, port = settings.bastion.partition(":")
+    jump, config = {"ProxyJump": "bastion"}, str(place / "ssh_config")
+    if shlex.quote(config) != config or "%" in config:
+        # For ProxyJump, ssh hands this file's path to a shell unquoted.
+        jump = {"ProxyCommand": f"ssh -F {shlex.quote(config).replace('%', '%%')} -W '[%h]:%p' bastion"}
     blocks = {
         "bastion": {
             "HostName": host,
@@ -114,7 +118,7 @@ def _config_text(settings: Settings, place: Path, machines: Mapping[str, Machine
                 "HostName": machine.address,
                 "User": machine.user,
                 "IdentityFile": _quoted(settings.slice_key),
-                "ProxyJump": "bastion",
+                **jump,
             }
             for names, machine in machines.items()
         },

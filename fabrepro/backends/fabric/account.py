@@ -23,6 +23,9 @@ from fabrepro.backends.fabric.shape import DISK_GB, IMAGE, NIC, Shape
 from fabrepro.errors import Failure
 
 _TIME = "%Y-%m-%d %H:%M:%S %z"
+_CHANGING = ("Nascent", "Configuring", "Modifying", "AllocatedOK")
+_SETTLED = ("StableOK", "StableError", "ModifyOK", "ModifyError", "AllocatedError")
+_GONE = ("Closing", "Dead")
 _TOKEN_MARGIN = timedelta(minutes=45)
 # The credential manager can put a new token, which we have never seen, into an error.
 _TOKEN_LIKE = re.compile(r"eyJ[\w.-]+|(?<=_token)\W+[^\s,]{16,}|[\w=]{60,}")
@@ -73,11 +76,11 @@ class Slice:
 
     @property
     def is_gone(self) -> bool:
-        return self.state in ("Closing", "Dead")
+        return self.state in _GONE
 
     @property
     def is_changing(self) -> bool:
-        return self.state in ("Nascent", "Configuring", "Modifying")
+        return self.state in _CHANGING
 
 
 @dataclass(frozen=True)
@@ -146,7 +149,7 @@ class Account:
 
     def quota_left(self) -> dict[str, float] | None:
         """Unit-hours, by FABRIC's name for each limited resource. None where it does not tell."""
-        from fabrictestbed.external_api import core_api  # type: ignore[import-untyped, unused-ignore]
+        from fabrictestbed.external_api import core_api  # type: ignore[import, unused-ignore]
 
         with suppress(Refusal), self._asking("list quotas") as fablib:
             api = core_api.CoreApi(fablib.get_core_api_host(), fablib.get_manager().get_id_token())
@@ -176,7 +179,8 @@ class Account:
         """The user's slice of exactly this name, a live one first."""
         with self._asking("list slices") as fablib:
             # Slice.update would hide a failed query.
-            listed = fablib.get_manager().list_slices(name=name, return_fmt="dto")
+            states = [*_CHANGING, *_SETTLED, *_GONE]
+            listed = fablib.get_manager().list_slices(name=name, states=states, return_fmt="dto")
             found = [Slice(s.slice_id, s.state, _time(s.lease_end_time)) for s in listed if s.name == name]
             return min(found, key=lambda each: each.is_gone, default=None)
 

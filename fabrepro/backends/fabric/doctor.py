@@ -27,7 +27,7 @@ def require_tools() -> str:
     try:
         return metadata.version("fabrictestbed-extensions")
     except metadata.PackageNotFoundError:
-        way_out = "In a clone, run: make .venv/installed-remote. With pip, install 'fabrepro[fabric]'."
+        way_out = "In a clone, run: make setup BACKEND=fabric. With pip, install 'fabrepro[fabric]'."
         raise Failure("FABlib is not installed", way_out) from None
 
 

@@ -52,11 +52,7 @@ class Shape:
 def shape_of(topologies: Sequence[Topology], costs: Sequence[Cost]) -> Shape:
     """One slice on which every topology can be set up."""
     nodes = dict.fromkeys(node.name for topology in topologies for node in topology.nodes)
-    links = dict.fromkeys(
-        (min(ends), max(ends))
-        for topology in topologies
-        for ends in ([(port.node, port.name) for port in link] for link in topology.links)
-    )
+    links = dict.fromkeys(((a.node, a.name), (b.node, b.name)) for each in topologies for a, b in each.links)
     for (node, port), uses in Counter(end for link in links for end in link).items():
         if uses > 1:
             cause = f"the experiments join {port} of {node} to different nodes, and a slice is wired once"

@@ -57,6 +57,16 @@ def test_flows_together_stay_under_the_rate(tmp_path):
     assert 45e6 < goodput([judgement]) < 50e6
 
 
+def test_flows_under_loss_share_one_window(tmp_path):
+    """Lost handshakes would start them seconds apart, and their rates would add up past the link's."""
+    flows = ", ".join(["{cc: bbr1}"] * 8)
+    text = study("rate: 5Mbit, rtt: 20ms, buffer: 1bdp, loss: 10%", f"duration: 3s, flows: [{flows}]")
+    [judgements] = run_cells(plan_of(text), tmp_path, seeds=range(3)).values()
+    for each in judgements:
+        assert 4e6 < goodput([each]) <= 5e6 * MSS / 1514
+        assert sum(flow["goodput_bps"] for flow in each.flows) == pytest.approx(goodput([each]), abs=8)
+
+
 def test_a_stall_under_heavy_loss_is_a_measurement(tmp_path):
     text = study("rate: 10Mbit, rtt: 50ms, buffer: 2bdp, loss: 30%")
     [judgements] = run_cells(plan_of(text), tmp_path, seeds=range(4)).values()

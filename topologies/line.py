@@ -28,7 +28,7 @@ class Settings(Model):
         ]
         | None
     ) = None
-    loss: Annotated[float, BeforeValidator(quantity("fraction", 0, 0.9))] = 0.0
+    loss: Annotated[float, BeforeValidator(quantity("fraction", 0, 0.5))] = 0.0
     burst: Annotated[float, BeforeValidator(quantity("size", FRAME_BYTES, 1e8))] | None = None
     offload: Annotated[Literal["auto", "on", "off"], LowerCase] = "auto"
 

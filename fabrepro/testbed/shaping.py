@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from fabrepro.testbed.job import Command, Read, Step
-from fabrepro.testbed.topology import Path, Port, Topology
+from fabrepro.testbed.topology import Netem, Path, Port, Topology
 
 DEVICE_COUNTERS = "/proc/self/net/dev"
+_TC = ("tc", "-batch", "-")
 
 
 def shaped_nodes(topology: Topology) -> list[str]:
@@ -13,14 +16,25 @@ def shaped_nodes(topology: Topology) -> list[str]:
     return [name for name in names if any(port.netem or port.bottleneck for port in topology.ports(name))]
 
 
-def set_up(topology: Topology) -> list[Step]:
+def set_up(topology: Topology, with_loss: bool = True) -> list[Step]:
     steps: list[Step] = [
-        Command(f"{node}-shape", node, ("tc", "-batch", "-"), "".join(map(_queues, topology.ports(node))))
+        Command(f"{node}-shape", node, _TC, "".join(_queues(p, with_loss) for p in topology.ports(node)))
         for node in shaped_nodes(topology)
     ]
     # A real device's counters do not start at 0.
     real = topology.nodes if topology.is_real else ()
     return steps + [Read(f"{node.name}-devices-before", node.name, (DEVICE_COUNTERS,)) for node in real]
+
+
+def begin_loss(topology: Topology) -> list[Step]:
+    return [
+        Command(
+            f"{port.node}-{port.name}-loss", port.node, _TC, f"qdisc change {_netem(port.name, port.netem)}\n"
+        )
+        for link in topology.links
+        for port in link
+        if port.netem and port.netem.loss_fraction
+    ]
 
 
 def measure_rtt(path: Path) -> Command:
@@ -42,15 +56,19 @@ def read_back(topology: Topology, path: Path) -> list[Step]:
     return steps + [Read(f"{node.name}-devices", node.name, (DEVICE_COUNTERS,)) for node in topology.nodes]
 
 
-def _queues(port: Port) -> str:
+def _netem(device: str, netem: Netem) -> str:
+    delay = f" delay {netem.delay_s * 1e6:.0f}us" if netem.delay_s else ""
+    loss = f" loss random {netem.loss_fraction * 100:.8f}%" if netem.loss_fraction else ""
+    return f"dev {device} root handle 1: netem limit {netem.limit_packets}{delay}{loss}"
+
+
+def _queues(port: Port, with_loss: bool) -> str:
     """Plain bits and bytes throughout: to tc, `mbps` is megabytes a second and `kb` is KiB."""
     lines = []
     parent = "root"
     if netem := port.netem:
-        delay = f" delay {netem.delay_s * 1e6:.0f}us" if netem.delay_s else ""
-        loss = f" loss random {netem.loss_fraction * 100:.8f}%" if netem.loss_fraction else ""
         lines.append(
-            f"qdisc add dev {port.name} root handle 1: netem limit {netem.limit_packets}{delay}{loss}"
+            f"qdisc add {_netem(port.name, netem if with_loss else replace(netem, loss_fraction=0))}"
         )
         parent = "parent 1:1"
     if neck := port.bottleneck:

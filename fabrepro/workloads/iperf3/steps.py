@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from fabrepro.testbed import congestion, shaping
 from fabrepro.testbed.job import Command, Cost, Facts, Job, Read, Step, Wait, sysctl_path
 from fabrepro.testbed.topology import FRAME_BYTES, Path, Topology
+from fabrepro.workloads.iperf3 import together
 from fabrepro.workloads.iperf3.settings import Settings
 
-_FIRST_PORT = 5201
 _BLOCK_BYTES = 1 << 20
 # Time for the control connection's messages, each of which may be lost again and again.
 _GRACE_S = 900
@@ -37,11 +37,13 @@ def job(key: str, seed: int, settings: Settings, topology: Topology, facts: Fact
     sysctls = _sysctls(settings, path, topology.is_real)
     ends = (path.sender, path.receiver)
     read = (*map(sysctl_path, sysctls), *congestion.EVIDENCE)
+    flows = len(settings.flows)
     steps: list[Step] = [
-        *shaping.set_up(topology),
+        *shaping.set_up(topology, with_loss=flows == 1),
         shaping.measure_rtt(path),
         *_servers(settings, path, facts, topology.is_real),
         *_clients(settings, path, facts),
+        *(together.once_connected(topology, path, flows) if flows > 1 else ()),
         Wait(),
         *shaping.read_back(topology, path),
         *(Read(f"{node}-settings", node, read) for node in ends),
@@ -58,15 +60,15 @@ def _servers(settings: Settings, path: Path, facts: Facts, is_real: bool) -> Ite
     patience = ("--rcv-timeout", "86400000") if version and int(version[1]) >= 10 else ()
     # Not on the management address, which may be public.
     bound = ("-B", path.receiver_address) if is_real else ()
-    period = _drain_period_s(settings)
+    period, every_s = _drain_period_s(settings), "1" if len(settings.flows) > 1 else "0"
     # A receiver that reads rarely must not become the limit where the study set a small window.
     roomy = _socket_bytes(settings, path) >= _ample_socket_bytes(settings, path)
     for index in range(len(settings.flows)):
-        port = _FIRST_PORT + index
+        port = together.FIRST_PORT + index
         yield Command(
             f"server{index + 1}",
             path.receiver,
-            ("iperf3", "-s", "-1", "-J", "-i", "0", "-p", str(port), *patience, *bound),
+            ("iperf3", "-s", "-1", "-J", "-i", every_s, "-p", str(port), *patience, *bound),
             background=True,
             listens_on=port,
             drain_every_s=period if roomy else 0.0,
@@ -75,7 +77,7 @@ def _servers(settings: Settings, path: Path, facts: Facts, is_real: bool) -> Ite
 
 def _clients(settings: Settings, path: Path, facts: Facts) -> Iterator[Command]:
     for index, flow in enumerate(settings.flows):
-        argv = ["iperf3", "-c", path.receiver_address, "-p", str(_FIRST_PORT + index), "-J"]
+        argv = ["iperf3", "-c", path.receiver_address, "-p", str(together.FIRST_PORT + index), "-J"]
         argv += ["-C", facts.congestion_controls[flow.cc], "-t", f"{settings.duration:.0f}"]
         argv += ["-l", str(_BLOCK_BYTES), "-Z"]
         argv += ["-w", f"{settings.window:.0f}"] if settings.window else []

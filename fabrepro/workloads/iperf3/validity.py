@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from fabrepro.study.units import show
 from fabrepro.testbed import congestion, readback
 from fabrepro.testbed.job import Command, Job, Outcome, files_read, output_of
-from fabrepro.testbed.topology import Path
+from fabrepro.workloads.iperf3 import together
 from fabrepro.workloads.iperf3.parse import parse_output
 from fabrepro.workloads.iperf3.result import Result
 from fabrepro.workloads.iperf3.settings import Settings
@@ -33,15 +33,31 @@ def judge(settings: Settings, job: Job, outcome: Outcome, folder: pathlib.Path) 
         if result.cc is None or result.cc != on_sender.get(flow.cc):
             used = next((name for name, own in on_sender.items() if own == result.cc), result.cc or "unknown")
             faults.append(f"flow {number} used the congestion control {used}, not {flow.cc}")
-        faults += [f"flow {number} {fault}" for fault in _flow_faults(settings, path, result)]
+        faults += [f"flow {number} {fault}" for fault in _flow_faults(settings, result)]
+    goodputs = [8 * (result.received_bytes or 0) / (result.receiver_duration_s or 1) for result in results]
+    measured_s = results[0].receiver_duration_s or 0
+    if len(results) > 1:
+        during = [together.goodput_during(settings.duration, n + 1, folder) for n in range(len(results))]
+        goodputs, measured_s = [each or 0 for each in during], settings.duration
+        faults += together.late_starts(len(results), folder)
+        faults += [
+            f"flow {n} was not counted for the whole time" for n, g in enumerate(during, 1) if g is None
+        ]
+    neck = path.bottleneck
+    if neck and sum(goodputs) > neck.rate_bps + 8 * neck.burst_bytes / settings.duration:
+        rate = show(neck.rate_bps, "rate")
+        faults.append(f"the goodput is {show(sum(goodputs), 'rate', 4)}, above the link's {rate}")
     if faults:
         return Judgement("invalid", "; ".join(faults))
 
     flows = [
-        {"flow": number, "cc": flow.cc, **_metrics([result])}
-        for number, (flow, result) in enumerate(zip(settings.flows, results, strict=True), 1)
+        {"flow": number, "cc": flow.cc, **_metrics(goodput, [result], measured_s)}
+        for number, (flow, goodput, result) in enumerate(
+            zip(settings.flows, goodputs, results, strict=True), 1
+        )
     ]
-    return Judgement("valid", "", _metrics(results) | {"ping_rtt_s": readback.measured_rtt(folder)}, flows)
+    total = _metrics(sum(goodputs), results, measured_s)
+    return Judgement("valid", "", total | {"ping_rtt_s": readback.measured_rtt(folder)}, flows)
 
 
 def _failures(job: Job, outcome: Outcome, results: list[Result], folder: pathlib.Path) -> Iterator[str]:
@@ -58,26 +74,18 @@ def _failures(job: Job, outcome: Outcome, results: list[Result], folder: pathlib
             yield f"{command.name} ended with status {status}" + (f" ({said})" if said else "")
 
 
-def _flow_faults(settings: Settings, path: Path, result: Result) -> Iterator[str]:
+def _flow_faults(settings: Settings, result: Result) -> Iterator[str]:
     sent_s, received_s = result.duration_s or 0, result.receiver_duration_s or 0
     if abs(sent_s - settings.duration) > 0.01 * settings.duration + 0.1:
         yield f"lasted {sent_s:.2f} s, not {settings.duration:g} s"
     elif received_s < 0.98 * settings.duration - 0.1:
         yield f"was received for {received_s:.2f} s, not {settings.duration:g} s"
-    neck = path.bottleneck
-    if (
-        neck
-        and (goodput := result.goodput_bps or 0) > neck.rate_bps + 8 * neck.burst_bytes / settings.duration
-    ):
-        yield f"had a goodput of {show(goodput, 'rate', 4)}, above the link's {show(neck.rate_bps, 'rate')}"
 
 
-def _metrics(results: list[Result]) -> dict[str, float | None]:
-    # Flows start together. Over the longest one's time, their sum cannot exceed the link's rate.
-    window_s = max(result.receiver_duration_s or 0 for result in results)
+def _metrics(goodput: float, results: list[Result], measured_s: float) -> dict[str, float | None]:
     counts = [result.retransmits for result in results if result.retransmits is not None]
     return {
-        "goodput_bps": round(sum(8 * (result.received_bytes or 0) for result in results) / window_s),
+        "goodput_bps": round(goodput),
         "retransmits": sum(counts) if len(counts) == len(results) else None,
-        "measured_s": round(window_s, 6),
+        "measured_s": round(measured_s, 6),
     }

@@ -39,7 +39,11 @@ def from_github(repository: str, commit: str, path: str, sha256: str) -> Path:
         if _digest(local) != sha256:
             raise Failure(f"{repository}/{path} under FABREPRO_DATA does not have the SHA-256 {sha256}")
         return local
-    return download(f"{GITHUB_RAW}/{repository}/{commit}/{path}", sha256)
+    try:
+        return download(f"{GITHUB_RAW}/{repository}/{commit}/{path}", sha256)
+    except Failure as error:
+        tried = f"has no {repository}/{path}" if mirror else "may name a local copy"
+        raise Failure(f"{error.cause}; FABREPRO_DATA {tried}") from error
 
 
 def _digest(path: Path) -> str:

@@ -130,6 +130,24 @@ def test_edited_added_and_removed_claims_are_marked_and_rerun_nothing(record):
     assert "after the record began" not in (record / "report.md").read_text()
 
 
+def test_dropping_the_failing_cells_afterwards_is_an_edit(record):
+    (record.parent / "study.yaml").write_text(text := LOSS_STUDY + "exclude: ['cc == cubic and loss > 0%']\n")
+    assert "uses the record's copy" in fabrepro("report", "record", cwd=record.parent).stderr
+    head, _, claims = text.partition("  - id: bbr-wins")
+    again(record, head + claims[claims.index("  - id: cubic-shrugs") :])
+    found = verdicts(record)
+    assert [(claim["verdict"], claim["edited"]) for claim in found["claims"]] == [("supported", True)]
+    assert found["counts"].endswith("1 edited or added and 1 removed after the record began")
+    assert "it covered 2, and now covers 1" in (record / "report.md").read_text()
+
+
+def test_the_interval_shown_for_a_range_is_that_of_the_cell_that_decides(record):
+    again(record, LOSS_STUDY.replace('">= 15Mbit"', "15Mbit to 20Mbit"))
+    claim = verdicts(record)["claims"][1]
+    [failing] = [cell for cell in claim["cells"] if cell["finding"] == "contradicts"]
+    assert (claim["verdict"], claim["interval"]) == ("not supported", failing["interval"])
+
+
 def test_a_studys_text_stays_text(browser, record):
     quoted = json.dumps(HOSTILE)
     text = LOSS_STUDY.replace("Two algorithms on a lossy link", quoted).replace(

@@ -159,7 +159,7 @@ def test_a_narrow_miss_in_one_of_several_cells_is_explained():
         but({("bbr1", 20): jittered(78)}),
     )
     assert judged.verdict == "undecided"
-    assert "1 cell fell short, but too narrowly" in judged.reason.text
+    assert "1 cell fell short, but not by the wider interval" in judged.reason.text
 
 
 def test_a_cell_that_may_be_lucky_is_explained():
@@ -267,7 +267,7 @@ def test_a_cell_is_flagged_when_over_a_fifth_of_its_attempts_failed(failures, ex
         f"{GAIN}, expect: '{expect}'", lambda cc, rtt: usual(cc, rtt)[:4], {("cubic", 10): failures}
     )
     assert judged.verdict == verdict
-    assert ("over a fifth of its attempts failed" in judged.reason.text) == (failures == 2)
+    assert ("over a fifth of the attempts failed" in judged.reason.text) == (failures == 2)
 
 
 def test_other_cells_decide_without_a_flagged_one():

@@ -80,9 +80,7 @@ def decide(samples: Sequence[Sample], bounds: Sequence[Bound], share: Share, tes
     elif findings.count("contradicts") > len(cells) - enough:
         finding = "contradicts"
     leans_for = sum(_meets(cell.interval.estimate, bounds) for cell in cells) >= enough
-    return Decision(
-        finding, _turning_cell([cell.interval for cell in cells], bounds, enough), cells, leans_for
-    )
+    return Decision(finding, _turning_cell(cells, bounds, enough), cells, leans_for)
 
 
 def _obstacle(sample: Sample) -> str:
@@ -137,14 +135,12 @@ def _medians(cells: Sequence[Sequence[Interval]]) -> list[Interval]:
     ]
 
 
-def _turning_cell(cells: Sequence[Interval], bounds: Sequence[Bound], enough: int) -> Interval:
-    def ranked(values: Iterable[float], highest_first: bool) -> float:
-        known = sorted((value for value in values if not math.isnan(value)), reverse=highest_first)
-        return known[min(enough, len(known)) - 1] if known else math.nan
+def _turning_cell(cells: Sequence[CellDecision], bounds: Sequence[Bound], enough: int) -> Interval:
+    def strength(cell: CellDecision) -> tuple[int, float]:
+        found = cell.interval
+        room = min(
+            found.low - b.threshold.value if b.is_lower else b.threshold.value - found.high for b in bounds
+        )
+        return ("contradicts", "open", "meets").index(cell.finding), -math.inf if math.isnan(room) else room
 
-    estimates = [cell.estimate for cell in cells]
-    return Interval(
-        ranked(estimates, bounds[0].is_lower) if len(bounds) == 1 else _median(estimates, math.nan),
-        ranked((cell.low for cell in cells), bounds[0].is_lower),
-        ranked((cell.high for cell in cells), bounds[-1].is_lower),
-    )
+    return sorted(cells, key=strength, reverse=True)[enough - 1].interval

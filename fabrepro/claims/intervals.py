@@ -55,6 +55,11 @@ def interval(values: Sequence[float], signed: bool = False, alpha: float = ALPHA
     return Interval(min(max(estimate, least), most), min(low, least), max(high, most))
 
 
+def metric_interval(values: Sequence[float]) -> Interval:
+    """Of a metric in one cell, which is never below 0."""
+    return sample_interval(Sample(values), 0.0)
+
+
 def sample_interval(sample: Sample, threshold: float, alpha: float = ALPHA) -> Interval:
     """The interval as it is held against this threshold: within what the measure can be."""
     if not sample.is_finite:

@@ -14,7 +14,7 @@ from fabrepro.study.claim import Measure
 from fabrepro.study.units import Quantity
 from fabrepro.workloads.seam import Metric
 
-FLAGGED = "over a fifth of its attempts failed"
+FLAGGED = "over a fifth of the attempts failed"
 
 
 @dataclass(frozen=True)

@@ -60,11 +60,8 @@ def turning_cell(result: TestResult) -> str:
         return "the one cell"
     if share == "median":
         return f"the median of {count} cells"
-    if len(result.test.expect) == 2:
-        return f"the median and spread of {required(share, count)} cells"
-    return (
-        f"the weakest of {count} cells" if share == 1 else f"the weakest of the best {required(share, count)}"
-    )
+    needed = required(share, count)
+    return f"the weakest of {count} cells" if needed == count else f"the weakest of the {needed} cells needed"
 
 
 def distinguishing(group: Group, among: Sequence[Group]) -> dict[str, Value]:
@@ -149,7 +146,7 @@ def _what_would_decide(result: TestResult, decision: Decision) -> list[str]:
         for cell in decision.cells
     ):
         sentences.append(
-            f"{_cells(narrow)} fell short, but too narrowly to refute a claim with so many parts."
+            f"{_cells(narrow)} fell short, but not by the wider interval that refuting so many parts takes."
         )
     if doubted := sum(cell.doubted for cell in decision.cells):
         sentences.append(f"{_cells(doubted)} may have cleared the line by luck, since others lie across it.")

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from fabrepro import __version__
 from fabrepro.plan.cell import digest
 from fabrepro.plan.plan import Plan, make_plan
+from fabrepro.plan.scope import groups
 from fabrepro.study.claim import Claim, describe
 from fabrepro.study.load import Source, from_text
 from fabrepro.testbed.job import Facts
@@ -30,6 +31,9 @@ class Wording(BaseModel):
     tests: list[str]
     # Of analysis.py, for a claim that it measures.
     code: str = ""
+    # How many cells of the whole study it covers, and a digest of their settings.
+    cells: int = 0
+    settings: str = ""
 
 
 class Manifest(BaseModel):
@@ -62,9 +66,12 @@ def now() -> str:
     return datetime.now(timezone.utc).isoformat(timespec="seconds")
 
 
-def wording(claim: Claim, source: Source) -> Wording:
-    code = digest(source.analysis) if any(test.measure.function for test in claim.tests) else ""
-    return Wording(says=claim.says, tests=[describe(test) for test in claim.tests], code=code)
+def wording(claim: Claim, plan: Plan) -> Wording:
+    covered = [group for test in claim.tests for group in groups(test, plan.full, plan.known_names)]
+    settings = digest(sorted(cell.id for group in covered for cell in group.members))
+    code = digest(plan.source.analysis) if any(test.measure.function for test in claim.tests) else ""
+    tests = [describe(test) for test in claim.tests]
+    return Wording(says=claim.says, tests=tests, code=code, cells=len(covered), settings=settings)
 
 
 def make_manifest(
@@ -90,5 +97,5 @@ def make_manifest(
         arguments=arguments,
         first_claims=earlier.first_claims
         if earlier
-        else {c.id: wording(c, source) for c in source.study.claims},
+        else {c.id: wording(c, plan) for c in source.study.claims},
     )

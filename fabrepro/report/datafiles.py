@@ -8,7 +8,7 @@ import statistics
 from collections.abc import Iterator
 
 from fabrepro.claims.agreement import pairs
-from fabrepro.claims.intervals import UNKNOWN, Interval, interval
+from fabrepro.claims.intervals import UNKNOWN, Interval, metric_interval
 from fabrepro.claims.verdicts import TestResult
 from fabrepro.plan.scope import Group
 from fabrepro.record.evidence import as_csv, swept_columns
@@ -105,7 +105,7 @@ def _cells(findings: Findings) -> Iterator[dict[str, object]]:
         for metric in findings.metrics.values() if evidence else ():
             assert evidence
             values = evidence.values(metric.column)
-            found = interval(values)
+            found = metric_interval(values)
             yield {
                 **cell.columns,
                 "repeats": len(values),

@@ -86,6 +86,10 @@ def find(
         claims.append(Judged(result, reason, reference if used else None, used, edit))
     tested = [claim.result.verdict for claim in claims if claim.result.tested]
     verdict = overall(tested, len(claims) - len(tested), plan.profile)
+    removed = manifest.first_claims.keys() - {claim.result.claim.id for claim in claims}
+    changes = {"edited or added": sum(bool(claim.edit) for claim in claims), "removed": len(removed)}
+    if changed := " and ".join(f"{number} {what}" for what, number in changes.items() if number):
+        verdict = replace(verdict, counts=f"{verdict.counts}; {changed} after the record began")
     return Findings(manifest, plan, runs, unused_runs, measured, published, data_sets, claims, verdict)
 
 
@@ -104,12 +108,14 @@ def _source_of_each_cell(plan: Plan, data_sets: Sequence[DataSet]) -> dict[str, 
 
 
 def _edit(claim: Claim, manifest: Manifest, plan: Plan) -> str:
-    then, now = manifest.first_claims.get(claim.id), wording(claim, plan.source)
+    then, now = manifest.first_claims.get(claim.id), wording(claim, plan)
     if then is None:
         return "This claim was added after the record began."
     changes = [
         f"It said: {then.says}" * (then.says != now.says),
         f"It tested that {' and that '.join(then.tests)}." * (then.tests != now.tests),
         "analysis.py, which measures it, has changed." * (then.code != now.code),
+        f"Its cells or their settings have changed: it covered {then.cells}, and now covers {now.cells}."
+        * (then.settings not in ("", now.settings)),
     ]
     return " ".join(filter(None, ["This claim was edited after the record began.", *changes])) * any(changes)

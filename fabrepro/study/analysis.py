@@ -60,5 +60,5 @@ def blamed() -> Iterator[None]:
             frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == ANALYSIS
         ]
         place = f"{ANALYSIS}:{lines[-1]}" if lines else ANALYSIS
-        way_out = "Correct it and give the same command; finished runs are kept."
+        way_out = "Correct it and run `fabrepro reproduce` again; finished runs are kept."
         raise BadInput(f"{type(error).__name__}: {error}", way_out, place) from None

@@ -162,7 +162,10 @@ class Claim(Model):
 
 
 def describe_measure(measure: Measure) -> str:
-    of, to = (" ".join(map(str, side.values())) for side in (measure.of, measure.to))
+    of, to = (
+        " ".join(value if isinstance(value, str) else f"{name} {value}" for name, value in side.items())
+        for side in (measure.of, measure.to)
+    )
     return {
         "value": measure.subject,
         "ratio": f"{measure.subject} of {of} ÷ {to}",

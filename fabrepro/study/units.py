@@ -139,3 +139,9 @@ def spell(value: Value) -> str:
     if isinstance(value, str):
         return value if value.isidentifier() else f'"{value}"'
     return show(value.value, value.kind, 15).replace(" ", "").replace("/s", "").replace("BDP", "bdp")
+
+
+def about(seconds: float) -> str:
+    if seconds < 100:
+        return f"{max(seconds, 1):.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"

@@ -13,7 +13,7 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure as Canvas
 from matplotlib.lines import Line2D
 
-from fabrepro.claims.intervals import interval
+from fabrepro.claims.intervals import metric_interval
 from fabrepro.plan.cell import Cell, label
 from fabrepro.report.plots import heatmap
 from fabrepro.report.plots.gallery import COLOURS, MARKERS, Drawing, panels, wrapped
@@ -112,7 +112,10 @@ def _lines(figure: Figure, shown: Mapping[str, list[Point]], metric: Metric) -> 
 
 
 def _series(axes: Axes, repeats: Mapping[float, Sequence[float]], number: int, joined: bool) -> None:
-    colour, found = COLOURS[number % len(COLOURS)], {x: interval(values) for x, values in repeats.items()}
+    colour, found = (
+        COLOURS[number % len(COLOURS)],
+        {x: metric_interval(values) for x, values in repeats.items()},
+    )
     dots = [(x, value) for x, values in repeats.items() for value in values]
     axes.plot([x for x, _ in dots], [value for _, value in dots], ".", color=colour, alpha=0.35, markersize=3)
     bars = {x: each for x, each in found.items() if len(repeats[x]) > 1}
@@ -127,7 +130,7 @@ def _heatmaps(figure: Figure, shown: Mapping[str, list[Point]], metric: Metric) 
     points = [point for panel in shown.values() for point in panel]
     x, y = figure.x, str(figure.y)
     grid = heatmap.Grid(x, levels(p.values[x] for p in points), y, levels(p.values[y] for p in points))
-    typical = {point.cell.id: interval(point.repeats).estimate for point in points}
+    typical = {point.cell.id: metric_interval(point.repeats).estimate for point in points}
     title, size = with_unit(metric.label, typical.values(), metric.kind)
     colours = ScalarMappable(Normalize(0, max(typical.values()) / size or 1), "cividis")
     for axes, panel in zip(all_axes, shown.values(), strict=True):

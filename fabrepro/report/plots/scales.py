@@ -15,9 +15,9 @@ _DIGIT_INCHES = 0.075
 
 
 def levels(values: Iterable[Value]) -> list[Value]:
-    """Quantities in order, and words as the study lists them."""
+    """Quantities of one kind in order, and anything else as the study lists it."""
     found = list(dict.fromkeys(values))
-    return sorted(found, key=lambda value: ("", 0.0) if isinstance(value, str) else (value.kind, value.value))
+    return [*sorted(_of_one_kind(found))] or found
 
 
 def telling(points: Sequence[Mapping[str, Value]], given: Sequence[str] = ()) -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from fabrepro.claims.decide import CellDecision
 from fabrepro.claims.reasons import distinguishing, show_interval, turning_cell
 from fabrepro.claims.verdicts import TestResult
 from fabrepro.plan.cell import label
@@ -12,12 +13,12 @@ from fabrepro.report.findings import Findings, Judged
 from fabrepro.report.plots import claim as plot
 from fabrepro.report.plots.gallery import Gallery
 from fabrepro.report.sections.summary import anchor
-from fabrepro.study.claim import Claim, describe
+from fabrepro.study.claim import Claim, Test, describe
 
 _BASIS = {
     "quoted": "Quoted from the paper.",
     "derived": "Derived from the paper's data.",
-    "assumed": "Assumed.",
+    "assumed": "Assumed by the study's author.",
 }
 
 
@@ -81,6 +82,13 @@ def _numbers(result: TestResult) -> list[str]:
     return [show_interval(result.decision.interval, result.kind), turning_cell(result), *tally]
 
 
+def _finding(cell: CellDecision, test: Test) -> str:
+    ends = cell.interval.low, cell.interval.high
+    if cell.finding == "open" and any(not any(map(bound.met_by, ends)) for bound in test.expect):
+        return "open: short, but not by the wider interval that refuting takes"
+    return cell.finding + f": {cell.obstacle}" * bool(cell.obstacle)
+
+
 def _cells(ours: TestResult, theirs: TestResult | None, file: str) -> Iterator[Block]:
     assert ours.decision
     published = {}
@@ -91,7 +99,7 @@ def _cells(ours: TestResult, theirs: TestResult | None, file: str) -> Iterator[B
     rows: list[Sequence[str]] = [
         [
             label(distinguishing(group, ours.groups)),
-            cell.finding + f": {cell.obstacle}" * bool(cell.obstacle),
+            _finding(cell, ours.test),
             str(len(sample.values)),
             show_interval(cell.interval, ours.kind),
             published.get(group.identity, ""),

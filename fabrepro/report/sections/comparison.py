@@ -24,9 +24,7 @@ def blocks(findings: Findings, gallery: Gallery) -> Iterator[Block]:
         source = f"Published by {about.credit}, in github.com/{about.repository} at {about.commit[:12]}."
         yield Paragraph(source, tone="aside")
         if data.missing:
-            way_out = (
-                "No verdict depends on it. The next report tries again; FABREPRO_DATA may name a local copy."
-            )
+            way_out = "No verdict depends on it. The next report tries again."
             yield Paragraph(f"This data could not be had: {data.missing}. {way_out}", tone="warning")
         else:
             yield from _compare(findings, data, f"comparison-{number}", gallery)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from fabrepro.claims.intervals import interval
+from fabrepro.claims.intervals import metric_interval
 from fabrepro.claims.reasons import show_interval
 from fabrepro.plan.cell import Cell, label, matching
 from fabrepro.report.blocks import Block, Folded, Heading, Paragraph, count, table
@@ -70,9 +70,14 @@ def _numbers(findings: Findings) -> Iterator[Block]:
     header = ["Cell", "Repeats", *(f"{metric.label.capitalize()} (95% interval)" for metric in metrics)]
     rows = [
         [
-            f"{cell.experiment}: " * several + label(cell.values),
+            f"{cell.experiment}: " * several
+            + label(cell.values)
+            + " (flagged)" * findings.evidence[cell.id].is_flagged,
             str(len(findings.evidence[cell.id].by_repeat)),
-            *(show_interval(interval(findings.evidence[cell.id].values(m.column)), m.kind) for m in metrics),
+            *(
+                show_interval(metric_interval(findings.evidence[cell.id].values(m.column)), m.kind)
+                for m in metrics
+            ),
         ]
         for cell in cells
     ]

@@ -40,9 +40,17 @@ def blocks(findings: Findings) -> Iterator[Block]:
     yield Heading(2, "To repeat it")
     arguments = [argument for argument in manifest.arguments if not argument.startswith("--out=")]
     study = source.study
-    if manifest.repeats != ((manifest.profile and study.profiles[manifest.profile].repeats) or study.repeats):
-        arguments.append(f"--repeats={manifest.repeats}")
+    repeats = sorted({len(cell.by_repeat) for cell in findings.evidence.values() if cell.by_repeat})
+    if repeats and repeats[0] != (
+        (manifest.profile and study.profiles[manifest.profile].repeats) or study.repeats
+    ):
+        arguments.append(f"--repeats={repeats[0]}")
     yield Code(shlex.join(["fabrepro", "reproduce", *arguments]))
+    runnable = sum(not findings.plan.lacks(cell) for cell in findings.plan.cells)
+    if len(repeats) > 1 or 0 < len(findings.evidence) < runnable:
+        yield Paragraph(
+            "That runs every cell equally often, which this record does not; cells.csv has its counts."
+        )
     yield Paragraph(
         "Each run's folder in runs/ has its commands, its raw output and what was read back."
         " From those files, the command fabrepro report makes this report again.",

@@ -29,7 +29,8 @@ def anchor(judged: Judged) -> str:
 
 
 def badge(judged: Judged) -> Badge:
-    notes = ["untested" * (not judged.result.tested), "edited after the record began" * bool(judged.edit)]
+    change = "added" if "was added" in judged.edit[:20] else "edited"
+    notes = ["untested" * (not judged.result.tested), f"{change} after the record began" * bool(judged.edit)]
     return Badge(judged.result.verdict, ", ".join(filter(None, notes)))
 
 
@@ -38,7 +39,8 @@ def blocks(findings: Findings) -> Iterator[Block]:
     if paper := findings.plan.source.study.paper:
         yield Paragraph(paper, tone="aside")
     counts = findings.overall.counts
-    yield Paragraph(f"{counts[0].upper()}{counts[1:]}.", Badge(findings.overall.verdict), "headline")
+    lead = Badge(findings.overall.verdict) if findings.claims else ""
+    yield Paragraph(f"{counts[0].upper()}{counts[1:]}.", lead, "headline")
     yield Paragraph(_evidence(findings), "Evidence.")
     for warning in warnings(findings):
         yield Paragraph(warning, tone="warning")

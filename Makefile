@@ -5,29 +5,34 @@ PIP := $(BIN)/pip --quiet --disable-pip-version-check
 override STUDY := $(value STUDY)
 override BACKEND := $(value BACKEND)
 override PROFILE := $(value PROFILE)
-export STUDY BACKEND PROFILE
+override SITES := $(value SITES)
+export STUDY BACKEND PROFILE SITES
+REMOTE := $(filter ssh fabric,$(BACKEND))
 
-.PHONY: help reproduce setup test lint bench
+.PHONY: help reproduce setup test test-vm lint bench
 
 help:
-	@echo 'make reproduce STUDY=bbr-paper-c [BACKEND=] [PROFILE=] [ARGS=]   set up, then reproduce'
-	@echo 'make test                                                        set up, then lint and test'
-	@echo 'make setup                                                       set up only'
-	@echo 'make bench                                                       measure speed and memory'
+	@echo 'make reproduce STUDY=bbr-paper-c [BACKEND=] [PROFILE=] [SITES=] [ARGS=]   set up, then reproduce'
+	@echo 'make test                                                                 set up, then lint and test'
+	@echo 'make setup                                                                set up only'
+	@echo 'make bench                                                                measure speed and memory'
 
 # The kernel is left to `reproduce`, which checks the study first.
-reproduce: .venv/installed
+reproduce: .venv/installed$(if $(REMOTE),-remote)
 	$(if $(STUDY),,$(error Name a study, as in: make reproduce STUDY=bbr-paper-c))
-	$(if $(SITES),$(error SITES is for the fabric back end, which is not in this release))
-	@$(BIN)/fabrepro setup --no-kernel
-	@$(BIN)/fabrepro reproduce "$$STUDY" $(if $(BACKEND),--backend "$$BACKEND") $(if $(PROFILE),--profile "$$PROFILE") $(value ARGS)
+	$(if $(REMOTE),,@$(BIN)/fabrepro setup --no-kernel)
+	@$(BIN)/fabrepro reproduce "$$STUDY" $(if $(BACKEND),--backend "$$BACKEND") $(if $(PROFILE),--profile "$$PROFILE") \
+		$(if $(SITES),--site "$$SITES") $(value ARGS)
 
-setup: .venv/installed
-	@$(BIN)/fabrepro setup
+setup: .venv/installed$(if $(REMOTE),-remote)
+	$(if $(REMOTE),,@$(BIN)/fabrepro setup)
 
 test: lint setup
 	@$(BIN)/python scripts/set_up_tests.py
 	$(BIN)/pytest $(value ARGS)
+
+test-vm: setup .venv/installed-dev
+	$(BIN)/pytest tests/vm/check_*.py $(value ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 import sys
-from collections.abc import Callable, Generator
+from collections import Counter
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -21,8 +23,8 @@ from fabrepro.testbed.job import Facts, Job, Outcome
 
 # Per run and per command; giving the command again allows as many more.
 MOST_ATTEMPTS = 3
-# So many bad runs and no good one mean a broken machine, and going on would only flag every cell.
-_GIVE_UP_AFTER = 30
+# So many bad runs in a row mean a broken machine, and going on would only flag every cell.
+_GIVE_UP_AFTER = 12
 
 
 def begin(record: Record, plan: Plan, backend: str, facts: Facts, arguments: list[str]) -> Manifest:
@@ -59,6 +61,13 @@ def _refuse_pooling(record: Record, earlier: Manifest, plan: Plan, backend: str,
             raise BadInput(cause, "Choose another folder with --out.", str(record.folder))
 
 
+def _diagnosis(reasons: Sequence[str]) -> str:
+    kinds = [re.sub(r"\d+(\.\d+)?", "N", reason) for reason in reasons]
+    commonest, count = Counter(kinds).most_common(1)[0]
+    example = reasons[kinds.index(commonest)]
+    return f"Stopping, since {len(reasons)} runs in a row were not valid. {count} of them were like this: {example}"
+
+
 @dataclass
 class Sweep:
     record: Record
@@ -81,7 +90,8 @@ class Sweep:
         repeats = [repeat for repeat in range(1, self.plan.repeats + 1) if self._lacking(repeat)]
         self.lease.announce([self._job(cell, repeat) for repeat in repeats for cell in self._lacking(repeat)])
         pace = 0.2 if sys.stderr.isatty() else 20
-        done, before = total - self.lacking(), len(self.runs)
+        done = total - self.lacking()
+        streak: list[str] = []
         with tqdm(
             total=total, initial=done, unit="run", mininterval=pace, maxinterval=60, smoothing=0
         ) as bar:
@@ -93,12 +103,11 @@ class Sweep:
                         if not run.is_valid:
                             what = f"{run.judgement.status}: {label(run.cell.values)}, repeat {repeat}"
                             bar.write(f"{what}: {run.judgement.reason}", sys.stderr)
-                        if len(self.runs) - before == _GIVE_UP_AFTER and not any(
-                            each.is_valid for each in self.runs
-                        ):
-                            bar.write(
-                                f"Stopping: none of the first {_GIVE_UP_AFTER} runs was valid.", sys.stderr
-                            )
+                        # Retries come together at the end of a pass, and say nothing about the machines.
+                        if run.is_valid or run.stored.attempt == 1:
+                            streak = [] if run.is_valid else [*streak, run.judgement.reason]
+                        if len(streak) == _GIVE_UP_AFTER:
+                            bar.write(_diagnosis(streak), sys.stderr)
                             return
                 if repeat != repeats[-1]:
                     after_pass()

@@ -36,7 +36,7 @@ def pretending(code):
 
 def test_list_new_and_doctor(tmp_path):
     assert "bbr-paper-c" in fabrepro("list").stdout
-    assert "The lab is ready" in fabrepro("doctor").stdout
+    assert "The lab back end is ready" in fabrepro("doctor").stdout
     fabrepro("new", "my study", cwd=tmp_path)
     assert "already exists" in fabrepro("new", "my study", cwd=tmp_path, status=2).stderr
     fabrepro("reproduce", "my study", "--profile", "quick", cwd=tmp_path)

@@ -6,23 +6,15 @@ import os
 import shutil
 import signal
 import subprocess
-import time
 from dataclasses import replace
 
 import psutil
 import pytest
-from support import COMMAND, LOSS_STUDY, fabrepro, plan_of, rows, run_cells, with_step
+from support import COMMAND, LOSS_STUDY, fabrepro, plan_of, rows, run_cells, wait_until, with_step
 
 from fabrepro.backends.lab.backend import Lab
 
 REPRODUCE = ["reproduce", "study.yaml", "--out", "record"]
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def stored(record):

@@ -70,6 +70,16 @@ def test_a_sabotaged_run_is_caught_with_its_reason(change, status, reason, tmp_p
     assert not judgement.metrics and not judgement.flows
 
 
+def test_a_flow_that_starts_late_is_caught(tmp_path):
+    def late(job):
+        delayed = ("sh", "-c", 'sleep 1; exec "$@"', "sh")
+        return with_step(job, "client2", lambda step: replace(step, argv=(*delayed, *step.argv)))
+
+    plan = plan_of(STUDY.replace("{cc: cubic}", "{cc: cubic}, {cc: cubic}"))
+    [[judgement]] = run_cells(plan, tmp_path, change=late).values()
+    assert judgement.status == "invalid" and "flow 2 did not start with the others" in judgement.reason
+
+
 def test_the_same_run_left_alone_is_valid(tmp_path):
     [[judgement]] = run_cells(plan_of(STUDY), tmp_path).values()
     assert (judgement.status, judgement.reason) == ("valid", "")
@@ -105,8 +115,16 @@ def test_runs_that_stay_invalid_touch_no_verdict(record, monkeypatch):
     # Half of that cell's attempts have failed, so it may no longer decide.
     assert [claim["verdict"] for claim in before] == ["supported", "not supported"]
     assert [claim["verdict"] for claim in after] == ["undecided", "undecided"]
-    assert "over a fifth of its attempts failed" in after[0]["reason"]
+    assert "over a fifth of the attempts failed" in after[0]["reason"]
     fabrepro("report", record, status=1)
+
+
+def test_a_streak_of_bad_runs_stops_the_sweep_with_a_diagnosis(record, monkeypatch, capsys):
+    study = record.parent / "study.yaml"
+    study.write_text(study.read_text().replace("[0%, 2%]", "[0%, 2%, 3%, 4%, 5%, 6%, 7%, 8%, 9%]"))
+    assert reproduce_with(monkeypatch, record, client("-t", "1")) == 1
+    assert "12 of them were like this: flow 1 lasted 1.00 s, not 8 s" in capsys.readouterr().err
+    assert len(rows(record / "runs.csv")) == 12 + 12
 
 
 def test_a_run_that_fails_once_is_retried_and_kept(record, monkeypatch):

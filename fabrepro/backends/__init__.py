@@ -2,17 +2,49 @@
 
 from __future__ import annotations
 
-from fabrepro.backends.seam import Backend
+from dataclasses import dataclass
+from pathlib import Path
+
+from fabrepro.backends.seam import Backend, Holding
 from fabrepro.errors import BadInput, suggest
 
-PLANNED = ("local", "ssh", "fabric")
+# Each back end, and the options that mean something to it.
+_TAKES = {"lab": ("jobs", "hang_limit"), "ssh": ("inventory",), "fabric": ("site", "keep")}
 
 
-def choose(name: str, jobs: int | None = None, hang_limit_s: float | None = None) -> Backend:
+@dataclass(frozen=True)
+class Choice:
+    jobs: int | None = None
+    hang_limit: float | None = None
+    inventory: Path | None = None
+    site: str | None = None
+    keep: bool = False
+
+
+def choose(name: str, choice: Choice) -> Backend:
+    if name not in _TAKES:
+        raise BadInput(f"unknown back end '{name}'", suggest(name, _TAKES))
+    for option, value in vars(choice).items():
+        if value and option not in _TAKES[name] and (option, value) != ("jobs", 1):
+            owner = next(each for each, options in _TAKES.items() if option in options)
+            flag = "--" + option.replace("_", "-")
+            raise BadInput(f"the {name} back end takes no {flag}", f"Leave it out, or use --backend {owner}.")
     if name == "lab":
         from fabrepro.backends.lab.backend import Lab
 
-        return Lab(jobs, hang_limit_s)
-    if name in PLANNED:
-        raise BadInput(f"the {name} back end is not in this release", "Use --backend lab.")
-    raise BadInput(f"unknown back end '{name}'", suggest(name, ["lab"]))
+        return Lab(choice.jobs, choice.hang_limit)
+    if name == "ssh":
+        from fabrepro.backends.ssh.backend import Ssh
+
+        return Ssh(choice.inventory or Path())
+    from fabrepro.backends.fabric.backend import Fabric
+
+    return Fabric(choice.site, choice.keep)
+
+
+def holding(folder: Path) -> Holding | None:
+    """The remote machines that a record holds. A slice comes first, since its hosts go with it."""
+    from fabrepro.backends.fabric import backend as fabric
+    from fabrepro.backends.ssh import backend as ssh
+
+    return fabric.holding(folder) or ssh.holding(folder)

@@ -1,4 +1,4 @@
-"""Ask before an outside study's code runs."""
+"""Ask before an outside study's code runs, and before hosts are changed."""
 
 from __future__ import annotations
 
@@ -16,6 +16,16 @@ def functions_of(source: Source, yes: bool) -> analysis.Functions:
     if analysis.is_outside_code(source) and not yes:
         click.echo(f"This study brings code, which would run with all your rights. {ANALYSIS}:\n", err=True)
         click.echo(printable(source.analysis or ""), err=True)
-        if not (sys.stdin and sys.stdin.isatty() and click.confirm("Run it?", err=True)):
+        if not _agrees("Run it?"):
             raise BadInput(f"{ANALYSIS} has no consent to run", "Read it, and if you trust it, add --yes.")
     return analysis.run(source)
+
+
+def confirm_changes(changes: str, yes: bool) -> None:
+    click.echo(printable(changes) + "\n", err=True)
+    if not (yes or _agrees("Change the hosts?")):
+        raise BadInput("the hosts were left as they are", "If those changes are all right, add --yes.")
+
+
+def _agrees(question: str) -> bool:
+    return bool(sys.stdin and sys.stdin.isatty() and click.confirm(question, err=True))

@@ -14,14 +14,15 @@ if TYPE_CHECKING:
 
 
 @click.command()
-def doctor() -> None:
+@click.option("--backend", default="lab", metavar="NAME", help="lab, ssh or fabric.  [default: lab]")
+def doctor(backend: str) -> None:
     """Say what is missing, and how to get it."""
     from fabrepro import backends
 
-    findings = backends.choose("lab").examine(_programs())
+    findings = backends.choose(backend.lower(), backends.Choice()).examine(_programs())
     click.echo(columns([["ok" if each.ok else "MISSING", each.subject, each.detail] for each in findings]))
     ways_out = dict.fromkeys(each.way_out for each in findings if not each.ok)
-    click.echo("\n" + ("\n".join(ways_out) or "The lab is ready."))
+    click.echo("\n" + ("\n".join(ways_out) or f"The {backend.lower()} back end is ready."))
     sys.exit(1 if ways_out else 0)
 
 

@@ -10,7 +10,7 @@ from typing import NoReturn
 import click
 
 from fabrepro import __version__
-from fabrepro.cli import machine, parse, plan, reproduce, studies
+from fabrepro.cli import compare, machine, parse, plan, remote, reproduce, studies
 from fabrepro.cli.terminal import printable
 from fabrepro.errors import Failure
 
@@ -25,7 +25,11 @@ from fabrepro.errors import Failure
         plan.plan,
         reproduce.reproduce,
         reproduce.report,
+        compare.compare,
         parse.parse,
+        remote.status,
+        remote.ssh,
+        remote.release,
     ],
     epilog="Start with: fabrepro reproduce bbr-paper-c --profile quick",
 )

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+
+from fabrepro.errors import BadInput
 
 if TYPE_CHECKING:
     from fabrepro.backends.seam import Backend
@@ -16,13 +19,26 @@ if TYPE_CHECKING:
 
 Callback = Callable[..., Any]
 
-yes_option = click.option("--yes", "-y", is_flag=True, help="Run an outside study's code without asking.")
+yes_option = click.option(
+    "--yes", "-y", is_flag=True, help="Run an outside study's code, and change hosts, without asking."
+)
 strict_option = click.option(
     "--strict", is_flag=True, help='Exit 3 unless the study is "substantially reproduced".'
 )
 _OPTIONS = (
     click.argument("study"),
-    click.option("--backend", default="lab", metavar="NAME", help="Where the runs happen.  [default: lab]"),
+    click.option("--backend", default="lab", metavar="NAME", help="lab, ssh or fabric.  [default: lab]"),
+    click.option(
+        "--inventory", "-i", type=click.Path(path_type=Path), metavar="FILE", help="The hosts, for ssh."
+    ),
+    click.option(
+        "--site",
+        "sites",
+        multiple=True,
+        metavar="NAME",
+        help="A FABRIC site. Several, or a list with commas, give a record each and a comparison.",
+    ),
+    click.option("--keep", is_flag=True, help="Keep the FABRIC slice after the sweep."),
     click.option("--profile", metavar="NAME", help="One of the study's profiles, such as quick."),
     click.option("--repeats", type=click.IntRange(1, 1000), metavar="N", help="Runs per cell."),
     click.option(
@@ -58,6 +74,9 @@ def study_options(command: Callback) -> Callback:
 class Options:
     study: str
     backend: str
+    inventory: Path | None
+    sites: tuple[str, ...]
+    keep: bool
     profile: str | None
     repeats: int | None
     seed: int | None
@@ -67,6 +86,17 @@ class Options:
     hang_limit: float | None
     yes: bool
 
+    def site_names(self) -> list[str]:
+        names = list(
+            dict.fromkeys(name for given in self.sites for name in given.upper().replace(",", " ").split())
+        )
+        for name in names:
+            if not re.fullmatch(r"[A-Z0-9][A-Z0-9-]{0,30}", name):
+                raise BadInput(
+                    f"'{name}' is not a site's name", "Write it as FABRIC does, as in --site TACC."
+                )
+        return names
+
     def plan(self) -> tuple[Plan, Backend]:
         from fabrepro import backends
         from fabrepro.study.fields import split_message
@@ -74,7 +104,9 @@ class Options:
         from fabrepro.testbed import congestion
 
         source = load(self.study)
-        backend = backends.choose(self.backend.lower(), self.jobs, self.hang_limit)
+        site = next(iter(self.site_names()), None)
+        choice = backends.Choice(self.jobs, self.hang_limit, self.inventory, site, self.keep)
+        backend = backends.choose(self.backend.lower(), choice)
         # Until the machines can be asked, assume a stock kernel and whatever the study must have.
         likely = congestion.MAINLINE | congestion.KNOWN.difference(source.study.optional)
         plan = self.plan_for(source, backend.congestion_controls or likely)
@@ -94,11 +126,18 @@ class Options:
     def folder(self, plan: Plan, backend: Backend) -> Path:
         from fabrepro.plan.plan import DEFAULT_SEED
 
-        parts = [backend.name, plan.profile, f"seed{plan.seed}" * (plan.seed != DEFAULT_SEED)]
+        place = self.inventory.stem if self.inventory else "-".join(self.site_names())
+        parts = [backend.name, place, plan.profile, f"seed{plan.seed}" * (plan.seed != DEFAULT_SEED)]
         return self.out or Path("reports", plan.source.name, "-".join(filter(None, parts)))
 
     def arguments(self) -> list[str]:
         """Those that lead to the same record."""
-        given = {"profile": self.profile, "seed": self.seed, "out": self.out}
+        given = {
+            "inventory": self.inventory,
+            "site": ",".join(self.site_names()) or None,
+            "profile": self.profile,
+            "seed": self.seed,
+            "out": self.out,
+        }
         chosen = [f"--{name}={value}" for name, value in given.items() if value is not None]
         return [self.study, f"--backend={self.backend}", *chosen]

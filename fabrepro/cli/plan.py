@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fabrepro.cli.options import Options, study_options
-from fabrepro.cli.terminal import about, columns
+from fabrepro.cli.terminal import columns
 
 if TYPE_CHECKING:
     from fabrepro.backends.seam import Backend
@@ -33,6 +33,7 @@ def plan(as_json: bool, **given: Any) -> None:
 
 def overview(plan: Plan, backend: Backend, options: Options) -> str:
     from fabrepro.study.analysis import is_outside_code
+    from fabrepro.study.units import about
 
     costs, source = plan.costs(), plan.source
     estimate = backend.estimate(costs)

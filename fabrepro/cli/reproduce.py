@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import sys
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +17,7 @@ from fabrepro.errors import BadInput
 
 if TYPE_CHECKING:
     from fabrepro.report.findings import Findings
+    from fabrepro.study.load import Source
 
 
 @click.command()
@@ -27,10 +30,16 @@ def reproduce(strict: bool, **given: Any) -> None:
     """
     options = Options(**given)
     plan, backend = options.plan()
+    if backend.name == "ssh" and not options.inventory:
+        raise BadInput("the ssh back end needs hosts", "Name an Ansible inventory with --inventory FILE.")
     backend.require_support()
+    if len(options.site_names()) > 1:
+        from fabrepro.cli.sites import at_each_site
+
+        sys.exit(at_each_site(options, plan, options.folder(plan, backend), strict))
 
     from fabrepro.backends.seam import Request
-    from fabrepro.cli.consent import functions_of
+    from fabrepro.cli.consent import confirm_changes, functions_of
     from fabrepro.record.published import read_published
     from fabrepro.record.store import writing
     from fabrepro.sweep import Sweep, begin
@@ -39,7 +48,14 @@ def reproduce(strict: bool, **given: Any) -> None:
     folder = options.folder(plan, backend)
     with writing(folder) as record:
         click.echo(overview(plan, backend, options) + "\n", err=True)
-        with backend.acquire(Request(plan.programs(), record.scratch)) as lease:
+        needs = frozenset().union(*(cell.needs for cell in plan.cells))
+        confirm = partial(confirm_changes, yes=options.yes)
+        request = Request(
+            plan.programs(), record.scratch, folder, plan.topologies(), needs, plan.costs(), confirm
+        )
+        with backend.acquire(request) as lease:
+            if backend.congestion_controls is None:
+                plan = options.plan_for(plan.source, lease.facts.congestion_controls)
             manifest = begin(record, plan, backend.name, lease.facts, options.arguments())
             data_sets = read_published(record, plan, functions)
             sweep = Sweep(record, manifest, plan, lease)
@@ -76,6 +92,7 @@ def report(folder: Path, yes: bool, strict: bool) -> None:
         manifest = record.manifest()
         assert manifest
         plan = manifest.plan(manifest.source(f"the study in {folder / 'record.json'}"))
+        _note_edits(manifest.arguments[0], plan.source)
         functions = functions_of(plan.source, yes)
 
         from fabrepro.report.build import write_report
@@ -84,6 +101,18 @@ def report(folder: Path, yes: bool, strict: bool) -> None:
         data_sets = read_published(record, plan, functions)
         findings = write_report(record, manifest, plan, runs, unused, data_sets, functions)
     _conclude(findings, folder, strict, findings.still_invalid)
+
+
+def _note_edits(study: str, stored: Source) -> None:
+    from fabrepro.study.load import load
+
+    with suppress(BadInput):
+        present = load(study)
+        if (present.text, present.analysis) != (stored.text, stored.analysis):
+            note = (
+                f"Note: {study} has changed. This report uses the record's copy; reproduce takes the new one."
+            )
+            click.echo(printable(note), err=True)
 
 
 def _conclude(findings: Findings, folder: Path, strict: bool, lacking: int) -> None:

@@ -13,8 +13,8 @@ from pathlib import Path
 from fabrepro.errors import Failure
 
 ELSEWHERE = (
-    "Run fabrepro on an x86-64 Linux machine or virtual machine. The other back ends for network studies,"
-    " ssh (your own hosts) and fabric (a FABRIC slice), are not in this release."
+    "Run fabrepro on an x86-64 Linux machine or virtual machine, or use another back end:"
+    " --backend ssh (your own hosts) or --backend fabric (a FABRIC slice)."
 )
 # Prints nothing and exits 0 where a process may be traced by its parent.
 _TRY_PTRACE = "import ctypes, os; os._exit(ctypes.CDLL(None).ptrace(0, 0, 0, 0) != 0)"

@@ -17,6 +17,8 @@ _PACKAGES = {
     "tc": ("iproute2", "iproute-tc"),
     "ping": ("iputils-ping", "iputils"),
     "xz": ("xz-utils", "xz"),
+    "ssh": ("openssh-client", "openssh-clients"),
+    "sshd": ("openssh-server", "openssh-server"),
     "gcc": ("build-essential", "gcc"),
 }
 

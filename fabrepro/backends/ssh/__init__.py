@@ -1,0 +1,1 @@
+"""The ssh back end: hosts in an Ansible inventory."""

@@ -1,0 +1,155 @@
+"""One node's part of each run. It takes a JSON request a line, and at their end puts all changes back.
+
+What to put back is written down before each change, so that the next agent can do it if this one is killed.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import IO, Any
+
+# A reboot clears these along with the changes.
+_UNDO = Path("/run/fabrepro-undo.json")
+_LOCK = Path("/run/fabrepro-agent.lock")
+
+
+class Agent:
+    def __init__(self) -> None:
+        self.undo: list[dict[str, Any]] = json.loads(_UNDO.read_text()) if _UNDO.exists() else []
+        self.running: dict[str, tuple[subprocess.Popen[bytes], IO[bytes], IO[bytes]]] = {}
+        self.files: dict[str, str] = {}
+
+    def hello(self) -> str:
+        return os.uname().release
+
+    def promise(self, argv: list[str]) -> None:
+        self._remember({"argv": argv})
+
+    def set(self, path: str, value: str, lasting: bool = False) -> None:
+        former = Path(path).read_text()
+        if former.split() != value.split():
+            self._remember({"path": path, "value": former, "lasting": lasting})
+            Path(path).write_text(value)
+
+    def start(self, name: str, argv: list[str], stdin: str, listens_on: int) -> None:
+        given, out, err = (tempfile.TemporaryFile() for _ in range(3))  # noqa: SIM115
+        with given:
+            given.write(stdin.encode())
+            given.seek(0)
+            process = subprocess.Popen(argv, stdin=given, stdout=out, stderr=err, start_new_session=True)
+        self.running[name] = process, out, err
+        self._remember({"group": process.pid, "began": _start_of(process.pid)})
+        deadline = time.monotonic() + 30
+        while (
+            listens_on and process.poll() is None and not _listens(listens_on) and time.monotonic() < deadline
+        ):
+            time.sleep(0.02)
+
+    def finish(self, name: str, within_s: float) -> dict[str, Any]:
+        process, *streams = self.running.pop(name)
+        deadline = time.monotonic() + within_s
+        while process.poll() is None and time.monotonic() < deadline:
+            # No request comes while one is open, so this can only be the conductor's end.
+            if select.select([sys.stdin], [], [], 0.02)[0]:
+                sys.exit()
+        if timed_out := process.poll() is None:
+            os.killpg(process.pid, signal.SIGKILL)
+        status = process.wait()
+        for kind, stream in zip(("out", "err"), streams):
+            with stream:
+                stream.seek(0)
+                # Latin-1 carries any bytes through JSON.
+                self.files[f"{name}.{kind}"] = stream.read().decode("latin-1")
+        return {"status": status if status >= 0 else 128 - status, "timed_out": timed_out}
+
+    def read(self, name: str, paths: list[str]) -> None:
+        found = (path for path in paths if Path(path).exists())
+        lines = (f"{path}:{line}\n" for path in found for line in Path(path).read_text().splitlines())
+        self.files[f"{name}.out"] = "".join(lines)
+
+    def reset(self, everything: bool = False) -> None:
+        while self.undo and (everything or not self.undo[-1].get("lasting")):
+            with contextlib.suppress(OSError):
+                _take_back(self.undo.pop())
+        self._save()
+        self.running.clear()
+
+    def hand_over(self) -> dict[str, str]:
+        files, self.files = self.files, {}
+        return {name: content for name, content in files.items() if content}
+
+    def _remember(self, change: dict[str, Any]) -> None:
+        self.undo.append(change)
+        self._save()
+
+    def _save(self) -> None:
+        _UNDO.with_suffix(".new").write_text(json.dumps(self.undo))
+        _UNDO.with_suffix(".new").replace(_UNDO)
+
+
+def _take_back(change: dict[str, Any]) -> None:
+    if "path" in change:
+        Path(change["path"]).write_text(change["value"])
+    elif "argv" in change:
+        subprocess.run(change["argv"], stdin=subprocess.DEVNULL, capture_output=True)
+    elif _start_of(change["group"]) == change["began"]:  # and not another process with its number
+        os.killpg(change["group"], signal.SIGKILL)
+
+
+def _start_of(pid: int) -> str:
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[19]
+
+
+def _listens(port: int) -> bool:
+    rows = (
+        line.split() for table in Path("/proc/net").glob("tcp*") for line in table.read_text().splitlines()
+    )
+    return any(row[1].endswith(f":{port:04X}") and row[3] == "0A" for row in rows)
+
+
+def _take_over(lock: IO[str]) -> None:
+    """An earlier agent may still wait for a conductor that is gone."""
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        with contextlib.suppress(ProcessLookupError, ValueError):
+            os.kill(int(_LOCK.read_text()), signal.SIGTERM)
+        fcntl.flock(lock, fcntl.LOCK_EX)
+    _LOCK.write_text(str(os.getpid()))
+
+
+def main() -> None:
+    os.environ.update(PATH=f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin", LC_ALL="C")
+    endings = (signal.SIGTERM, signal.SIGHUP)
+    for number in endings:
+        signal.signal(number, lambda *_: sys.exit())
+    with _LOCK.open("a") as lock:
+        _take_over(lock)
+        agent = Agent()
+        try:
+            agent.reset(everything=True)
+            for line in sys.stdin:
+                request = json.loads(line)
+                try:
+                    reply = {"result": getattr(agent, request.pop("do"))(**request)}
+                except OSError as error:
+                    reply = {"error": f"{error.filename or request.get('path', '')}: {error.strerror}"}
+                print(json.dumps(reply), flush=True)
+        finally:
+            for number in endings:
+                signal.signal(number, signal.SIG_IGN)
+            agent.reset(everything=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,167 @@
+"""A topology on an inventory's hosts: their devices, what will change, and what stands in the way."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from fabrepro.backends.seam import Request
+from fabrepro.backends.ssh.connection import resolved
+from fabrepro.backends.ssh.inventory import Host, read_hosts
+from fabrepro.backends.ssh.jobs import Device, Devices
+from fabrepro.backends.ssh.survey import HOME, Equipment, Survey, inspect, survey
+from fabrepro.errors import BadInput
+from fabrepro.testbed.fit import REAL_PREFIX, fitted
+from fabrepro.testbed.job import Wiring
+from fabrepro.testbed.topology import Topology
+
+
+@dataclass(frozen=True)
+class Site:
+    request: Request
+    surveys: Mapping[str, Survey]  # by node
+    wiring: Wiring
+
+    @property
+    def hosts(self) -> dict[str, Host]:
+        return {node: each.host for node, each in self.surveys.items()}
+
+    @cached_property
+    def topology(self) -> Topology:
+        """A study's topologies differ only in their queues."""
+        return fitted(self.request.topologies[0], self.wiring)
+
+    def queues(self, node: str) -> list[str]:
+        ports = [port for topology in self.request.topologies for port in topology.ports(node)]
+        return ["netem"] * any(port.netem for port in ports) + ["htb"] * any(
+            port.bottleneck for port in ports
+        )
+
+    def modules(self, node: str) -> list[str]:
+        path = self.topology.path
+        needs = self.request.needs if path and node in (path.sender, path.receiver) else frozenset()
+        algorithms = {"bbr" if need in ("bbr1", "bbr3") else need for need in needs - {"reno"}}
+        return [f"sch_{queue}" for queue in self.queues(node)] + [
+            f"tcp_{name}" for name in sorted(algorithms)
+        ]
+
+    def changes(self) -> str:
+        lines = []
+        for node in self.topology.nodes:
+            ports = ", ".join(f"{port.address}/24 on {port.name}" for port in self.topology.ports(node.name))
+            routes = "".join(f", a route to {subnet}" for subnet, _ in node.routes)
+            lines.append(f"  {self.hosts[node.name].name} ({node.name}): {ports}{routes}")
+        return "\n".join(
+            [
+                "These addresses and routes will be added, and last until a reboot:",
+                *lines,
+                f"If missing, {', '.join(self.request.programs)}, ethtool and modules will be installed.",
+                "During runs only: queues, offloads and forwarding on those devices, and TCP's sysctls.",
+                f"Until the sweep is collected: files in {HOME}, and a line in authorized_keys that lets",
+                f"{next(iter(self.hosts))} run the experiment's commands as root on the other hosts.",
+            ]
+        )
+
+    def inspect(self) -> dict[str, Equipment]:
+        def one(node: str) -> Equipment:
+            devices = list(self.wiring.devices[node].values())
+            return inspect(self.hosts[node], self.request.programs, devices, self.queues(node))
+
+        with ThreadPoolExecutor() as pool:
+            return dict(zip(self.surveys, pool.map(one, self.surveys), strict=True))
+
+    def refuse_unfit(self, equipment: Mapping[str, Equipment]) -> None:
+        for node, each in equipment.items():
+            name, kernel = self.hosts[node].name, self.surveys[node].kernel
+            if each.lacking_queues:
+                queue = each.lacking_queues[0]
+                use, keys = ("delay and loss", "rtt and loss") if queue == "netem" else ("a rate", "rate")
+                way_out = (
+                    f"Use a kernel with the module sch_{queue}, or leave out {keys} to measure the real path."
+                )
+                raise BadInput(
+                    f"its kernel, Linux {kernel}, has no {queue}, which {use} would need", way_out, name
+                )
+            for device in (d for d, has_one in each.own_queue.items() if has_one and self.queues(node)):
+                cause = f"{device} has a queue that somebody set up, and it could not be put back"
+                raise BadInput(cause, f"Remove it: tc qdisc del dev {device} root", name)
+
+    def devices(self, equipment: Mapping[str, Equipment]) -> Devices:
+        return {
+            (node, name): Device(self.surveys[node].links[name].get("gso_max_segs", 65535), tuple(merging))
+            for node, each in equipment.items()
+            for name, merging in each.merging.items()
+        }
+
+    def mtu(self) -> int:
+        path = self.topology.path
+        ends = [
+            port
+            for node in ((path.sender, path.receiver) if path else ())
+            for port in self.topology.ports(node)
+        ]
+        return min((self.surveys[port.node].links[port.name]["mtu"] for port in ends), default=0)
+
+    def contacts(self) -> list[dict[str, object]]:
+        """How the conductor starts each node's agent."""
+        agent = [f"{HOME}/python", f"{HOME}/agent.py"]
+        return [
+            {
+                "name": node.name,
+                "kernel": self.surveys[node.name].kernel,
+                "argv": self._login(node.name) if number else agent,
+                # On these devices alone, so that the management network gains no router.
+                "set": {
+                    f"/proc/sys/net/ipv4/conf/{port.name}/forwarding": "1"
+                    for port in self.topology.ports(node.name)
+                    if node.forwards
+                },
+            }
+            for number, node in enumerate(self.topology.nodes)
+        ]
+
+    def known_hosts(self) -> str:
+        return "".join(f"{node} {key}\n" for node, each in self.surveys.items() for key in each.host_keys)
+
+    def _login(self, node: str) -> list[str]:
+        options = {
+            "BatchMode": "yes",
+            "ConnectTimeout": "60",
+            "IdentityFile": f"{HOME}/key",
+            "IdentitiesOnly": "yes",
+            "HostKeyAlias": node,
+            "StrictHostKeyChecking": "yes",
+            "UserKnownHostsFile": f"{HOME}/sweep/known_hosts",
+            "User": resolved(self.hosts[node])["user"][0],
+            "Port": self.surveys[node].port,
+        }
+        flags = [f"-o{name}={value}" for name, value in options.items()]
+        return ["ssh", "-T", "-F", "/dev/null", *flags, self.topology.ports(node)[0].address]
+
+
+def look_at(inventory: Path, request: Request) -> Site:
+    """Nothing is changed yet."""
+    topology = request.topologies[0]
+    hosts = read_hosts(inventory, [node.name for node in topology.nodes])
+    # One by one, since ssh may ask about each host's key.
+    surveys = {node: survey(host) for node, host in hosts.items()}
+    if len({each.identity for each in surveys.values()}) < len(surveys):
+        raise BadInput("two of its hosts are the same machine", "Each node needs its own.", str(inventory))
+    devices = {}
+    for node, each in surveys.items():
+        ports = topology.ports(node)
+        devices[node] = {port.name: each.device_for(port.name, len(ports)) for port in ports}
+        _refuse_clashes(each, list(devices[node].values()))
+    return Site(request, surveys, Wiring(devices))
+
+
+def _refuse_clashes(found: Survey, devices: Sequence[str]) -> None:
+    if len(set(devices)) < len(devices):
+        raise BadInput(f"{devices[0]} is named for two ports", "Each needs its own device.", found.host.name)
+    for name, link in found.links.items():
+        if name not in devices and any(a.get("local", "").startswith(REAL_PREFIX) for a in link["addr_info"]):
+            cause = f"{name} has an address in {REAL_PREFIX}0.0/16, which the experiment uses"
+            raise BadInput(cause, "Remove that address, or use other hosts.", found.host.name)

@@ -1,0 +1,51 @@
+---
+# Addresses and routes on the experiment's devices alone. They last until a reboot.
+- name: Addresses and routes
+  hosts: all
+  gather_facts: false
+  become: "{{ login.stdout_lines[-1] | trim != '0' }}"
+  any_errors_fatal: true
+  vars:
+    own: "{{ fabrepro_hosts[inventory_hostname] }}"
+  tasks:
+    # NetworkManager would take the address away again when its search for a DHCP server ends.
+    - name: Give each device its address
+      ansible.builtin.command:
+        argv:
+          - sh
+          - -ec
+          - |
+            PATH=$PATH:/usr/sbin:/sbin
+            if nmcli -g GENERAL.STATE device show "$1" 2>/dev/null | grep -qv '^10\(0\)\? '; then
+                nmcli device set "$1" managed no
+                echo changed
+            fi
+            if ! ip -o address show dev "$1" up | grep -qF " $2 "; then
+                ip address replace "$2" dev "$1"
+                ip link set dev "$1" up
+                echo changed
+            fi
+          - sh
+          - "{{ item.device }}"
+          - "{{ item.address }}"
+      loop: "{{ own.addresses }}"
+      register: address
+      changed_when: "'changed' in address.stdout"
+
+    - name: Add the routes
+      ansible.builtin.command:
+        argv:
+          - sh
+          - -ec
+          - |
+            PATH=$PATH:/usr/sbin:/sbin
+            if [ -z "$(ip route show exact "$1" via "$2")" ]; then
+                ip route replace "$1" via "$2"
+                echo changed
+            fi
+          - sh
+          - "{{ item.subnet }}"
+          - "{{ item.gateway }}"
+      loop: "{{ own.routes }}"
+      register: route
+      changed_when: "'changed' in route.stdout"

@@ -1,0 +1,79 @@
+"""What the sweep relies on, from every back end."""
+
+import contextlib
+
+import pytest
+from hosts import line_of_hosts
+from support import plan_of
+
+from fabrepro.backends.lab.backend import Lab
+from fabrepro.backends.seam import Request
+from fabrepro.backends.ssh.backend import Ssh
+from fabrepro.testbed.fit import fitted
+from fabrepro.testbed.job import Command, Cost, Job, Read, Wait, files_read, output_of, sysctl_path
+
+STUDY = """
+topology: {builder: line, rate: 10Mbit, buffer: 100KB}
+workload: {kind: iperf3, duration: 2s, flows: [{cc: cubic}, {cc: reno}]}
+"""
+SYSCTL = "net.ipv4.tcp_no_metrics_save"
+
+
+@contextlib.contextmanager
+def backend_named(name, folder):
+    if name == "lab":
+        yield Lab()
+    else:
+        with line_of_hosts(folder / "hosts") as line:
+            yield Ssh(line.inventory)
+
+
+@pytest.mark.parametrize("name", ["lab", "ssh"])
+def test_jobs_are_carried_out_as_given(name, tmp_path):
+    plan = plan_of(STUDY)
+    [cell], into = plan.cells, tmp_path / "scratch"
+    into.mkdir()
+    request = Request(plan.programs(), into, tmp_path, plan.topologies(), cell.needs, plan.costs())
+    with backend_named(name, tmp_path) as backend, backend.acquire(request) as lease:
+        facts = lease.facts
+        topology = fitted(cell.topology, facts.wiring)
+        look = Read("look", "receiver", (sysctl_path(SYSCTL), "/no/such/file"))
+        steps = (
+            Command("text", "sender", ("echo", "$HOME; `x` 'é'")),
+            Command("input", "router", ("sh", "-c", "cat; echo bad >&2; exit 7"), "given\n"),
+            Command("slow", "receiver", ("sh", "-c", "sleep 1; echo late"), background=True),
+            Wait(),
+            look,
+        )
+        jobs = [
+            Job("steps", 1, topology, {"receiver": {SYSCTL: "1"}}, steps, 60, Cost(1)),
+            Job(
+                "endless",
+                1,
+                topology,
+                {},
+                (Command("z", "router", ("sleep", "1d"), background=True), Wait(), look),
+                1,
+                Cost(1),
+            ),
+            cell.workload.job("iperf3", 1, cell.settings, topology, facts),
+        ]
+        lease.announce(jobs)
+        outcomes = {job.key: outcome for job, outcome in lease.execute(jobs, into)}
+
+    assert (
+        facts.kernel and facts.tools["iperf3"].startswith("iperf 3") and "cubic" in facts.congestion_controls
+    )
+    assert output_of(into / "steps", "text") == "$HOME; `x` 'é'\n"
+    assert [output_of(into / "steps", "input", stream) for stream in ("out", "err")] == ["given\n", "bad\n"]
+    assert output_of(into / "steps", "slow") == "late\n"
+    assert outcomes["steps"].exit_statuses.items() >= {("text", 0), ("input", 7), ("slow", 0)}
+    assert (outcomes["steps"].timed_out, outcomes["endless"].timed_out) == (False, True)
+    # One job's settings do not reach the next.
+    assert [files_read(into / key, "look") for key in ("steps", "endless")] == [
+        {sysctl_path(SYSCTL): v} for v in "10"
+    ]
+    judgement = cell.workload.judge(cell.settings, jobs[2], outcomes["iperf3"], into / "iperf3")
+    assert (judgement.status, judgement.reason) == ("valid", "")
+    assert judgement.metrics["goodput_bps"] == pytest.approx(9.56e6, rel=0.2)
+    assert not list(tmp_path.glob(".held*"))

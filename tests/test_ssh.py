@@ -1,0 +1,180 @@
+"""The ssh back end, on real sshd hosts behind a jump host, with the real playbooks."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from hosts import NODES, keygen, line_of_hosts
+from support import COMMAND, ROOT, fabrepro, plan_of, rows, verdicts, wait_until
+
+from fabrepro.backends.seam import Request
+from fabrepro.backends.ssh.connection import Channel
+from fabrepro.backends.ssh.inventory import read_hosts
+from fabrepro.backends.ssh.provision import provision, tidy
+from fabrepro.backends.ssh.site import look_at
+from fabrepro.errors import Failure
+
+# The small buffer turns offload off, so that a run changes every kind of setting.
+STUDY = """
+topology: {builder: line, rate: 20Mbit, buffer: 60KB}
+workload: {kind: iperf3, duration: 2s, flows: [{cc: $cc}]}
+sweep: {cc: [cubic, reno]}
+repeats: 3
+claims: [{id: full, says: The link is filled., measure: {value: goodput}, expect: ">= 16Mbit"}]
+"""
+SETTINGS = """
+tc qdisc show | grep -v noqueue || true
+ip -d link show | grep -o 'gso_max_segs [0-9]*'
+ethtool -k ens1 | grep receive-offload
+cd /proc/sys/net/ipv4; cat tcp_rmem tcp_wmem tcp_no_metrics_save conf/*/forwarding
+cat /root/.ssh/authorized_keys; ls /var/lib
+"""
+SECRET = "a-secret-in-the-environment"
+
+
+@pytest.fixture(scope="module")
+def line(tmp_path_factory):
+    with line_of_hosts(tmp_path_factory.mktemp("hosts")) as made:
+        made.on("router", "ethtool -K ens1 gro on")
+        yield made
+
+
+@pytest.fixture
+def untouched(line):
+    """The hosts must end as they began."""
+    before = {node: line.on(node, SETTINGS) for node in NODES}
+    yield
+    assert {node: line.on(node, SETTINGS) for node in NODES} == before
+
+
+def arguments(folder, inventory, study=STUDY):
+    (folder / "study.yaml").write_text(study)
+    return [
+        "reproduce",
+        folder / "study.yaml",
+        "--backend",
+        "ssh",
+        "-i",
+        inventory,
+        "--out",
+        folder / "record",
+    ]
+
+
+def test_a_sweep_outlives_its_controller_and_is_collected(line, untouched, tmp_path):
+    reproduce, record = [*arguments(tmp_path, line.inventory), "--yes"], tmp_path / "record"
+    with subprocess.Popen([*COMMAND, *reproduce], env=os.environ | {"TOKEN": SECRET}) as controller:
+        wait_until(lambda: list(record.glob("runs/*/run.json")) or controller.poll() is not None)
+        controller.kill()
+    wait_until(lambda: "Nothing is left to run" in fabrepro("status", record).stdout)
+    assert "runs that the record lacks" in fabrepro("release", record, status=1).stderr
+    assert "ens2" in fabrepro("ssh", record, "router", "ip", "link").stdout
+    (tmp_path / "other").mkdir()
+    other = arguments(tmp_path / "other", line.inventory)
+    assert "another record holds this host" in fabrepro(*other, "--yes", status=1).stderr
+
+    finished_by = time.time()
+    fabrepro(*reproduce, env=os.environ | {"TOKEN": SECRET})
+    runs = rows(record / "runs.csv")
+    assert [(run["status"], run["backend"], run["site"]) for run in runs] == [("valid", "ssh", "hosts")] * 6
+    began = [
+        json.loads(f.read_text())["start"]["timestamp"]["timesecs"] for f in record.glob("runs/*/client1.out")
+    ]
+    assert max(began) < finished_by
+    assert verdicts(record)["claims"][0]["verdict"] == "supported"
+    assert "on the SSH hosts 'hosts', in real time. Unshaped path: RTT" in (record / "report.md").read_text()
+    assert "holds no machines" in fabrepro("status", record).stdout
+    everything = b"".join(file.read_bytes() for file in record.rglob("*") if file.is_file())
+    assert SECRET.encode() not in everything and b"PRIVATE KEY" not in everything
+
+
+def test_release_ends_a_run_in_flight_and_puts_everything_back(line, untouched, tmp_path):
+    reproduce = arguments(tmp_path, line.inventory, STUDY.replace("2s", "10min"))
+    with subprocess.Popen([*COMMAND, *reproduce, "--yes"], stderr=subprocess.PIPE, text=True) as controller:
+        wait_until(lambda: "htb" in line.on("router", "tc qdisc show") or controller.poll() is not None)
+        assert "eth0 root refcnt" in line.on("router", "tc qdisc show | grep noqueue")
+        controller.terminate()
+        assert "fabrepro release" in controller.communicate()[1]
+    assert "Running: 6 runs to go" in fabrepro("status", tmp_path / "record").stdout
+    fabrepro("release", tmp_path / "record")
+    assert "5201" not in line.on("receiver", "ss -Htln") + line.on("sender", "ss -Htn state established")
+
+
+def test_a_second_provisioning_changes_nothing(line, untouched, tmp_path):
+    plan = plan_of(STUDY)
+    site = look_at(line.inventory, Request(plan.programs(), tmp_path, tmp_path, plan.topologies()))
+    modules = {node: site.modules(node) for node in NODES}
+    try:
+        changes = [
+            provision(line.inventory, site.hosts, site.topology, "me", ["iperf3"], modules) for _ in "12"
+        ]
+    finally:
+        for host in site.hosts.values():
+            tidy(host, "me")
+    assert changes[0] > 0 and changes[1] == 0
+
+
+def test_a_host_without_netem_is_refused_for_a_delay(line, untouched, tmp_path):
+    if not subprocess.run(["unshare", "-n", "tc", "qdisc", "add", "dev", "lo", "root", "netem"]).returncode:
+        pytest.skip("this kernel has netem")
+    reproduce = arguments(tmp_path, line.inventory, STUDY.replace("20Mbit,", "20Mbit, rtt: 30ms,"))
+    said = fabrepro(*reproduce, "--yes", status=2).stderr
+    assert "middle: its kernel" in said and "has no netem, which delay and loss would need" in said
+    assert not list((tmp_path / "record").glob(".held*"))
+
+
+def test_nothing_is_changed_without_consent(line, untouched, tmp_path):
+    said = fabrepro(*arguments(tmp_path, line.inventory), status=2).stderr
+    assert "middle (router): 198.18.1.1/24 on ens1, 198.18.2.1/24 on ens2" in said and "--yes" in said
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        ("fabrepro_data0=ens1", "fabrepro_data0=eth0", "eth0 is its management interface"),
+        ("fabrepro_data0=ens1", "fabrepro_data0=ens2", "named for two ports"),
+        ("fabrepro_data0=ens1", "", "Its devices besides management: ens1 (02:00:00:00:01:02), ens2"),
+        ("fabrepro_node=router", "", "no host is the study's node 'router'"),
+        ("192.0.2.13", "192.0.2.11", "the same machine"),
+        ("[all:vars]", "[all:vars", "Ansible cannot read this inventory"),
+    ],
+)
+def test_a_wrong_inventory_is_refused(old, new, said, line, untouched, tmp_path):
+    (tmp_path / "hosts.ini").write_text(line.inventory.read_text().replace(old, new))
+    assert said in fabrepro(*arguments(tmp_path, tmp_path / "hosts.ini"), "--yes", status=2).stderr
+
+
+@pytest.mark.parametrize("node", ["jump", "receiver"])
+def test_a_changed_host_key_stops_everything(node, line, untouched, tmp_path):
+    keygen(tmp_path / "other")
+    true, false = (
+        (path.read_text().split()[1])
+        for path in (line.folder / node / "host_key.pub", tmp_path / "other.pub")
+    )
+    for name in ("hosts.ini", "ssh_config", "known_hosts"):
+        text = (line.folder / name).read_text().replace(true, false)
+        for file in ("ssh_config", "known_hosts"):
+            text = text.replace(str(line.folder / file), str(tmp_path / file))
+        (tmp_path / name).write_text(text)
+    said = fabrepro(*arguments(tmp_path, tmp_path / "hosts.ini"), "--yes", status=1).stderr
+    assert "Host key verification failed" in said
+
+
+def test_the_lasting_connection_takes_no_other_key_than_the_one_read(line, tmp_path):
+    keygen(tmp_path / "other")
+    host = read_hosts(line.inventory, ["sender"])["sender"]
+    with pytest.raises(Failure, match="does not match"):
+        Channel(host, [(tmp_path / "other.pub").read_text()]).run(["true"], b"")
+
+
+def test_the_playbooks_are_clean_under_ansible_lint(tmp_path):
+    shutil.copytree(ROOT / "playbooks", tmp_path / "playbooks")
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    lint = ["ansible-lint", "--offline", "--strict", "--nocolor", "playbooks"]
+    done = subprocess.run(lint, cwd=tmp_path, env=os.environ | {"PATH": path}, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr

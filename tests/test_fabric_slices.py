@@ -15,6 +15,7 @@ from support import LOSS_STUDY, plan_of
 
 from fabrepro.backends.fabric import access, doctor, held, slices
 from fabrepro.backends.fabric.account import Account, read_settings
+from fabrepro.backends.fabric.backend import holding
 from fabrepro.backends.fabric.shape import lease_hours, shape_of
 from fabrepro.errors import BadInput, Failure
 from fabrepro.testbed.job import Cost
@@ -256,7 +257,19 @@ def test_a_live_slice_is_never_forgotten_for_a_new_one(fabric, tmp_path):
     held.save(tmp_path, note)
     fabric.state(slices={})
     assert "lists no slice" in failure_of(obtain, tmp_path)
+    assert "--force" in failure_of(holding(tmp_path).release, force=False)
     assert held.load(tmp_path) == note
+    holding(tmp_path).release(force=True)
+    assert holding(tmp_path) is None
+
+
+def test_the_nodes_of_an_ended_slice_are_not_asked(fabric, tmp_path):
+    """Their addresses may be somebody else's by now."""
+    fabric.change_slice(obtain(tmp_path).name, state="Dead")
+    (tmp_path / ".held-ssh.json").write_text("reading this would fail")
+    assert "is gone" in holding(tmp_path).status()
+    holding(tmp_path).release(force=False)
+    assert not any(tmp_path.iterdir())
 
 
 def test_doctor_leads_from_no_settings_to_a_token(fabric, monkeypatch):

@@ -29,7 +29,7 @@ setup: .venv/installed$(if $(REMOTE),-remote)
 
 test: lint setup
 	@$(BIN)/python scripts/set_up_tests.py
-	$(BIN)/pytest $(value ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile $(value ARGS)
 
 test-vm: setup .venv/installed-dev
 	$(BIN)/pytest tests/vm/check_*.py $(value ARGS)

@@ -65,7 +65,7 @@ def _diagnosis(reasons: Sequence[str]) -> str:
     kinds = [re.sub(r"\d+(\.\d+)?", "N", reason) for reason in reasons]
     commonest, count = Counter(kinds).most_common(1)[0]
     example = reasons[kinds.index(commonest)]
-    return f"Stopping, since {len(reasons)} runs in a row were not valid. {count} of them were like this: {example}"
+    return f"Stopping after {len(reasons)} bad runs in a row. {count} of them were like this: {example}"
 
 
 @dataclass

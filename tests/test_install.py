@@ -3,6 +3,7 @@
 import os
 import shutil
 import site
+import stat
 import subprocess
 import sys
 import tempfile
@@ -34,10 +35,10 @@ def install(what, folder):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "venv"], check=True)
     packages = next(folder.glob("venv/lib/*/site-packages"))
     pip("install", "--target", packages, what)
-    shutil.copytree(
-        site.getsitepackages()[0], folder / "libraries", ignore=shutil.ignore_patterns("playwright", "mypy*")
-    )
-    (packages / "libraries.pth").write_text(f"{folder / 'libraries'}\n")
+    libraries = Path(site.getsitepackages()[0])
+    if not all(parent.stat().st_mode & stat.S_IXOTH for parent in libraries.parents):
+        libraries = shutil.copytree(libraries, folder / "libraries")
+    (packages / "libraries.pth").write_text(f"{libraries}\n")
     return [folder / "venv/bin/python", packages / "bin/fabrepro"]
 
 

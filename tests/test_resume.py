@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 from dataclasses import replace
+from pathlib import Path
 
 import psutil
 import pytest
@@ -64,7 +65,6 @@ def assert_finished_alike(record, kept, reference):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda n: n.name)
 def test_after_a_signal(number, tmp_path, finished_record):
-    shared_memory = set(os.listdir("/dev/shm"))  # noqa: PTH208
     with sweeping(tmp_path) as process:
         # A terminal sends Ctrl-C to the whole group; a kill reaches fabrepro alone.
         (os.killpg if number == signal.SIGINT else os.kill)(process.pid, number)
@@ -74,7 +74,7 @@ def test_after_a_signal(number, tmp_path, finished_record):
         assert not (tmp_path / "record/.partial").exists()
     wait_until(lambda: not processes_in(tmp_path))
     assert not list((tmp_path / "tmp").iterdir())
-    assert set(os.listdir("/dev/shm")) <= shared_memory  # noqa: PTH208
+    assert not list(Path("/dev/shm").glob("vm_file*"))  # where User-Mode Linux would keep a guest's memory
     assert "Unfinished: the record has 4 of 12 runs" in (tmp_path / "record/report.md").read_text()
 
     kept = stored(tmp_path / "record")

@@ -9,7 +9,7 @@ override SITES := $(value SITES)
 export STUDY BACKEND PROFILE SITES
 REMOTE := $(filter ssh fabric,$(BACKEND))
 
-.PHONY: help reproduce setup test test-vm lint bench
+.PHONY: help reproduce setup test test-vm test-fabric lint bench
 
 help:
 	@echo 'make reproduce STUDY=bbr-paper-c [BACKEND=] [PROFILE=] [SITES=] [ARGS=]   set up, then reproduce'
@@ -33,6 +33,12 @@ test: lint setup
 
 test-vm: setup .venv/installed-dev
 	$(BIN)/pytest tests/vm/check_*.py $(value ARGS)
+
+# For someone with an account: one slice, a minute of runs, and the slice given back.
+test-fabric: .venv/installed-remote
+	$(BIN)/fabrepro doctor --backend fabric
+	$(BIN)/fabrepro reproduce tests/fabric-check.yaml --backend fabric --strict $(if $(SITES),--site "$$SITES") \
+		--out reports/fabric-check/$$(date +%Y%m%d-%H%M%S)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

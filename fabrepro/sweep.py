@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from pathlib import Path
 
 from tqdm import tqdm
 
@@ -59,6 +60,28 @@ def _refuse_pooling(record: Record, earlier: Manifest, plan: Plan, backend: str,
         if old != new:
             cause = f"this record's {what} is {old}, not {new}"
             raise BadInput(cause, "Choose another folder with --out.", str(record.folder))
+
+
+@dataclass(frozen=True)
+class NoMachines:
+    """The lease of a record that lacks no run."""
+
+    facts: Facts
+
+    def announce(self, jobs: Sequence[Job]) -> None:
+        assert not jobs
+
+    def execute(self, jobs: Sequence[Job], into: Path) -> Generator[tuple[Job, Outcome], None, None]:
+        assert not jobs
+        yield from ()
+
+
+def if_complete(record: Record, manifest: Manifest, plan: Plan) -> NoMachines | None:
+    tools = {tool: version for tool, version in manifest.versions.items() if tool != "fabrepro"}
+    lease = NoMachines(
+        Facts(manifest.kernel, tools, manifest.congestion_controls, manifest.hosts, manifest.site)
+    )
+    return None if Sweep(record, manifest, plan, lease).lacking() else lease
 
 
 def _diagnosis(reasons: Sequence[str]) -> str:

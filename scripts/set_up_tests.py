@@ -26,7 +26,7 @@ _SUITES = {
 
 def main() -> None:
     with suppress(Failure):
-        packages.install(["git", "ssh", "sshd", "ethtool"])
+        packages.install(["git", "ssh", "sshd", "ethtool", "openssl"])
     get_browser()
     for suite in _SUITES:
         folder = places.cache() / "test-iperf3" / suite

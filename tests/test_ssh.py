@@ -89,6 +89,9 @@ def test_a_sweep_outlives_its_controller_and_is_collected(line, untouched, tmp_p
     assert verdicts(record)["claims"][0]["verdict"] == "supported"
     assert "on the SSH hosts 'hosts', in real time. Unshaped path: RTT" in (record / "report.md").read_text()
     assert "holds no machines" in fabrepro("status", record).stdout
+    # With nothing left to run, an edited claim needs no host, and so no consent to change one.
+    fabrepro(*arguments(tmp_path, line.inventory, STUDY.replace("16Mbit", "30Mbit")))
+    assert verdicts(record)["claims"][0]["verdict"] == "not supported"
     everything = b"".join(file.read_bytes() for file in record.rglob("*") if file.is_file())
     assert SECRET.encode() not in everything and b"PRIVATE KEY" not in everything
 

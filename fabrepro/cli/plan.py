@@ -35,7 +35,7 @@ def overview(plan: Plan, backend: Backend, options: Options) -> str:
     from fabrepro.study.analysis import is_outside_code
     from fabrepro.study.units import about
 
-    costs, source = plan.costs(), plan.source
+    costs, source, sites = plan.costs(), plan.source, options.site_names()
     estimate = backend.estimate(costs)
     swept: dict[str, dict[str, None]] = {}
     for cell in plan.chosen:
@@ -53,6 +53,7 @@ def overview(plan: Plan, backend: Backend, options: Options) -> str:
         ["Claims", str(len(source.study.claims))],
         *[["Code", "analysis.py, which runs only with your consent"]] * is_outside_code(source),
         *map(list, backend.describe(plan.topologies(), costs)),
+        *[["Sites", f"the same at each of {', '.join(sites)}, side by side"]] * (len(sites) > 1),
         [
             "Time",
             f"about {about(estimate.wall_s)}, for {about(sum(cost.seconds for cost in costs))} of tests",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,6 +16,9 @@ from fabrepro.cli.terminal import columns, printable
 from fabrepro.errors import BadInput
 
 if TYPE_CHECKING:
+    from fabrepro.backends.seam import Lease
+    from fabrepro.plan.plan import Plan
+    from fabrepro.record.store import Record
     from fabrepro.report.findings import Findings
     from fabrepro.study.load import Source
 
@@ -53,7 +56,8 @@ def reproduce(strict: bool, **given: Any) -> None:
         request = Request(
             plan.programs(), record.scratch, folder, plan.topologies(), needs, plan.costs(), confirm
         )
-        with backend.acquire(request) as lease:
+        idle = _without_machines(record, options, plan) if backend.congestion_controls is None else None
+        with nullcontext(idle) if idle else backend.acquire(request) as lease:
             if backend.congestion_controls is None:
                 plan = options.plan_for(plan.source, lease.facts.congestion_controls)
             manifest = begin(record, plan, backend.name, lease.facts, options.arguments())
@@ -101,6 +105,24 @@ def report(folder: Path, yes: bool, strict: bool) -> None:
         data_sets = read_published(record, plan, functions)
         findings = write_report(record, manifest, plan, runs, unused, data_sets, functions)
     _conclude(findings, folder, strict, findings.still_invalid)
+
+
+def _without_machines(record: Record, options: Options, plan: Plan) -> Lease | None:
+    """To judge an edited claim, a finished record needs no new slice, nor hosts that may be long gone."""
+    from fabrepro import backends
+    from fabrepro.sweep import if_complete
+
+    manifest = record.manifest()
+    if (
+        not manifest
+        or manifest.arguments != options.arguments()
+        or options.keep
+        or backends.holding(record.folder)
+    ):
+        return None
+    with suppress(BadInput):
+        return if_complete(record, manifest, options.plan_for(plan.source, manifest.congestion_controls))
+    return None
 
 
 def _note_edits(study: str, stored: Source) -> None:

@@ -14,6 +14,8 @@ from fabrepro.backends.ssh.survey import HOME
 from fabrepro.errors import Failure
 from fabrepro.testbed.job import Facts, Job, Outcome
 
+_KEYS = "That host's sshd must accept the keys in ~/.ssh/authorized_keys. "
+
 
 def ask(channel: Channel, do: str, **arguments: object) -> Any:
     """One of the services in remote/desk.py."""
@@ -46,9 +48,9 @@ class Hosts:
                 job = wanted.pop(key)
                 yield job, wire.store(job, result, into / key, self.devices)
             if wanted and not kept and reply["stopped"]:
-                raise Failure(
-                    f"the sweep stopped: {reply['stopped']}", "Mend that, then give the same command."
-                )
+                hint = _KEYS * ("Permission denied (" in reply["stopped"])
+                way_out = f"{hint}Mend that, then give the same command."
+                raise Failure(f"the sweep stopped: {reply['stopped']}", way_out)
 
     def _hand_in(self, jobs: Sequence[Job], only: bool) -> None:
         new = {job.key: wire.encode(job, self.devices) for job in jobs if job.key not in self._handed_in}

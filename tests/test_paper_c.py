@@ -1,5 +1,6 @@
 """Paper C's study against the authors' own data."""
 
+import shutil
 import statistics
 
 import pytest
@@ -43,6 +44,14 @@ def test_published_means_match_an_independent_table(corners):
         == ("100", "500", "200", "cubic")
     ]
     assert float(ours["published_mean"]) == pytest.approx(statistics.fmean(theirs), rel=1e-3)
+
+
+def test_the_labs_known_miss_excuses_no_other_back_end(corners, tmp_path):
+    record = shutil.copytree(corners, tmp_path / "record")
+    manifest = record / "record.json"
+    manifest.write_text(manifest.read_text().replace('"backend": "lab"', '"backend": "ssh"'))
+    fabrepro("report", record)
+    assert "known miss" not in (record / "report.md").read_text()
 
 
 def test_the_record_keeps_the_published_rows_for_use_offline(corners, monkeypatch):

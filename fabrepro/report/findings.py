@@ -70,6 +70,7 @@ def find(
     data_sets: Sequence[DataSet],
     functions: Functions,
 ) -> Findings:
+    data_sets = [_as_it_applies(data, manifest.backend) for data in data_sets]
     metrics = metrics_of([*plan.cells, *plan.full])
     measured = Measurer(evidence_of(runs), metrics, functions)
     sources = _source_of_each_cell(plan, data_sets)
@@ -91,6 +92,13 @@ def find(
     if changed := " and ".join(f"{number} {what}" for what, number in changes.items() if number):
         verdict = replace(verdict, counts=f"{verdict.counts}; {changed} after the record began")
     return Findings(manifest, plan, runs, unused_runs, measured, published, data_sets, claims, verdict)
+
+
+def _as_it_applies(data: DataSet, backend: str) -> DataSet:
+    """One back end's known miss excuses no other."""
+    if data.about.apart and data.about.apart.backend not in (None, backend):
+        return replace(data, about=data.about.model_copy(update={"apart": None}))
+    return data
 
 
 def _source_of_each_cell(plan: Plan, data_sets: Sequence[DataSet]) -> dict[str, DataSet]:

@@ -47,6 +47,7 @@ class Figure(Model):
 class Apart(Model):
     where: Where
     says: Prose
+    backend: Annotated[Literal["lab", "ssh", "fabric"], LowerCase] | None = None
 
 
 class Published(Model):

@@ -93,6 +93,7 @@ published:
     reader: read_logs
     experiment: grid
     apart:
+      backend: lab
       where: cc == cubic and buffer == 100KiB and rate >= 250Mbit
       says: >-
         A known miss of the lab: with the shallow buffer at 250 Mbit/s and above, CUBIC delivers more and

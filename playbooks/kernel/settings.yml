@@ -1,0 +1,22 @@
+---
+# A kernel on trial that is not accepted this long after it starts gives way to the old one.
+kernel_trial_seconds: 600
+kernel_folder: /var/lib/fabrepro-kernel
+
+kernel_families:
+  Debian:
+    boot: grub.sh
+    format: deb
+    tools: [bc, bison, build-essential, cpio, debhelper, flex, git, kmod, libelf-dev, libssl-dev, lz4, rsync, zstd]
+  RedHat:
+    boot: grubby.sh
+    format: rpm
+    tools: [bc, bison, elfutils-libelf-devel, flex, gcc, git, make, openssl, openssl-devel, perl, rpm-build, rsync]
+
+kernel_family: "{{ kernel_families[ansible_facts.os_family] }}"
+kernel_tools: "{{ kernel_family.tools }}"
+kernel_wanted: "{{ fabrepro_kernel if fabrepro_kernel is mapping else kernel_pins[fabrepro_kernel] }}"
+kernel_bbr: "{{ kernel_wanted.bbr | default('bbr1') }}"
+kernel_cache: >-
+  {{ lookup('env', 'FABREPRO_CACHE')
+     or (lookup('env', 'XDG_CACHE_HOME') or lookup('env', 'HOME') ~ '/.cache') ~ '/fabrepro' }}/host-kernels

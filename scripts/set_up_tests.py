@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shlex
 import shutil
 import subprocess
@@ -26,7 +27,9 @@ _SUITES = {
 
 def main() -> None:
     with suppress(Failure):
-        packages.install(["git", "ssh", "sshd", "ethtool", "openssl"])
+        packages.install(["git", "ssh", "openssl"])
+        # The tests that use these need root, and on a laptop sshd's package would start a server.
+        packages.install(["sshd", "ethtool"] if os.geteuid() == 0 else [])
     get_browser()
     for suite in _SUITES:
         folder = places.cache() / "test-iperf3" / suite

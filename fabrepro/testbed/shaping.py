@@ -37,9 +37,11 @@ def begin_loss(topology: Topology) -> list[Step]:
     ]
 
 
-def measure_rtt(path: Path) -> Command:
-    # With a deadline, ping goes on until three replies have come, however many are lost.
-    argv = ("ping", "-n", "-q", "-c", "3", "-l", "3", "-w", "300", path.receiver_address)
+def measure_rtt(path: Path, is_real: bool) -> Command:
+    # A real host's jitter takes more samples to see through, and they must not come in one burst.
+    samples = ("-c", "20", "-i", "0.05") if is_real else ("-c", "3", "-l", "3")
+    # With a deadline, ping goes on until that many replies have come, however many are lost.
+    argv = ("ping", "-n", "-q", *samples, "-w", "300", path.receiver_address)
     return Command("ping", path.sender, argv)
 
 

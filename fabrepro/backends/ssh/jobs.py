@@ -10,7 +10,7 @@ from typing import Any
 from fabrepro.testbed.job import Command, Job, Outcome, sysctl_path
 
 # Between two runs: reading the set-up back, and making the next.
-OVERHEAD_S = 3
+OVERHEAD_S = 4
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,7 @@ def job(key: str, seed: int, settings: Settings, topology: Topology, facts: Fact
     flows = len(settings.flows)
     steps: list[Step] = [
         *shaping.set_up(topology, with_loss=flows == 1),
-        shaping.measure_rtt(path),
+        shaping.measure_rtt(path, topology.is_real),
         *_servers(settings, path, facts, topology.is_real),
         *_clients(settings, path, facts),
         *(together.once_connected(topology, path, flows) if flows > 1 else ()),

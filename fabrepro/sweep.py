@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import sys
 from collections import Counter
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -68,8 +68,8 @@ class NoMachines:
 
     facts: Facts
 
-    def announce(self, jobs: Sequence[Job]) -> None:
-        assert not jobs
+    def announce(self, jobs: Iterable[Job]) -> None:
+        assert not list(jobs)
 
     def execute(self, jobs: Sequence[Job], into: Path) -> Generator[tuple[Job, Outcome], None, None]:
         assert not jobs
@@ -111,7 +111,8 @@ class Sweep:
         """`after_pass` is called between passes, and not after the last."""
         total = len(self.plan.chosen) * self.plan.repeats
         repeats = [repeat for repeat in range(1, self.plan.repeats + 1) if self._lacking(repeat)]
-        self.lease.announce([self._job(cell, repeat) for repeat in repeats for cell in self._lacking(repeat)])
+        # Lazily, since the lab has no use for them yet.
+        self.lease.announce(self._job(cell, repeat) for repeat in repeats for cell in self._lacking(repeat))
         pace = 0.2 if sys.stderr.isatty() else 20
         done = total - self.lacking()
         streak: list[str] = []

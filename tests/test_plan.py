@@ -10,7 +10,7 @@ from support import ROOT, fabrepro, plan_of
 from fabrepro.errors import BadInput
 from fabrepro.plan.cell import label
 from fabrepro.plan.checks import measure_kind
-from fabrepro.plan.expand import expand
+from fabrepro.plan.expand import Expansion
 from fabrepro.plan.plan import make_plan, run_key, run_seed
 from fabrepro.plan.scope import groups
 from fabrepro.study.claim import describe
@@ -84,7 +84,7 @@ def test_identities_are_pinned():
     assert [run_seed(cell, 1, 1, 1), run_seed(cell, 7, 2, 3)] == [227153483998984, 166164824328024]
     assert [plan.cells.index(cell) for cell in plan.order(1)] == [3, 0, 2, 1]
     # The last is the twin of the first, in the second experiment.
-    cells = expand(load("bbr-paper-c"), None, 5)
+    cells = Expansion(load("bbr-paper-c"), None, 5).cells()
     assert [cells[index].id for index in (0, 255, 256)] == [
         "f8794b95ebc80177",
         "2168bdd787704132",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -53,7 +53,7 @@ class Lease(Protocol):
     @property
     def facts(self) -> Facts: ...
 
-    def announce(self, jobs: Sequence[Job]) -> None:
+    def announce(self, jobs: Iterable[Job]) -> None:
         """Every job that is still wanted, in order. Machines that can work on their own may start."""
 
     def execute(self, jobs: Sequence[Job], into: Path) -> Generator[tuple[Job, Outcome], None, None]:

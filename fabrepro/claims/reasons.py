@@ -53,6 +53,14 @@ def show_interval(interval: Interval, kind: Kind) -> str:
     return f"{estimate} (no interval)" if interval.low == -math.inf else f"{estimate} ({low} to {high})"
 
 
+def show_value(result: TestResult) -> str:
+    """A test's interval, and the cell that it describes."""
+    if not result.decision:
+        return "not run"
+    cell = f", {turning_cell(result).removeprefix('the ')}" if len(result.groups) > 1 else ""
+    return show_interval(result.decision.interval, result.kind) + cell
+
+
 def turning_cell(result: TestResult) -> str:
     """Which cell a test's single interval describes."""
     count, share = len(result.groups), result.test.share

@@ -95,7 +95,7 @@ def report(folder: Path, yes: bool, strict: bool) -> None:
     with writing(folder) as record:
         manifest = record.manifest()
         assert manifest
-        plan = manifest.plan(manifest.source(f"the study in {folder / 'record.json'}"))
+        plan = manifest.plan(folder)
         _note_edits(manifest.arguments[0], plan.source)
         functions = functions_of(plan.source, yes)
 

@@ -31,10 +31,6 @@ MOST_RUNS = 100_000
 _IN_CELL = " (in the cell "
 
 
-def expand(source: Source, profile: str | None, repeats: int) -> list[Cell]:
-    return Expansion(source, profile, repeats).cells()
-
-
 @dataclass(frozen=True, eq=False)
 class _Draft(Draft):
     point: Point

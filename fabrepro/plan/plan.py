@@ -68,7 +68,7 @@ def make_plan(
     profile = profile.lower() if profile else None
     if profile and profile not in study.profiles:
         raise BadInput(f"the study has no profile '{profile}'", suggest(profile, study.profiles))
-    repeats = repeats or (profile and study.profiles[profile].repeats) or study.repeats
+    repeats = repeats or study.repeats_under(profile)
     full, cells = _checked_cells(source, profile, repeats)
 
     lacking = {}
@@ -107,8 +107,8 @@ def _checked_cells(source: Source, profile: str | None, repeats: int) -> tuple[l
     full = Expansion(source, None, 1 if profile else repeats)
     # Every profile is checked now, and not on the day that someone first asks for it.
     by_profile = {
-        name: Expansion(source, name, repeats if name == profile else each.repeats or study.repeats)
-        for name, each in study.profiles.items()
+        name: Expansion(source, name, repeats if name == profile else study.repeats_under(name))
+        for name in study.profiles
     }
     check_excluded_values([full, *by_profile.values()])
     checks.check_study(source, full.drafts)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from datetime import datetime, timezone
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
@@ -12,7 +13,7 @@ from fabrepro.plan.cell import digest
 from fabrepro.plan.plan import Plan, make_plan
 from fabrepro.plan.scope import groups
 from fabrepro.study.claim import Claim, describe
-from fabrepro.study.load import Source, from_text
+from fabrepro.study.load import from_text
 from fabrepro.testbed.job import Facts
 
 FORMAT_VERSION = 1
@@ -55,10 +56,10 @@ class Manifest(BaseModel):
     # The claims as they stood before the first run.
     first_claims: dict[str, Wording]
 
-    def source(self, file_name: str) -> Source:
-        return from_text(self.study.name, self.study.text, self.study.analysis, file_name)
-
-    def plan(self, source: Source) -> Plan:
+    def plan(self, folder: Path) -> Plan:
+        """From the record's own copy of the study."""
+        place = f"the study in {folder / 'record.json'}"
+        source = from_text(self.study.name, self.study.text, self.study.analysis, place)
         return make_plan(source, self.congestion_controls, self.profile, self.repeats, self.seed)
 
 

@@ -18,6 +18,8 @@ from fabrepro.study.claim import Claim
 from fabrepro.study.model import Published
 from fabrepro.workloads.seam import Metric
 
+ADDED = "This claim was added after the record began."
+
 
 @dataclass(frozen=True)
 class Judged:
@@ -118,7 +120,7 @@ def _source_of_each_cell(plan: Plan, data_sets: Sequence[DataSet]) -> dict[str, 
 def _edit(claim: Claim, manifest: Manifest, plan: Plan) -> str:
     then, now = manifest.first_claims.get(claim.id), wording(claim, plan)
     if then is None:
-        return "This claim was added after the record began."
+        return ADDED
     changes = [
         f"It said: {then.says}" * (then.says != now.says),
         f"It tested that {' and that '.join(then.tests)}." * (then.tests != now.tests),

@@ -92,3 +92,6 @@ class Study(Experiment):
     figures: Annotated[tuple[Figure, ...], Field(max_length=50)] = ()
     published: tuple[Published, ...] = ()
     deviations: Annotated[tuple[Prose, ...], OneOrMore] = ()
+
+    def repeats_under(self, profile: str | None) -> int:
+        return (self.profiles[profile].repeats if profile else None) or self.repeats

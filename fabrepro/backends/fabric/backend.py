@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -113,7 +113,7 @@ class _OnSlice:
     def facts(self) -> Facts:
         return replace(self.lease.facts, details={**self.details, **self.lease.facts.details})
 
-    def announce(self, jobs: Sequence[Job]) -> None:
+    def announce(self, jobs: Iterable[Job]) -> None:
         self.lease.announce(jobs)
 
     def execute(self, jobs: Sequence[Job], into: Path) -> Generator[tuple[Job, Outcome], None, None]:

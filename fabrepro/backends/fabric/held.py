@@ -12,6 +12,7 @@ from pathlib import Path
 from pydantic import BaseModel, Field, ValidationError
 
 from fabrepro.backends.fabric.shape import Shape
+from fabrepro.backends.ssh.holding import HELD
 from fabrepro.errors import BadInput
 
 _NOTE = ".held-fabric.json"
@@ -54,7 +55,7 @@ def save(folder: Path, held: Held) -> None:
 
 
 def forget(folder: Path) -> None:
-    (folder / ".held-ssh.json").unlink(missing_ok=True)
+    (folder / HELD).unlink(missing_ok=True)
     shutil.rmtree(access_folder(folder), ignore_errors=True)
     (folder / _NOTE).unlink(missing_ok=True)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import queue
 import shutil
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -84,7 +84,7 @@ class Guests:
     lab: Lab
     facts: Facts
 
-    def announce(self, jobs: Sequence[Job]) -> None:
+    def announce(self, jobs: Iterable[Job]) -> None:
         """Guests end with fabrepro, so none starts early."""
 
     def execute(self, jobs: Sequence[Job], into: Path) -> Generator[tuple[Job, Outcome], None, None]:

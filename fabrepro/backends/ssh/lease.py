@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -32,8 +32,8 @@ class Hosts:
     facts: Facts
     _handed_in: set[str] = field(default_factory=set)
 
-    def announce(self, jobs: Sequence[Job]) -> None:
-        self._hand_in(jobs, only=True)
+    def announce(self, jobs: Iterable[Job]) -> None:
+        self._hand_in(list(jobs), only=True)
 
     def execute(self, jobs: Sequence[Job], into: Path) -> Generator[tuple[Job, Outcome], None, None]:
         if not jobs:

@@ -66,7 +66,7 @@ def judge(
     names = _names(manifests, ends)
     entries = []
     for index, (folder, manifest) in enumerate(zip(folders, manifests, strict=True)):
-        plan = manifest.plan(manifest.source(f"the study in {folder / 'record.json'}"))
+        plan = manifest.plan(folder)
         functions = functions_of(folder, plan.source)
         # No lock is needed, because a run appears whole. Published data would be fetched into the record.
         runs, unused = read_runs(Record(folder), plan)

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from fabrepro.claims.reasons import show_interval, turning_cell
-from fabrepro.claims.verdicts import ClaimResult
+from fabrepro.claims.reasons import show_value
 from fabrepro.report.blocks import Badge, Block, Folded, Heading, Link, Paragraph, Table, count
 from fabrepro.report.compare.claims import CONTRADICT, OPPOSITE, SharedClaim
 from fabrepro.report.compare.comparison import Comparison
@@ -82,7 +81,7 @@ def claim_blocks(comparison: Comparison) -> Iterator[Block]:
         tests = "; and ".join(map(describe, each.claim.tests))
         yield Paragraph(f"The test is that {tests}.", f"{each.agreement[0].upper()}{each.agreement[1:]}.")
         rows: list[list[str | Badge]] = [
-            [entry.label, summary.badge(judged), _measured(judged.result), judged.reason.text]
+            [entry.label, summary.badge(judged), show_value(judged.result.deciding), judged.reason.text]
             for entry, judged in each.verdicts.items()
         ]
         table = Table(["Record", "Verdict", "Measured (95% interval)", "Reason"], rows)
@@ -97,14 +96,6 @@ def _records_with(claim: SharedClaim, verdict: str) -> str:
     for note in dict.fromkeys(badge.note for badge in badges.values() if badge.verdict == verdict):
         by_note[note] = letters([entry for entry, badge in badges.items() if badge == Badge(verdict, note)])
     return "; ".join(which + f" ({note})" * bool(note) for note, which in by_note.items()) or "–"
-
-
-def _measured(result: ClaimResult) -> str:
-    test = result.deciding
-    if not test.decision:
-        return "not run"
-    cell = f", {turning_cell(test).removeprefix('the ')}" if len(test.groups) > 1 else ""
-    return show_interval(test.decision.interval, test.kind) + cell
 
 
 def _on_claims(comparison: Comparison) -> str:

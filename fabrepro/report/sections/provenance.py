@@ -39,11 +39,8 @@ def blocks(findings: Findings) -> Iterator[Block]:
 
     yield Heading(2, "To repeat it")
     arguments = [argument for argument in manifest.arguments if not argument.startswith("--out=")]
-    study = source.study
     repeats = sorted({len(cell.by_repeat) for cell in findings.evidence.values() if cell.by_repeat})
-    if repeats and repeats[0] != (
-        (manifest.profile and study.profiles[manifest.profile].repeats) or study.repeats
-    ):
+    if repeats and repeats[0] != source.study.repeats_under(manifest.profile):
         arguments.append(f"--repeats={repeats[0]}")
     yield Code(shlex.join(["fabrepro", "reproduce", *arguments]))
     runnable = sum(not findings.plan.lacks(cell) for cell in findings.plan.cells)

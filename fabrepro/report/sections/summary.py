@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from fabrepro.claims.agreement import CLOSE, agreement, pairs
-from fabrepro.claims.reasons import show_interval, turning_cell
+from fabrepro.claims.reasons import show_value
 from fabrepro.claims.verdicts import ClaimResult
 from fabrepro.report.blocks import Badge, Block, Heading, Link, Paragraph, Table, count
-from fabrepro.report.findings import Findings, Judged
+from fabrepro.report.findings import ADDED, Findings, Judged
 from fabrepro.study.claim import words
 from fabrepro.study.units import show
 
@@ -29,7 +29,7 @@ def anchor(judged: Judged) -> str:
 
 
 def badge(judged: Judged) -> Badge:
-    change = "added" if "was added" in judged.edit[:20] else "edited"
+    change = "added" if judged.edit == ADDED else "edited"
     notes = ["untested" * (not judged.result.tested), f"{change} after the record began" * bool(judged.edit)]
     return Badge(judged.result.verdict, ", ".join(filter(None, notes)))
 
@@ -54,8 +54,7 @@ def blocks(findings: Findings) -> Iterator[Block]:
 
 def warnings(findings: Findings) -> Iterator[str]:
     plan, study = findings.plan, findings.plan.source.study
-    usual = (plan.profile and study.profiles[plan.profile].repeats) or study.repeats
-    asked = min(usual, plan.repeats)
+    asked = min(study.repeats_under(plan.profile), plan.repeats)
     cells = [cell for cell in plan.cells if not plan.lacks(cell)]
     done = sum(min(asked, len(findings.evidence[c.id].by_repeat)) for c in cells if c.id in findings.evidence)
     if done < asked * len(cells):
@@ -109,7 +108,6 @@ def _row(number: int, judged: Judged) -> list[str | Badge | Link]:
 
 def _measured(result: ClaimResult) -> str:
     test = result.deciding
-    if not test.decision:
-        return f"needs {', '.join(sorted(test.untested_for))}" if test.untested_for else "not run"
-    cell = f", {turning_cell(test).removeprefix('the ')}" if len(test.groups) > 1 else ""
-    return show_interval(test.decision.interval, test.kind) + cell
+    if not test.decision and test.untested_for:
+        return f"needs {', '.join(sorted(test.untested_for))}"
+    return show_value(test)

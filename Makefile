@@ -47,6 +47,7 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	for analysis in studies/*/analysis.py; do $(BIN)/mypy $$analysis || exit 1; done
 	$(BIN)/lint-imports
 
 bench: setup .venv/installed-dev

@@ -35,7 +35,7 @@ def main() -> None:
     with suppress(Failure):
         packages.install(["git", "ssh", "openssl"])
         # The tests that use these need root, and on a laptop sshd's package would start a server.
-        packages.install(["sshd", "ethtool"] if os.geteuid() == 0 else [])
+        packages.install(["sshd"] if os.geteuid() == 0 else [])
     get_browser()
     for suite in _SUITES:
         folder = places.cache() / "test-iperf3" / suite

@@ -37,8 +37,10 @@ class Measurer:
             gap = f"{measure.function} gave no number in some repeats" if finite != results else ""
             return Sample(finite, obstacle=obstacle or gap)
 
-        column = self.metrics[measure.subject].column
-        found = ([member.by_repeat[repeat].get(column) for member in members] for repeat in repeats)
+        columns = [self.metrics[name].column for name in measure.subjects]
+        found = (
+            [m.by_repeat[repeat].get(column) for m in members for column in columns] for repeat in repeats
+        )
         rows = [[value for value in row if value is not None] for row in found if None not in row]
         if measure.ratio:
             return Sample([of for of, _ in rows], [to for _, to in rows], obstacle=obstacle)
@@ -59,7 +61,8 @@ class Measurer:
                 **cell.columns,
                 "experiment": cell.experiment,
                 "repeat": repeat,
-                **self.evidence[cell.id].by_repeat[repeat],
+                **{metric.column: math.nan for metric in cell.metrics},
+                **{k: v for k, v in self.evidence[cell.id].by_repeat[repeat].items() if v is not None},
             }
             for cell in group.members
         ]

@@ -31,8 +31,8 @@ class Reason:
         return f"{self.text} To add repeats there: {self.command}" if self.command else self.text
 
 
-def explain(result: ClaimResult, plan: Plan, arguments: Sequence[str]) -> Reason:
-    """`arguments` are those of the `fabrepro reproduce` that made the record."""
+def explain(result: ClaimResult, plan: Plan, arguments: Sequence[str] | None) -> Reason:
+    """`arguments` are those of the `fabrepro reproduce` that made the record, if one did."""
     reasons = [_explain_test(test, plan, arguments) for test in result.tests]
     if len({reason.text for reason in reasons}) == 1:
         return reasons[0]
@@ -79,13 +79,15 @@ def distinguishing(group: Group, among: Sequence[Group]) -> dict[str, Value]:
     return {n: v for n, v in group.values.items() if any(other.values.get(n) != v for other in among)}
 
 
-def _explain_test(result: TestResult, plan: Plan, arguments: Sequence[str]) -> Reason:
+def _explain_test(result: TestResult, plan: Plan, arguments: Sequence[str] | None) -> Reason:
     if result.untested_for:
         needs = sorted(result.untested_for)
         return Reason(
             f"Untested: it needs {' and '.join(needs)}. " + " ".join(plan.lacking[n] for n in needs)
         )
     decision = result.decision
+    if decision is None and arguments is None:
+        return Reason("The table has no rows for its cells.")
     if decision is None:
         return Reason("None of its cells was run. Run the whole study, with no profile and no --where.")
 
@@ -114,7 +116,7 @@ def _explain_test(result: TestResult, plan: Plan, arguments: Sequence[str]) -> R
                 "More repeats cannot decide it: the repeats there fall on both sides, or give no ratio."
             )
             return Reason(" ".join([*sentences, "Longer runs may."]))
-    return Reason(" ".join(sentences), _command(result, blamed, plan, arguments))
+    return Reason(" ".join(sentences), _command(result, blamed, plan, arguments) if arguments else "")
 
 
 def _is_constant(sample: Sample) -> bool:

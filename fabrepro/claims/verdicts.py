@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -9,6 +10,7 @@ from typing import Literal
 from fabrepro.claims.decide import Decision, decide
 from fabrepro.claims.intervals import Sample
 from fabrepro.claims.measures import Measurer
+from fabrepro.plan.cell import Cell
 from fabrepro.plan.checks import measure_kind
 from fabrepro.plan.plan import Plan
 from fabrepro.plan.scope import Group, groups
@@ -59,6 +61,16 @@ class ClaimResult:
         return (
             "supported" if all(test.verdict == "supported" for test in self.tests) else "partially supported"
         )
+
+    @property
+    def lean(self) -> Literal["for", "against"] | None:
+        """Of the estimates alone."""
+        known = [
+            t.decision
+            for t in self.tests
+            if t.decision and any(not math.isnan(c.interval.estimate) for c in t.decision.cells)
+        ]
+        return ("for" if all(decision.leans_for for decision in known) else "against") if known else None
 
     @property
     def deciding(self) -> TestResult:
@@ -116,7 +128,10 @@ def _judge_test(plan: Plan, measurer: Measurer, test: Test, tests: int) -> TestR
     have = {group.identity: group for group in tried}
     found = [(group, have[group.identity]) for group in needed if group.identity in have]
     shortfalls = []
-    if len(found) < len(needed):
+    profile = plan.source.study.profiles[plan.profile] if plan.profile else None
+    if profile and profile.says and have and not found:
+        shortfalls.append(f"the profile '{plan.profile}' is a stand-in ({profile.says.rstrip('.')})")
+    elif len(found) < len(needed):
         why = f" ({', '.join(sorted(absent))} is absent)" if absent else ""
         shortfalls.append(f"only {len(found)} of the {len(needed)} cells that it needs were run{why}")
     if not all(_is_in_full(*pair) for pair in found):
@@ -131,11 +146,18 @@ def _judge_test(plan: Plan, measurer: Measurer, test: Test, tests: int) -> TestR
 
 def _is_in_full(needed: Group, run: Group) -> bool:
     """A profile may lengthen runs and add points; anything less makes it a stand-in."""
-    durations = {frozenset(cell.values.items()): cell.names.get("duration") for cell in run.members}
+    ran = {frozenset(cell.values.items()): cell for cell in run.members}
     for cell in needed.members:
-        if (values := frozenset(cell.values.items())) not in durations:
+        if not (other := ran.get(frozenset(cell.values.items()))):
             return False
-        asked, given = cell.names.get("duration"), durations[values]
-        if isinstance(asked, Quantity) and isinstance(given, Quantity) and given.value < asked.value:
+        (warmup, measured), (its_warmup, its_measured) = _times(cell), _times(other)
+        if its_measured < measured or its_warmup < warmup:
             return False
     return True
+
+
+def _times(cell: Cell) -> tuple[float, float]:
+    """The warm-up, and the time measured after it."""
+    found = (cell.names.get(name) for name in ("warmup", "duration"))
+    warmup, duration = (each.value if isinstance(each, Quantity) else 0.0 for each in found)
+    return warmup, duration - warmup

@@ -10,7 +10,7 @@ from typing import NoReturn
 import click
 
 from fabrepro import __version__
-from fabrepro.cli import compare, machine, parse, plan, remote, reproduce, studies
+from fabrepro.cli import compare, importing, machine, parse, plan, remote, reproduce, studies
 from fabrepro.cli.terminal import printable
 from fabrepro.errors import Failure
 
@@ -26,6 +26,7 @@ from fabrepro.errors import Failure
         reproduce.reproduce,
         reproduce.report,
         compare.compare,
+        importing.import_table,
         parse.parse,
         remote.status,
         remote.ssh,

@@ -133,7 +133,8 @@ class Options:
         from fabrepro.plan.plan import DEFAULT_SEED, make_plan
 
         seed = DEFAULT_SEED if self.seed is None else self.seed
-        return make_plan(source, available, self.profile, self.repeats, seed, self.where, why_not)
+        profile = self.profile or source.study.default_profile(self.backend.lower())
+        return make_plan(source, available, profile, self.repeats, seed, self.where, why_not)
 
     def folder(self, plan: Plan, backend: Backend) -> Path:
         from fabrepro.plan.plan import DEFAULT_SEED

@@ -48,13 +48,15 @@ def overview(plan: Plan, backend: Backend, options: Options) -> str:
     request, source, sites = request_of(plan), plan.source, options.site_names()
     costs, folder = request.costs, options.folder(plan, backend)
     estimate = backend.estimate(costs)
+    says = source.study.profiles[plan.profile].says if plan.profile else ""
     swept: dict[str, dict[str, None]] = {}
     for cell in plan.chosen:
         for name, value in cell.values.items():
             swept.setdefault(name, {})[str(value)] = None
     rows = [
         ["Study", f"{source.name}: {source.study.title}".rstrip(": ")],
-        *[["Profile", str(plan.profile)]] * bool(plan.profile),
+        *[["Profile", f"{plan.profile}: {says}".rstrip(": ")]] * bool(plan.profile),
+        *([["Scope", plan.scope.says]] if plan.scope else []),
         ["Runs", f"{len(costs):,} (cells: {len(plan.chosen):,}, repeats: {plan.repeats}, seed: {plan.seed})"],
         *([f"  {name}", _some(list(values))] for name, values in swept.items()),
         *skipped_rows(plan),

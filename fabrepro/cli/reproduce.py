@@ -19,9 +19,11 @@ from fabrepro.errors import BadInput
 
 if TYPE_CHECKING:
     from fabrepro.plan.plan import Plan
+    from fabrepro.record.manifest import Manifest
     from fabrepro.record.published import DataSet
     from fabrepro.record.store import Record
     from fabrepro.report.findings import Findings
+    from fabrepro.study.analysis import Functions
     from fabrepro.study.load import Source
     from fabrepro.sweep import Sweep
 
@@ -58,11 +60,11 @@ def reproduce(strict: bool, **given: Any) -> None:
         refuse_other_study(record, plan, backend.name, options.inventory.stem if options.inventory else None)
 
         def write(sweep: Sweep, data_sets: Sequence[DataSet]) -> Findings:
+            from fabrepro.record.contents import Contents
             from fabrepro.report.build import write_report
 
-            return write_report(
-                record, sweep.manifest, sweep.plan, sweep.runs, sweep.unused, data_sets, functions
-            )
+            contents = Contents.measured(sweep.runs, sweep.unused)
+            return write_report(record, sweep.manifest, sweep.plan, contents, data_sets, functions)
 
         if sweep := _if_complete(record, options, plan) if backend.is_remote else None:
             data_sets = read_published(record, sweep.plan, functions)
@@ -92,23 +94,25 @@ def report(folder: Path, yes: bool, strict: bool) -> None:
     Every run is parsed and checked anew from its raw files. Nothing is run.
     """
     from fabrepro.cli.consent import functions_of
-    from fabrepro.record.evidence import read_runs
-    from fabrepro.record.published import read_published
     from fabrepro.record.store import Record, writing
 
     Record(folder).require_runs()
     with writing(folder) as record:
         manifest = record.require_runs()
         plan = manifest.plan(folder)
-        _note_edits(manifest.arguments[0], plan.source)
-        functions = functions_of(plan.source, yes)
+        _note_edits(manifest, plan.source)
+        report_again(record, manifest, plan, functions_of(plan.source, yes), strict)
 
-        from fabrepro.report.build import write_report
 
-        runs, unused = read_runs(record, plan)
-        data_sets = read_published(record, plan, functions)
-        findings = write_report(record, manifest, plan, runs, unused, data_sets, functions)
-    _conclude(findings, folder, strict, findings.still_invalid)
+def report_again(record: Record, manifest: Manifest, plan: Plan, functions: Functions, strict: bool) -> None:
+    from fabrepro.record.contents import read_contents
+    from fabrepro.record.published import read_published
+    from fabrepro.report.build import write_report
+
+    contents, data_sets = read_contents(record, manifest, plan), read_published(record, plan, functions)
+    findings = write_report(record, manifest, plan, contents, data_sets, functions)
+    # Nothing can be done about somebody else's invalid runs.
+    _conclude(findings, record.folder, strict, 0 if manifest.imported else findings.still_invalid)
 
 
 def _if_complete(record: Record, options: Options, plan: Plan) -> Sweep | None:
@@ -136,14 +140,15 @@ def _if_complete(record: Record, options: Options, plan: Plan) -> Sweep | None:
     return sweep
 
 
-def _note_edits(study: str, stored: Source) -> None:
+def _note_edits(manifest: Manifest, stored: Source) -> None:
     from fabrepro.study.load import load
 
+    study, command = manifest.arguments[0], "import" if manifest.imported else "reproduce"
     with suppress(BadInput):
         present = load(study)
         if (present.text, present.analysis) != (stored.text, stored.analysis):
             note = (
-                f"Note: {study} has changed. This report uses the record's copy; reproduce takes the new one."
+                f"Note: {study} has changed. This report uses the record's copy; {command} takes the new one."
             )
             click.echo(printable(note), err=True)
 
@@ -154,6 +159,8 @@ def _conclude(findings: Findings, folder: Path, strict: bool, lacking: int) -> N
 
     notes = [f"No comparison with {d.about.label}: {d.missing}." for d in findings.data_sets if d.missing]
     notes += warnings(findings)
+    if findings.plan.scope:
+        notes.append(f"The verdicts are about a part of the paper's matrix. {findings.plan.scope.says}")
     if lacking:
         notes.append(
             f"{lacking:,} runs are still not valid. The report gives the reasons; reproduce tries again."

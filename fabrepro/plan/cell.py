@@ -23,6 +23,7 @@ class Draft:
 
     experiment: str
     kind: str  # of workload
+    metrics: tuple[Metric, ...]
     values: Mapping[str, Value]
     # From each swept name to its axis, which is another name for the members of a bundle.
     axes: Mapping[str, str]
@@ -79,5 +80,6 @@ def matching(condition: Condition | None, cells: Iterable[Cell], known: Collecti
 
 
 def metrics_of(cells: Iterable[Draft]) -> dict[str, Metric]:
-    kinds = dict.fromkeys(cell.kind for cell in cells)
-    return {metric.name: metric for kind in kinds for metric in workloads.workload(kind).METRICS}
+    # An experiment's cells share one tuple.
+    distinct = {id(cell.metrics): cell.metrics for cell in cells}
+    return {metric.name: metric for metrics in distinct.values() for metric in metrics}

@@ -71,22 +71,30 @@ def check_study(source: Source, cells: Sequence[Draft]) -> None:
                     f"Make `where` keep both sides of the {test.measure.kind}; the measure tells them apart.",
                 )
         with document.at(document.node(*path, "measure")):
+            _check_named_groups(test.measure, chosen, metrics)
             if not _has_group(test.measure, chosen):
                 raise ValueError(
                     f"the claim '{claim.id}' matches no cell. The measure compares cells that differ"
                     " only in what it names; make sure that `where` and `exclude` keep them all."
                 )
     for index, figure in enumerate(study.figures):
-        shown = {cell.experiment for cell in selected(figure.where, "figures", index)}
+        chosen = selected(figure.where, "figures", index)
         with document.at(document.node("figures", index)):
             _check_figure(figure, swept, metrics)
-            names = {figure.x, figure.y, figure.hue, figure.facet} & (swept.keys() - {"experiment"})
-            if not any(names <= examples[experiment].values.keys() for experiment in shown):
-                raise ValueError(
-                    "no cell has all of this figure's names. Use names that one experiment sweeps."
-                )
+            _check_drawable({figure.x, *figure.y, figure.hue, figure.facet, *figure.over}, chosen, swept)
             if figure.name and figure.name.lower() in [(f.name or "").lower() for f in study.figures[:index]]:
                 raise Misfit("name", f"two figures are named '{figure.name}'. Rename one.")
+    for index, model in enumerate(study.models):
+        chosen = selected(model.where, "models", index)
+        with document.at(document.node("models", index)):
+            _require("metric", model.predicts, metrics, "predicts")
+            for key, name in (("x", model.x), ("hue", model.hue or model.x)):
+                _require("swept name", name, swept, key)
+            _check_drawable({model.x, model.hue}, chosen, swept)
+        for name, regime in model.regimes.items():
+            with document.at(document.node("models", index, "regimes", name)):
+                regime.check_names(known, words)
+                table.where(regime)
     for index, data in enumerate(study.published):
         selected(data.apart.where if data.apart else None, "published", index, "apart")
         if data.experiment:
@@ -204,8 +212,12 @@ def _check_columns(
 
 
 def _check_measure(measure: Measure, swept: Swept, metrics: Mapping[str, Metric]) -> None:
-    if not measure.function:
-        _require("metric", measure.subject, metrics, measure.kind)
+    for name in () if measure.function else measure.subjects:
+        _require("metric", name, metrics, measure.kind)
+        if metrics[name].kind != metrics[measure.subject].kind:
+            raise Misfit(
+                measure.kind, f"{' and '.join(measure.subjects)} differ in unit. Compare like with like."
+            )
     for key, names in (("of", measure.of), ("over", measure.over), ("along", filter(None, [measure.along]))):
         for name in names:
             _require("swept name", name, swept, key)
@@ -219,6 +231,13 @@ def _check_measure(measure: Measure, swept: Swept, metrics: Mapping[str, Metric]
             raise Misfit(
                 "along", f"the values of '{measure.along}' have no order. Use a ratio or a difference."
             )
+
+
+def _check_named_groups(measure: Measure, cells: Sequence[Draft], metrics: Mapping[str, Metric]) -> None:
+    for name in (name for name in measure.subjects if not measure.function and metrics[name].group):
+        if other := next((cell for cell in cells if metrics[name] not in cell.metrics), None):
+            cause = f"the experiment '{other.experiment}' has no flows named {metrics[name].group}"
+            raise Misfit(measure.kind, f"{cause}. Leave it out with 'where'.")
 
 
 def _check_thresholds(test: Test, metrics: Mapping[str, Metric]) -> None:
@@ -238,18 +257,40 @@ def _check_thresholds(test: Test, metrics: Mapping[str, Metric]) -> None:
             raise ValueError('a trend is a rank correlation, from -1 to 1. Write "> 0" for a rise.')
 
 
+def _check_drawable(names: set[str | None], cells: Sequence[Draft], swept: Swept) -> None:
+    needed = names & (swept.keys() - {"experiment"})
+    if not any(needed <= cell.values.keys() for cell in {cell.experiment: cell for cell in cells}.values()):
+        raise ValueError("no cell has all of this figure's names. Use names that one experiment sweeps.")
+
+
 def _check_figure(figure: Figure, swept: Swept, metrics: Mapping[str, Metric]) -> None:
-    result = {"line": "y", "heatmap": "hue", "cdf": "x"}[figure.kind]
-    required = {"line": "xy", "heatmap": ("x", "y", "hue"), "cdf": "x"}[figure.kind]
+    given = [(key, name) for key in ("x", "hue", "facet") if (name := getattr(figure, key))]
+    given += [(key, name) for key in ("y", "over") for name in getattr(figure, key)]
+    if figure.kind == "series":
+        if given or figure.function:
+            raise Misfit(
+                "kind", "a series shows whole runs over time. Choose their cells with 'where' alone."
+            )
+        return
     if figure.kind == "cdf" and figure.y:
         raise Misfit("y", "a CDF has no 'y'. Give the metric as 'x'.")
-    given = {key: name for key in ("x", "y", "hue", "facet") if (name := getattr(figure, key))}
-    for key in required:
-        if key not in given:
+    if len(figure.y) > 1 and (figure.kind != "line" or figure.hue):
+        raise Misfit("y", "several metrics take a line each. Use kind: line, with 'facet' in place of 'hue'.")
+    if figure.over and not figure.function:
+        raise Misfit("over", "'over' belongs to a function. Add 'function', or leave it out.")
+    if figure.function and (figure.kind != "line" or figure.y):
+        raise Misfit("function", "a function takes the place of a line plot's 'y'. Give one of them.")
+    result = {"line": "y", "heatmap": "hue", "cdf": "x"}[figure.kind]
+    for key in {"line": "x" if figure.function else "xy", "heatmap": ("x", "y", "hue"), "cdf": "x"}[
+        figure.kind
+    ]:
+        if key not in dict(given):
             raise ValueError(
                 f"this figure needs '{key}'. Give {'a metric' if key == result else 'a swept name'}."
             )
-    for key, name in given.items():
+    for key, name in given:
         _require("metric" if key == result else "swept name", name, metrics if key == result else swept, key)
-    if len(set(given.values())) < len(given):
+    if len({name for _, name in given}) < len(given):
         raise ValueError("this figure uses a name twice. Give x, y, hue and facet each its own.")
+    if len(figure.y) > 1 and len({metrics[name].kind for name in figure.y}) > 1:
+        raise Misfit("y", "these metrics differ in unit. Give each a figure of its own.")

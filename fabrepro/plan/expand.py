@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from fabrepro import workloads
@@ -105,9 +105,9 @@ class Expansion:
     Making it checks the corners of each sweep, where a value out of range shows.
     """
 
-    def __init__(self, source: Source, profile: str | None, repeats: int) -> None:
+    def __init__(self, source: Source, profile: str | None, repeats: int, whole: bool) -> None:
         self.document = document = source.document
-        self.sweeps = {sweep.name: sweep for sweep in sweeps(source, profile)}
+        self.sweeps = {sweep.name: sweep for sweep in sweeps(source, profile, whole)}
         _refuse_too_many(source, profile, self.sweeps.values(), repeats)
         self._blocks = {
             name: (
@@ -133,8 +133,9 @@ class Expansion:
             self._check(draft for draft in kept if draft.inner == least)
             self.drafts += kept
         if not self.drafts:
-            node = next(iter(self.sweeps.values())).exclude[-1][1]
-            raise document.error(node, "every cell is excluded", "Loosen `exclude`.")
+            nodes = [node for sweep in self.sweeps.values() for _, node in sweep.exclude]
+            node, key = (nodes[-1], "exclude") if nodes else (document.node("scope"), "scope")
+            raise document.error(node, "every cell is excluded", f"Loosen `{key}`.")
 
     def check_all(self) -> None:
         self._check(sorted(self.drafts, key=lambda draft: draft.inner))
@@ -148,21 +149,22 @@ class Expansion:
             setup = {"topology": topology.setup, "workload": workload.setup}
             identity = digest(setup)
             twins[identity] += 1
-            needs = workloads.workload(draft.kind).needs(workload.settings)
-            if misfit := workloads.workload(draft.kind).misfit(workload.settings, topology.topology):
+            kind = workloads.workload(draft.kind)
+            if misfit := kind.misfit(workload.settings, topology.topology):
                 raise self.document.error(self.sweeps[draft.experiment].workload, *split_message(misfit))
             cells.append(
                 Cell(
                     id=digest(setup, twins[identity]),
                     experiment=draft.experiment,
                     kind=draft.kind,
+                    metrics=draft.metrics,
                     values=draft.values,
                     axes=draft.axes,
                     names=draft.names,
                     setup=setup,
-                    topology=topology.topology,
+                    topology=kind.arrange(workload.settings, topology.topology),
                     settings=workload.settings,
-                    needs=self.sweeps[draft.experiment].needs | needs,
+                    needs=self.sweeps[draft.experiment].needs | kind.needs(workload.settings),
                 )
             )
         return cells
@@ -174,6 +176,10 @@ class Expansion:
 
     def _not_excluded(self, experiment: str, drafts: list[_Draft], words: set[str]) -> list[_Draft]:
         kept = list(range(len(drafts)))
+        if scope := self.sweeps[experiment].scope:
+            with self.document.at(self.document.node("scope", "where")):
+                scope.check_names(self.known, words)
+                kept = list(itertools.compress(kept, self.scopes[experiment].where(scope)))
         for condition, node in self.sweeps[experiment].exclude:
             try:
                 with self.document.at(node):
@@ -199,9 +205,11 @@ class Expansion:
 
 
 def check_excluded_values(expansions: Sequence[Expansion]) -> None:
-    """A value that `exclude` names must be swept, under one profile or another."""
+    """A value that `exclude` or `scope` names must be swept, under one profile or another."""
     tables = [table for expansion in expansions for table in expansion.scopes.values()]
     exclude = {id(node): (c, node) for e in expansions for s in e.sweeps.values() for c, node in s.exclude}
+    node = expansions[0].document.node("scope", "where")
+    exclude |= {id(node): (s.scope, node) for e in expansions for s in e.sweeps.values() if s.scope}
     for condition, node in exclude.values():
         with expansions[0].document.at(node):
             condition.check_values(*tables)
@@ -255,6 +263,7 @@ def _drafts(sweep: Sweep, kinds: Mapping[str, Kind | None], workload: _Block) ->
     axes = {name: axis.name for axis in sweep.axes.values() for name in axis.points[0]}
     kind = None if str(sweep.workload.get("kind")).startswith("$") else workload.choice({})
     bdps: dict[float, Quantity] = {}
+    metrics = cache(lambda kind: tuple(workloads.workload(kind).metrics(sweep.workload)))
     for steps in itertools.product(*(_steps(axis, kinds, takers) for axis in sweep.axes.values())):
         point: Point = {}
         values: dict[str, Value] = {}
@@ -270,7 +279,8 @@ def _drafts(sweep: Sweep, kinds: Mapping[str, Kind | None], workload: _Block) ->
             names["bdp"] = bdps.get(bdp) or bdps.setdefault(bdp, Quantity(bdp, "size"))
         names |= values
         names["experiment"] = sweep.name
-        yield _Draft(sweep.name, kind or workload.choice(point), values, axes, names, point, inner)
+        its_kind = kind or workload.choice(point)
+        yield _Draft(sweep.name, its_kind, metrics(its_kind), values, axes, names, point, inner)
 
 
 def _steps(

@@ -27,6 +27,7 @@ class Sweep:
     axes: dict[str, Axis]
     exclude: tuple[tuple[Condition, object], ...]  # each with its node
     needs: frozenset[str]
+    scope: Condition | None
 
 
 def swept_kinds(source: Source) -> dict[str, Kind | None]:
@@ -43,7 +44,7 @@ def all_axes(source: Source) -> list[Axis]:
     return [axis for sweep in given for axis in read_axes(source.document, sweep).values()]
 
 
-def sweeps(source: Source, profile_name: str | None) -> Iterator[Sweep]:
+def sweeps(source: Source, profile_name: str | None, whole: bool) -> Iterator[Sweep]:
     """An experiment takes from the top level the topology, workload and swept names that it does not give."""
     study, document = source.study, source.document
     profile = study.profiles[profile_name] if profile_name else Profile()
@@ -62,15 +63,15 @@ def sweeps(source: Source, profile_name: str | None) -> Iterator[Sweep]:
                     axis.name, f"the profile's '{axis.name}' differs", f"Give: {', '.join(members)}."
                 )
             axes[axis.name] = axis
-        if profile.duration is not None:
-            if isinstance(given := workload.get("duration"), str) and given.startswith("$"):
+        for key in (key for key in ("duration", "warmup") if getattr(profile, key) is not None):
+            if isinstance(given := workload.get(key), str) and given.startswith("$"):
                 # Its cells would be labelled with durations that they did not have.
                 raise document.error(
-                    profile.duration,
-                    f"the study sweeps the duration, as {given}, so a profile cannot fix it",
+                    getattr(profile, key),
+                    f"the study sweeps the {key}, as {given}, so a profile cannot fix it",
                     f"Give the profile sweep: {{{given[1:]}: [...]}} instead.",
                 )
-            workload = _like(workload, Keys(workload | {"duration": profile.duration}))
+            workload = _like(workload, Keys(workload | {key: getattr(profile, key)}))
             _check_references(document, axes, workload, all_used=False)
         exclude = [
             (condition, document.node(*path, "exclude", index))
@@ -81,7 +82,8 @@ def sweeps(source: Source, profile_name: str | None) -> Iterator[Sweep]:
             )
             for index, condition in enumerate(part.exclude)
         ]
-        yield Sweep(name, topology, workload, axes, tuple(exclude), frozenset(study.needs + own.needs))
+        scope = study.scope.where if study.scope and not whole else None
+        yield Sweep(name, topology, workload, axes, tuple(exclude), frozenset(study.needs + own.needs), scope)
     for axis in overrides.values():
         if axis.name not in swept:
             raise document.error(

@@ -13,6 +13,7 @@ from fabrepro.plan.expand import Expansion, check_excluded_values
 from fabrepro.study import analysis
 from fabrepro.study.fields import split_message
 from fabrepro.study.load import Source
+from fabrepro.study.model import Scope
 from fabrepro.study.where import parse_condition
 from fabrepro.testbed import congestion
 from fabrepro.testbed.job import Cost
@@ -34,6 +35,12 @@ class Plan:
     lacking: dict[str, str]
     # The cells to run now: those that `--where` keeps and whose needs are met.
     chosen: Sequence[Cell]
+
+    @property
+    def scope(self) -> Scope | None:
+        """The part of the paper's matrix that the claims are about, if not the whole."""
+        study = self.source.study
+        return None if self.profile and study.profiles[self.profile].whole else study.scope
 
     @cached_property
     def known_names(self) -> set[str]:
@@ -112,11 +119,11 @@ def _checked_cells(source: Source, profile: str | None, repeats: int) -> tuple[l
     """The cells without the profile, and under it. The quick checks come first."""
     study = source.study
     analysis.check(source)
-    full = Expansion(source, None, 1 if profile else repeats)
+    full = Expansion(source, None, 1 if profile else repeats, bool(profile and study.profiles[profile].whole))
     # Every profile is checked now, and not on the day that someone first asks for it.
     by_profile = {
-        name: Expansion(source, name, repeats if name == profile else study.repeats_under(name))
-        for name in study.profiles
+        name: Expansion(source, name, repeats if name == profile else study.repeats_under(name), each.whole)
+        for name, each in study.profiles.items()
     }
     check_excluded_values([full, *by_profile.values()])
     checks.check_study(source, full.drafts)

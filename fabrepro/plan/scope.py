@@ -63,10 +63,9 @@ def _coordinates(cell: Draft) -> dict[str, Value]:
 
 
 def _members(measure: Measure, cells: list[_C]) -> tuple[_C, ...]:
-    if measure.along:
-        return tuple(cells) if len({cell.values[measure.along] for cell in cells}) > 1 else ()
     if not measure.of:
-        return tuple(cells)
+        varied = [measure.along] if measure.along else measure.over
+        return tuple(cells) if all(len({_coordinates(c)[name] for c in cells}) > 1 for name in varied) else ()
     pair = []
     for side in (measure.of, measure.to):
         chosen = [cell for cell in cells if is_on(side, cell)]

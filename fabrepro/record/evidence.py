@@ -5,15 +5,14 @@ from __future__ import annotations
 import io
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from fabrepro.plan.axes import ORIGIN_COLUMNS, RUN_COLUMNS
 from fabrepro.plan.cell import Cell, metrics_of
 from fabrepro.plan.plan import Plan
 from fabrepro.record.csvfile import write_rows
 from fabrepro.record.store import Record, StoredRun
-from fabrepro.workloads.seam import Judgement
-
-Metrics = Mapping[str, float | None]
+from fabrepro.workloads.seam import Judgement, Metrics
 
 
 @dataclass(frozen=True)
@@ -21,6 +20,10 @@ class Run:
     cell: Cell
     stored: StoredRun
     judgement: Judgement
+    origin: str = "measured"
+    # Where its raw data is: a folder, or a line of an imported table.
+    folder: Path | None = None
+    line: int = 0
 
     @property
     def is_valid(self) -> bool:
@@ -50,7 +53,9 @@ Evidence = Mapping[str, CellEvidence]  # by cell id
 
 def judged(record: Record, cell: Cell, stored: StoredRun) -> Run:
     folder = record.runs / stored.job.key
-    return Run(cell, stored, cell.workload.judge(cell.settings, stored.job, stored.outcome, folder))
+    return Run(
+        cell, stored, cell.workload.judge(cell.settings, stored.job, stored.outcome, folder), folder=folder
+    )
 
 
 def read_runs(record: Record, plan: Plan) -> tuple[list[Run], int]:
@@ -102,9 +107,9 @@ def _row(run: Run) -> dict[str, object]:
         "key": run.stored.job.key,
         "experiment": run.cell.experiment,
         "attempt": run.stored.attempt,
-        "seed": run.stored.job.seed,
+        "seed": run.stored.job.seed if run.folder else None,
         "backend": run.stored.backend,
         "site": run.stored.site,
         "kernel": run.stored.kernel,
-        "origin": "measured",
+        "origin": run.origin,
     }

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from fabrepro.plan import kernels
 from fabrepro.plan.cell import digest
 from fabrepro.plan.plan import Plan, make_plan
 from fabrepro.plan.scope import groups
+from fabrepro.record.importing.options import Imported
 from fabrepro.study.claim import Claim, describe
 from fabrepro.study.load import from_text
 from fabrepro.testbed.job import Facts, Kernel
@@ -65,13 +66,17 @@ class Manifest(BaseModel):
     arguments: list[str]
     # The claims as they stood before the first run.
     first_claims: dict[str, Wording]
+    # Then the runs are the rows of a table.
+    imported: Imported | None = None
 
     def plan(self, folder: Path) -> Plan:
         """From the record's own copy of the study."""
         place = f"the study in {folder / 'record.json'}"
         source = from_text(self.study.name, self.study.text, self.study.analysis, place)
         plan = make_plan(source, self.available, self.profile, self.repeats, self.seed, None, self.why_not)
-        return plan.without(self.failed)
+        return plan.without(
+            dict.fromkeys(plan.lacking, "The table has no rows for it.") if self.imported else self.failed
+        )
 
     @property
     def available(self) -> set[str]:
@@ -111,10 +116,35 @@ def make_manifest(
         fabric=plan.source.study.fabric.model_dump() if backend == "fabric" else {},
         started=earlier.started if earlier else now(),
         arguments=arguments,
-        first_claims=earlier.first_claims
-        if earlier
-        else {c.id: wording(c, plan) for c in plan.source.study.claims},
+        first_claims=_first_claims(plan, earlier),
     )
+
+
+def imported_manifest(
+    plan: Plan, study: str, imported: Imported, needs: Collection[str], earlier: Manifest | None
+) -> Manifest:
+    """`needs` are those of the table's rows."""
+    absent = plan.source.study.optional.keys() - set(needs)
+    # Another study, or another part of it, begins a new record.
+    if earlier and (earlier.study.name, earlier.profile) != (plan.source.name, plan.profile):
+        earlier = None
+    return Manifest(
+        **_of_the_plan(plan),
+        backend="imported",
+        kernel="",
+        versions={"fabrepro": __version__},
+        congestion_controls={},
+        offered=sorted({need for cell in (*plan.cells, *plan.full) for need in cell.needs} - absent),
+        hosts={},
+        started=earlier.started if earlier else now(),
+        arguments=[study],
+        first_claims=_first_claims(plan, earlier),
+        imported=imported,
+    )
+
+
+def _first_claims(plan: Plan, earlier: Manifest | None) -> dict[str, Wording]:
+    return earlier.first_claims if earlier else {c.id: wording(c, plan) for c in plan.source.study.claims}
 
 
 def replanned(earlier: Manifest, plan: Plan) -> Manifest:

@@ -19,7 +19,9 @@ _NEW_FOLDER = "Choose another folder with --out."
 
 def refuse_other_study(record: Record, plan: Plan, backend: str, site: str | None) -> None:
     """What can be seen before it costs a slice or a kernel build."""
-    if not (earlier := record.manifest()) or not record.runs.is_dir():
+    if (earlier := record.manifest()) and earlier.imported:
+        raise BadInput("this record is of an imported table", _NEW_FOLDER, str(record.folder))
+    if not earlier or not record.runs.is_dir():
         return
     _refuse(record.folder, "back end", earlier.backend, backend)
     _refuse(record.folder, "site", earlier.site, site or earlier.site)

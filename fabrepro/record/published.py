@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from fabrepro import downloads
@@ -31,10 +33,14 @@ def read_published(record: Record, plan: Plan, functions: analysis.Functions) ->
 
 def _data_set(record: Record, plan: Plan, about: Published, functions: analysis.Functions) -> DataSet:
     # The record keeps the rows, so that its report can be made again offline.
-    kept = record.folder / "published" / f"{digest(about.sha256, about.reader, plan.source.analysis)}.json"
+    kept = (
+        record.folder
+        / "published"
+        / f"{digest(about.sha256 or about.files, about.reader, plan.source.analysis)}.json"
+    )
     if not kept.is_file():
         try:
-            file = downloads.from_github(about.repository, about.commit, about.path, about.sha256)
+            file = _fetch(about)
         except Failure as error:
             return DataSet(about, {}, error.cause)
         with analysis.blamed():
@@ -47,21 +53,27 @@ def _data_set(record: Record, plan: Plan, about: Published, functions: analysis.
     return DataSet(about, evidence, "" if evidence else "none of its rows has the swept values of a cell")
 
 
+def _fetch(about: Published) -> Path | dict[str, Path]:
+    fetch = partial(downloads.from_github, about.repository, about.commit)
+    if about.sha256:
+        return fetch(about.path, about.sha256)
+    return {name: fetch(f"{about.path}/{name}", sha256) for name, sha256 in about.files.items()}
+
+
 def _matched(rows: Iterable[Mapping[str, Any]], cells: list[Cell]) -> Evidence:
     metrics = [metric.column for metric in metrics_of(cells).values()]
     shapes = {tuple(cell.columns) for cell in cells}
-    ids = {_identity(cell.columns, cell.columns): cell.id for cell in cells}
+    ids = {_identity(cell.columns, cell.columns): cell for cell in cells}
     evidence: dict[str, CellEvidence] = {}
     for row in rows:
-        for found in filter(None, (ids.get(_identity(row, columns)) for columns in shapes)):
-            by_repeat = evidence.setdefault(found, CellEvidence()).by_repeat
+        for cell in filter(None, (ids.get(_identity(row, columns)) for columns in shapes)):
+            by_repeat = evidence.setdefault(cell.id, CellEvidence()).by_repeat
             repeat = int(row.get("repeat", len(by_repeat) + 1))
             if repeat in by_repeat:
                 raise ValueError(f"two published rows are repeat {repeat} of the same cell")
             # NaN is not equal to itself.
-            by_repeat[repeat] = {
-                c: float(row[c]) for c in metrics if row.get(c) is not None and row[c] == row[c]
-            }
+            given = {c: float(row[c]) for c in metrics if row.get(c) is not None and row[c] == row[c]}
+            by_repeat[repeat] = cell.workload.complete(cell.settings, cell.topology, given)
     return evidence
 
 

@@ -70,7 +70,7 @@ class Record:
     def require_runs(self) -> Manifest:
         if not (manifest := self.manifest()):
             raise BadInput("this is not a record", "Name the folder that has record.json.", str(self.folder))
-        if not any(self.runs.glob("[!.]*/")):
+        if not manifest.imported and not any(self.runs.glob("[!.]*/")):
             raise BadInput(
                 "this record has no raw runs", "`fabrepro reproduce` makes them.", str(self.folder)
             )
@@ -98,8 +98,8 @@ class Record:
         self.runs.mkdir(exist_ok=True)
         staged.rename(self.runs / run.job.key)
 
-    def write(self, name: str, text: str) -> None:
-        (self.scratch / "file").write_text(text, encoding="utf-8", newline="\n")
+    def write(self, name: str, content: str | bytes) -> None:
+        (self.scratch / "file").write_bytes(content.encode() if isinstance(content, str) else content)
         (self.folder / name).parent.mkdir(exist_ok=True)
         (self.scratch / "file").replace(self.folder / name)
 

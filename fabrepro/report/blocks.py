@@ -83,3 +83,8 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]], most: int, rest_
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def capital(text: str) -> str:
+    """Unlike str.capitalize, it leaves an RTT alone."""
+    return text[:1].upper() + text[1:]

@@ -5,14 +5,25 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from fabrepro.plan.plan import Plan
-from fabrepro.record.evidence import Run, write_tables
+from fabrepro.record.contents import Contents
+from fabrepro.record.evidence import write_tables
 from fabrepro.record.manifest import Manifest
 from fabrepro.record.published import DataSet
 from fabrepro.record.store import Record
 from fabrepro.report import datafiles, html, markdown
 from fabrepro.report.findings import Findings, find
 from fabrepro.report.plots.gallery import open_gallery
-from fabrepro.report.sections import claims, comparison, measurements, provenance, summary, testbed, validity
+from fabrepro.report.sections import (
+    claims,
+    comparison,
+    measurements,
+    models,
+    provenance,
+    series,
+    summary,
+    testbed,
+    validity,
+)
 from fabrepro.study.analysis import Functions
 
 
@@ -20,21 +31,24 @@ def write_report(
     record: Record,
     manifest: Manifest,
     plan: Plan,
-    runs: Sequence[Run],
-    unused_runs: int,
+    contents: Contents,
     data_sets: Sequence[DataSet],
     functions: Functions,
 ) -> Findings:
-    write_tables(record, plan, runs)
-    findings = find(manifest, plan, runs, unused_runs, data_sets, functions)
-    with open_gallery(record.scratch / "figures", f"Measured: {findings.origin}.") as gallery:
+    write_tables(record, plan, contents.runs)
+    findings = find(manifest, plan, contents, data_sets, functions)
+    with open_gallery(
+        record.scratch / "figures", f"{findings.provenance.capitalize()}: {findings.origin}."
+    ) as gallery:
         # First, so that the study's own figures get the names that it gave them.
-        plots = measurements.blocks(findings, gallery)
+        over_time, plots = series.blocks(findings, gallery), measurements.blocks(findings, gallery)
         blocks = [
             *summary.blocks(findings),
             *claims.blocks(findings, gallery),
             *comparison.blocks(findings, gallery),
+            *models.blocks(findings, gallery),
             *plots,
+            *over_time,
             *testbed.blocks(findings, gallery),
             *validity.blocks(findings),
             *provenance.blocks(findings),

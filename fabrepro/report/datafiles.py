@@ -20,10 +20,11 @@ def verdicts_json(findings: Findings) -> str:
     document = {
         "overall": findings.overall.verdict,
         "counts": findings.overall.counts,
-        "origin": "measured",
+        "origin": findings.provenance,
         "backend": findings.manifest.backend,
         "kernel": findings.kernel,
         "profile": findings.plan.profile,
+        "scope": findings.plan.scope.says if findings.plan.scope else None,
         "claims": [_claim(claim) for claim in findings.claims],
     }
     return json.dumps(document, indent=1, allow_nan=False) + "\n"
@@ -71,6 +72,7 @@ def _claim(judged: Judged) -> dict[str, object]:
         "tested": result.tested,
         "reason": str(judged.reason),
         **_interval(decision.interval if decision else UNKNOWN),
+        "lean": result.lean,
         "basis": result.claim.basis,
         "edited": bool(judged.edit),
         "published_verdict": judged.published.verdict if judged.published else None,
@@ -102,9 +104,10 @@ def _finite(value: float) -> float | None:
 def _cells(findings: Findings) -> Iterator[dict[str, object]]:
     for cell in findings.plan.cells:
         evidence = findings.evidence.get(cell.id)
-        for metric in findings.metrics.values() if evidence else ():
+        for metric in cell.metrics if evidence else ():
             assert evidence
-            values = evidence.values(metric.column)
+            if not (values := evidence.values(metric.column)) and evidence.by_repeat:
+                continue
             found = metric_interval(values)
             yield {
                 **cell.columns,
@@ -116,5 +119,5 @@ def _cells(findings: Findings) -> Iterator[dict[str, object]]:
                 "low": _finite(found.low),
                 "high": _finite(found.high),
                 "experiment": cell.experiment,
-                "origin": "measured",
+                "origin": findings.provenance,
             }

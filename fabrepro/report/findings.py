@@ -11,6 +11,7 @@ from fabrepro.claims.reasons import Reason, explain
 from fabrepro.claims.verdicts import ClaimResult, Overall, judge_claims, overall
 from fabrepro.plan.cell import metrics_of
 from fabrepro.plan.plan import Plan
+from fabrepro.record.contents import Contents
 from fabrepro.record.evidence import CellEvidence, Evidence, Run, evidence_of
 from fabrepro.record.manifest import Manifest, wording
 from fabrepro.record.published import DataSet
@@ -38,7 +39,7 @@ class Findings:
     manifest: Manifest
     plan: Plan
     runs: Sequence[Run]
-    unused_runs: int
+    notes: Sequence[str]
     measured: Measurer
     published: Measurer
     data_sets: Sequence[DataSet]
@@ -54,8 +55,14 @@ class Findings:
         return self.measured.metrics
 
     @property
+    def provenance(self) -> str:
+        return "imported" if self.manifest.imported else "measured"
+
+    @property
     def origin(self) -> str:
         manifest = self.manifest
+        if manifest.imported:
+            return manifest.imported.source
         return f"{manifest.backend}{f' at {manifest.site}' * bool(manifest.site)}, Linux {self.kernel}"
 
     @cached_property
@@ -67,7 +74,7 @@ class Findings:
     def kernel(self) -> str:
         """All of them, in the order of the study's cells."""
         used = (self.kernel_of[cell.id] for cell in self.plan.cells if cell.id in self.kernel_of)
-        return " and ".join(dict.fromkeys(used)) or self.manifest.kernel
+        return " and ".join(dict.fromkeys(filter(None, used))) or self.manifest.kernel
 
     @property
     def still_invalid(self) -> int:
@@ -79,14 +86,13 @@ class Findings:
 def find(
     manifest: Manifest,
     plan: Plan,
-    runs: Sequence[Run],
-    unused_runs: int,
+    contents: Contents,
     data_sets: Sequence[DataSet],
     functions: Functions,
 ) -> Findings:
     data_sets = [_as_it_applies(data, manifest.backend) for data in data_sets]
     metrics = metrics_of([*plan.cells, *plan.full])
-    measured = Measurer(evidence_of(runs), metrics, functions)
+    measured = Measurer(evidence_of(contents.runs), metrics, functions)
     sources = _source_of_each_cell(plan, data_sets)
     theirs: dict[str, CellEvidence] = {cell: data.evidence[cell] for cell, data in sources.items()}
     published = Measurer(theirs, metrics, functions)
@@ -96,7 +102,7 @@ def find(
     for result, reference in zip(judge_claims(plan, measured), judge_claims(whole, published), strict=True):
         cells = (cell for test in reference.tests for group in test.groups for cell in group.members)
         used = list({id(data): data.about for data in (sources[cell.id] for cell in cells)}.values())
-        reason = explain(result, plan, manifest.arguments)
+        reason = explain(result, plan, None if manifest.imported else manifest.arguments)
         edit = _edit(result.claim, manifest, plan)
         claims.append(Judged(result, reason, reference if used else None, used, edit))
     tested = [claim.result.verdict for claim in claims if claim.result.tested]
@@ -105,7 +111,15 @@ def find(
     changes = {"edited or added": sum(bool(claim.edit) for claim in claims), "removed": len(removed)}
     if changed := " and ".join(f"{number} {what}" for what, number in changes.items() if number):
         verdict = replace(verdict, counts=f"{verdict.counts}; {changed} after the record began")
-    return Findings(manifest, plan, runs, unused_runs, measured, published, data_sets, claims, verdict)
+    if plan.scope and claims:
+        verdict = replace(verdict, counts=f"{verdict.counts}; on a declared part of the paper's matrix")
+    if manifest.imported:
+        verdict = replace(
+            verdict, counts=f"{verdict.counts}; a check of the claims on imported data, not a reproduction"
+        )
+    return Findings(
+        manifest, plan, contents.runs, contents.notes, measured, published, data_sets, claims, verdict
+    )
 
 
 def _as_it_applies(data: DataSet, backend: str) -> DataSet:

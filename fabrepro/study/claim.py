@@ -84,10 +84,14 @@ def swept_value(text: str) -> Value:
     return value.lower() if isinstance(value, str) else value
 
 
+Compared = Annotated[tuple[Name, ...], Field(max_length=2), OneOrMore]
+
+
 class Measure(Model):
     value: Name | None = None
-    ratio: Name | None = None
-    difference: Name | None = None
+    # One metric in two cells, or two metrics of one run.
+    ratio: Compared = ()
+    difference: Compared = ()
     trend: Name | None = None
     function: Label | None = None
     of: dict[str, SweptValue] = Field(default_factory=dict)
@@ -100,15 +104,23 @@ class Measure(Model):
         return next(kind for kind in MEASURES if getattr(self, kind))
 
     @property
+    def subjects(self) -> tuple[str, ...]:
+        """The metrics, or the function's name."""
+        return self.ratio or self.difference or (getattr(self, self.kind),)
+
+    @property
     def subject(self) -> str:
-        """The metric, or the function's name."""
-        return str(getattr(self, self.kind))
+        return self.subjects[0]
 
     @model_validator(mode="after")
     def _complete(self) -> Measure:
         if sum(bool(getattr(self, kind)) for kind in MEASURES) != 1:
             raise ValueError(f"this names no single measure. Give exactly one of: {', '.join(MEASURES)}.")
         takes = {"ratio": {"of", "to"}, "difference": {"of", "to"}, "trend": {"along"}}.get(self.kind, set())
+        if len(self.subjects) == 2:
+            takes = set()
+            if len(set(self.subjects)) == 1:
+                raise Misfit(self.kind, "this compares a metric with itself. Name two, or add 'of' and 'to'.")
         for key in ("of", "to", "along", "over"):
             if key in takes and not getattr(self, key):
                 example = {"of": "{cc: bbr1}", "to": "{cc: cubic}", "along": "rtt"}[key]
@@ -166,6 +178,8 @@ def describe_measure(measure: Measure) -> str:
         " ".join(value if isinstance(value, str) else f"{name} {value}" for name, value in side.items())
         for side in (measure.of, measure.to)
     )
+    if len(measure.subjects) == 2:
+        return (" ÷ " if measure.ratio else " − ").join(measure.subjects)
     return {
         "value": measure.subject,
         "ratio": f"{measure.subject} of {of} ÷ {to}",

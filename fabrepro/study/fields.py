@@ -16,6 +16,7 @@ from fabrepro.study.units import Kind, require, show
 _ELSEWHERE = {
     "seed": "The seed is an option of the command: --seed N.",
     "duration": "It belongs under workload, or in a profile.",
+    "warmup": "It belongs under workload, or in a profile.",
     "repeats": "It belongs at the top of the study, or in a profile.",
     "cc": "It belongs in a flow, as in flows: [{cc: cubic}], and its values under sweep.",
     **dict.fromkeys(

@@ -68,6 +68,10 @@ def functions_used(study: Study) -> dict[str, tuple[str | int, ...]]:
         for number, test in enumerate(claim.tests):
             if test.measure.function:
                 used[test.measure.function] = ("claims", index, "tests", number, "measure", "function")
+    used |= {
+        f.function: ("figures", index, "function") for index, f in enumerate(study.figures) if f.function
+    }
+    used |= {model.function: ("models", index, "function") for index, model in enumerate(study.models)}
     return used | {data.reader: ("published", index, "reader") for index, data in enumerate(study.published)}
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
 from fabrepro.study.claim import Claim, Where
 from fabrepro.study.fields import (
@@ -23,6 +23,8 @@ from fabrepro.study.fields import (
 
 Nic = Literal["NIC_Basic", "NIC_ConnectX_5", "NIC_ConnectX_6"]
 Repeats = Annotated[int, Field(ge=1, le=1000)]
+Backend = Annotated[Literal["lab", "ssh", "fabric"], LowerCase]
+Names = Annotated[tuple[Name, ...], OneOrMore]
 Exclude = Annotated[tuple[Where, ...], Field(max_length=200), OneOrMore]
 
 
@@ -32,14 +34,27 @@ class Experiment(Model):
     workload: Any = None
     sweep: Any = None
     exclude: Exclude = ()
-    needs: Annotated[tuple[Name, ...], OneOrMore] = ()
+    needs: Names = ()
 
 
 class Profile(Model):
     sweep: Any = None
     exclude: Exclude = ()
     duration: Any = None
+    warmup: Any = None
     repeats: Repeats | None = None
+    # Every cell, and not only those in the study's scope.
+    whole: bool = False
+    # The back end that takes this profile when none is named.
+    default_on: Backend | None = None
+    says: Prose = ""
+
+
+class Scope(Model):
+    """The part of a paper's matrix that a study runs by default, and that its claims are then about."""
+
+    where: Where
+    says: Prose
 
 
 def _figure_kind(text: object) -> object:
@@ -47,20 +62,41 @@ def _figure_kind(text: object) -> object:
 
 
 class Figure(Model):
-    kind: Annotated[Literal["line", "heatmap", "cdf"], BeforeValidator(_figure_kind)] = "line"
+    kind: Annotated[Literal["line", "heatmap", "cdf", "series"], BeforeValidator(_figure_kind)] = "line"
     name: Label | None = None
     title: Prose = ""
     where: Where | None = None
-    x: Name
-    y: Name | None = None
+    x: Name = ""
+    # Several metrics give a line each.
+    y: Names = ()
     hue: Name | None = None
     facet: Name | None = None
+    # In analysis.py. It gives `y` for all the cells along `over`, as a claim's function does.
+    function: Label | None = None
+    over: Names = ()
+
+
+class Prediction(Model):
+    """An analytical model of one metric."""
+
+    name: Prose
+    says: Prose
+    function: Label
+    predicts: Name
+    where: Where | None = None
+    x: Name
+    hue: Name | None = None
+    regimes: Annotated[dict[Prose, Where], Field(max_length=30)] = Field(default_factory=dict)
 
 
 class Apart(Model):
     where: Where
     says: Prose
-    backend: Annotated[Literal["lab", "ssh", "fabric"], LowerCase] | None = None
+    backend: Backend | None = None
+
+
+_Path = Annotated[str, matching(r"\w[\w.+-]*(/\w[\w.+-]*)*", "Give the file's path in the repository.")]
+_Sha256 = Annotated[str, LowerCase, matching("[0-9a-f]{64}", "Give all 64 digits.")]
 
 
 class Published(Model):
@@ -68,11 +104,19 @@ class Published(Model):
     credit: Prose
     repository: Annotated[str, matching(r"\w[\w.-]*/\w[\w.-]*", "Write owner/name, as on GitHub.")]
     commit: Annotated[str, LowerCase, matching("[0-9a-f]{40}", "Give all 40 digits.")]
-    path: Annotated[str, matching(r"\w[\w.+-]*(/\w[\w.+-]*)*", "Give the file's path in the repository.")]
-    sha256: Annotated[str, LowerCase, matching("[0-9a-f]{64}", "Give all 64 digits.")]
+    path: _Path
+    sha256: _Sha256 | None = None
+    # Where `path` is a folder, the SHA-256 of each file in it.
+    files: Annotated[dict[_Path, _Sha256], Field(max_length=200)] = Field(default_factory=dict)
     reader: Label
     experiment: Annotated[Label, LowerCase] | None = None
     apart: Apart | None = None
+
+    @model_validator(mode="after")
+    def _pinned(self) -> Published:
+        if bool(self.sha256) == bool(self.files):
+            raise ValueError("published data must be pinned once. Give 'sha256', or 'files' for a folder.")
+        return self
 
 
 def _image(text: object) -> object:
@@ -121,6 +165,7 @@ class Study(Experiment):
         default_factory=dict
     )
     repeats: Repeats = 5
+    scope: Scope | None = None
     fabric: OnFabric = Field(default_factory=OnFabric)
     # From each optional need to the way to get it.
     optional: Annotated[dict[Name, Prose], BeforeValidator(_with_ways)] = Field(default_factory=dict)
@@ -129,8 +174,12 @@ class Study(Experiment):
     )
     claims: Annotated[tuple[Claim, ...], Field(max_length=200)] = ()
     figures: Annotated[tuple[Figure, ...], Field(max_length=50)] = ()
+    models: Annotated[tuple[Prediction, ...], Field(max_length=10)] = ()
     published: tuple[Published, ...] = ()
     deviations: Annotated[tuple[Prose, ...], OneOrMore] = ()
+
+    def default_profile(self, backend: str) -> str | None:
+        return next((name for name, profile in self.profiles.items() if profile.default_on == backend), None)
 
     def repeats_under(self, profile: str | None) -> int:
         return (self.profiles[profile].repeats if profile else None) or self.repeats

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import ipaddress
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
 from fabrepro.errors import BadInput
-from fabrepro.testbed.topology import Link, Node, Path, Port, Topology
+from fabrepro.testbed.topology import FRAME_BYTES, Link, Netem, Node, Path, Port, Topology
 
 Way = tuple[Link, ...]
 
@@ -27,6 +28,25 @@ def ways_from(start: str, links: Sequence[Link]) -> dict[str, Way]:
 
 def ports_along(path: Path, topology: Topology) -> list[Port]:
     return [port for link in ways_from(path.sender, topology.links)[path.receiver] for port in link]
+
+
+def with_rtts(topology: Topology, rtts_s: Mapping[str, float]) -> Topology:
+    """With other RTTs from some senders. Each path's own delays share the change."""
+    if not rtts_s:
+        return topology
+    changed: dict[Port, Port] = {}
+    for path in (path for path in topology.paths if path.sender in rtts_s):
+        netems = {port: port.netem for port in ports_along(path, topology) if port.netem}
+        # On real machines the base RTT may have left no delay at all.
+        delays = {p: n for p, n in netems.items() if not p.bottleneck and not n.loss_fraction}
+        more_s = rtts_s[path.sender] - (path.rtt_s or 0)
+        packets = 4 * math.ceil(max(more_s, 0) * path.rate_bps / 8 / FRAME_BYTES)
+        for port, netem in delays.items():
+            delay_s = round(netem.delay_s + more_s / len(delays), 6)
+            changed[port] = replace(port, netem=Netem(delay_s, 0.0, netem.limit_packets + packets))
+    first, *others = (replace(path, rtt_s=rtts_s.get(path.sender, path.rtt_s)) for path in topology.paths)
+    links = tuple(tuple(changed.get(port, port) for port in link) for link in topology.links)
+    return replace(topology, links=links, path=first, other_paths=tuple(others))
 
 
 def routed(names: Sequence[str], links: Sequence[Link]) -> tuple[Node, ...]:

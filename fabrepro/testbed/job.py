@@ -13,6 +13,9 @@ from fabrepro.testbed import congestion
 from fabrepro.testbed.topology import Path as NetworkPath
 from fabrepro.testbed.topology import Topology
 
+# Every node has one. In the lab it is fabrepro's own.
+PYTHON = "python3"
+
 
 @dataclass(frozen=True)
 class Command:

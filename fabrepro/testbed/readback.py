@@ -108,13 +108,12 @@ def _rtt_faults(topology: Topology, path: Path, folder: pathlib.Path) -> Iterato
 
 
 def _offload_faults(topology: Topology, path: Path, folder: pathlib.Path) -> Iterator[str]:
-    links = _json_list(output_of(folder, of_path("offload", path, topology)))
-    segments = {link.get("ifname"): link.get("gso_max_segs") for link in links}
-    for port in topology.ports(path.sender):
-        found = segments.get(port.name)
-        if found is None or (found > 1) != topology.offload:
-            asked = "on" if topology.offload else "off"
-            yield f"segmentation offload on {port.node}:{port.name} is not {asked}"
+    said, port = output_of(folder, of_path("offload", path, topology)), topology.ports(path.sender)[0]
+    found = [state == "on" for state in re.findall(r"(?:tcp|generic)-segmentation-offload: (on|off)", said)]
+    # A stored run may have the output of `ip link` instead.
+    found += [link.get("gso_max_segs", 0) > 1 for link in _json_list(said) if link.get("ifname") == port.name]
+    if not found or any(found) != topology.offload:
+        yield f"segmentation offload on {port.node}:{port.name} is not {'on' if topology.offload else 'off'}"
 
 
 def _device_faults(job: Job, folder: pathlib.Path) -> Iterator[str]:

@@ -16,7 +16,8 @@ BURST_ON_WIRE_BYTES = 70_000
 # TCP's window ends at 1 GiB, and the sockets must hold twice what the path does.
 MOST_PATH_BYTES = 500_000_000
 
-Rtt = Annotated[float, BeforeValidator(quantity("time", 1e-4, 5))]
+read_rtt = quantity("time", 1e-4, 5)
+Rtt = Annotated[float, BeforeValidator(read_rtt)]
 
 
 class Shaping(Model):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from fabrepro.testbed.job import Command, Read, Step
@@ -9,6 +10,24 @@ from fabrepro.testbed.topology import Netem, Path, Port, Topology
 
 DEVICE_COUNTERS = "/proc/self/net/dev"
 _TC = ("tc", "-batch", "-")
+
+# docs/lab.md says how this was chosen.
+ACK_BURST_S = 500e-6
+
+
+def with_ack_bursts(topology: Topology) -> Topology:
+    """A real host takes its packets in batches. Evenly spaced ACKs flatter a sender that does not pace."""
+    rtts = {} if topology.is_real else {path.sender: path.rtt_s or 0 for path in topology.paths}
+
+    def batched(port: Port, far: Port) -> Port:
+        if not port.netem or far.node not in rtts:
+            return port
+        return replace(
+            port, netem=replace(port.netem, slot_s=round(min(ACK_BURST_S, rtts[far.node] / 10), 6))
+        )
+
+    links = tuple(tuple(map(batched, link, reversed(link))) for link in topology.links)
+    return replace(topology, links=links)
 
 
 def shaped_nodes(topology: Topology) -> list[str]:
@@ -27,14 +46,24 @@ def set_up(topology: Topology, with_loss: bool = True) -> list[Step]:
 
 
 def begin_loss(topology: Topology) -> list[Step]:
-    return [
-        Command(
-            f"{port.node}-{port.name}-loss", port.node, _TC, f"qdisc change {_netem(port.name, port.netem)}\n"
+    return _change_netems(topology, "loss", lambda netem: netem.loss_fraction)
+
+
+def begin_ack_bursts(topology: Topology) -> list[Step]:
+    """After ping, which is to see the least RTT."""
+    return _change_netems(topology, "bursts", lambda netem: netem.slot_s)
+
+
+def _change_netems(topology: Topology, step: str, has_it: Callable[[Netem], float]) -> list[Step]:
+    lines = {
+        node: "".join(
+            f"qdisc change {_netem(p.name, p.netem)}\n"
+            for p in topology.ports(node)
+            if p.netem and has_it(p.netem)
         )
-        for link in topology.links
-        for port in link
-        if port.netem and port.netem.loss_fraction
-    ]
+        for node in shaped_nodes(topology)
+    }
+    return [Command(f"{node}-{step}", node, _TC, changes) for node, changes in lines.items() if changes]
 
 
 def of_path(step: str, path: Path, topology: Topology) -> str:
@@ -53,8 +82,12 @@ def measure_rtts(topology: Topology, deadline_s: int = 300) -> list[Step]:
 
 
 def read_back(topology: Topology) -> list[Step]:
-    links = ("ip", "-d", "-j", "link", "show")
-    steps: list[Step] = [Command(of_path("offload", p, topology), p.sender, links) for p in topology.paths]
+    steps: list[Step] = [
+        Command(
+            of_path("offload", p, topology), p.sender, ("ethtool", "-k", topology.ports(p.sender)[0].name)
+        )
+        for p in topology.paths
+    ]
     for node in shaped_nodes(topology):
         steps.append(Command(f"{node}-queues", node, ("tc", "-s", "-j", "qdisc", "show")))
         # As text, since tc has no JSON for HTB classes before iproute2 6.3.
@@ -69,7 +102,8 @@ def read_back(topology: Topology) -> list[Step]:
 def _netem(device: str, netem: Netem) -> str:
     delay = f" delay {netem.delay_s * 1e6:.0f}us" if netem.delay_s else ""
     loss = f" loss random {netem.loss_fraction * 100:.8f}%" if netem.loss_fraction else ""
-    return f"dev {device} root handle 1: netem limit {netem.limit_packets}{delay}{loss}"
+    slot = f" slot 1us {netem.slot_s * 1e6:.0f}us" if netem.slot_s else ""
+    return f"dev {device} root handle 1: netem limit {netem.limit_packets}{delay}{loss}{slot}"
 
 
 def _queues(port: Port, with_loss: bool) -> str:
@@ -77,9 +111,8 @@ def _queues(port: Port, with_loss: bool) -> str:
     lines = []
     parent = "root"
     if netem := port.netem:
-        lines.append(
-            f"qdisc add {_netem(port.name, netem if with_loss else replace(netem, loss_fraction=0))}"
-        )
+        at_first = replace(netem, loss_fraction=netem.loss_fraction * with_loss, slot_s=0)
+        lines.append(f"qdisc add {_netem(port.name, at_first)}")
         parent = "parent 1:1"
     if neck := port.bottleneck:
         lines += [

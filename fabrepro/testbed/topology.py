@@ -19,6 +19,8 @@ class Netem:
     delay_s: float
     loss_fraction: float
     limit_packets: int
+    # Packets wait for a slot and leave together. Slots are up to this far apart, at random.
+    slot_s: float = 0.0
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Protocol
@@ -13,6 +13,7 @@ from fabrepro.testbed.job import Cost, Facts, Job, Outcome
 from fabrepro.testbed.topology import Topology
 
 Status = Literal["valid", "invalid", "failed"]
+Metrics = Mapping[str, float | None]  # by column
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,12 @@ class Metric:
     label: str
     # Plotted by default; the others describe the run more than they are its result.
     headline: bool = False
+    # Of the flows with this name, and not of the whole run.
+    group: str = ""
+
+    @property
+    def title(self) -> str:
+        return f"{self.label} of {self.group}" if self.group else self.label
 
     @property
     def column(self) -> str:
@@ -29,10 +36,28 @@ class Metric:
 
 
 @dataclass(frozen=True)
+class Series:
+    name: str
+    kind: Kind
+    points: Sequence[tuple[float, float]]  # each a time and a value
+    # Before this, the run was warming up.
+    counts_from_s: float
+    flow: int | None = None
+    group: str = ""
+
+
+@dataclass(frozen=True)
+class Doubt:
+    reason: str
+    # Otherwise the run is only flagged.
+    is_fatal: bool
+
+
+@dataclass(frozen=True)
 class Judgement:
     status: Status
     reason: str = ""
-    metrics: Mapping[str, float | None] = field(default_factory=dict)  # by column
+    metrics: Metrics = field(default_factory=dict)
     flows: Sequence[Mapping[str, object]] = ()
 
 
@@ -43,18 +68,30 @@ class Workload(Protocol):
     def Settings(self) -> type[Model]: ...
 
     @property
-    def METRICS(self) -> Sequence[Metric]: ...
-
-    @property
     def PROGRAMS(self) -> Mapping[str, Sequence[str]]: ...
+
+    def metrics(self, written: Mapping[str, Any]) -> Sequence[Metric]:
+        """Of a `workload:` block that has not been checked yet."""
 
     def needs(self, settings: Any) -> frozenset[str]: ...
 
     def misfit(self, settings: Any, topology: Topology) -> str:
         """Why it cannot run on this topology, as a cause and a way out."""
 
+    def arrange(self, settings: Any, topology: Topology) -> Topology:
+        """The builder's topology, with what the workload sets in it."""
+
     def cost(self, settings: Any, topology: Topology) -> Cost: ...
 
     def job(self, key: str, seed: int, settings: Any, topology: Topology, facts: Facts) -> Job: ...
 
     def judge(self, settings: Any, job: Job, outcome: Outcome, folder: Path) -> Judgement: ...
+
+    def series(self, settings: Any, job: Job, folder: Path) -> Iterable[Series]:
+        """Of a valid run."""
+
+    def complete(self, settings: Any, topology: Topology, given: Metrics) -> Metrics:
+        """With the metrics that follow from those given."""
+
+    def doubts(self, settings: Any, topology: Topology, given: Metrics) -> Iterable[Doubt]:
+        """About the completed metrics of a run that was made elsewhere."""

@@ -5,24 +5,37 @@ paper: >-
 
 topology: {builder: line, rate: $rate, rtt: $rtt, buffer: $buffer, burst: 1600B}
 workload: {kind: iperf3, duration: 60s, window: 100MiB, flows: [{cc: $cc}]}
-sweep:
-  rate: [10Mbit, 20Mbit, 50Mbit, 100Mbit, 250Mbit, 500Mbit, 750Mbit, 1000Mbit]
-  rtt: [5ms, 10ms, 25ms, 50ms, 75ms, 100ms, 150ms, 200ms]
-  buffer: [100KiB, 10000KiB]
 repeats: 5
 
 experiments:
   grid:
-    sweep: {cc: [cubic, bbr1]}
+    sweep:
+      rate: &rates [10Mbit, 20Mbit, 50Mbit, 100Mbit, 250Mbit, 500Mbit, 750Mbit, 1000Mbit]
+      rtt: &rtts [5ms, 10ms, 25ms, 50ms, 75ms, 100ms, 150ms, 200ms]
+      buffer: &buffers [100KiB, 10000KiB]
+      cc: [cubic, bbr1]
   # CUBIC runs again here, so that BBRv2 is compared with CUBIC on its own kernel.
   grid_v2:
     needs: [bbr2]
-    sweep: {cc: [cubic, bbr2]}
-optional: [bbr2]
+    sweep: {rate: *rates, rtt: *rtts, buffer: *buffers, cc: [cubic, bbr2]}
+  # Two more of Cao's experiments. The replication has no data for them, so no claim rests on them.
+  lossy:
+    topology: {builder: line, rate: 100Mbit, rtt: 25ms, buffer: 10MB, burst: 1600B, loss: $loss}
+    sweep:
+      cc: [cubic, bbr1, bbr2, bbr3]
+      loss: [0%, 1%, 2%, 3%, 6%, 12%, 18%, 27%, 36%, 45%, 50%]
+  sharing:
+    topology: {builder: line, rate: 1Gbit, rtt: 20ms, buffer: $buffer, burst: 1600B}
+    workload: {kind: iperf3, duration: 60s, flows: [{name: bbr, cc: $version}, {name: cubic, cc: cubic}]}
+    sweep:
+      version: [bbr1, bbr2, bbr3]
+      buffer: [10KB, 100KB, 1000KB, 5000KB, 10000KB]
+optional: [bbr2, bbr3]
 
 profiles:
   quick:
-    sweep: {rate: [10Mbit, 100Mbit], rtt: [10ms, 100ms]}
+    sweep: {rate: [10Mbit, 100Mbit], rtt: [10ms, 100ms], loss: [2%]}
+    exclude: experiment == sharing and buffer != 1000KB
     repeats: 3
 
 claims:
@@ -82,6 +95,14 @@ claims:
         in: 90%
       - {where: buffer == 100KiB and bdp <= buffer, measure: *v2-over-cubic, expect: "<= 1.02"}
       - {where: buffer == 10000KiB, measure: *v2-over-cubic, expect: 0.90 to 1.02, in: median}
+
+figures:
+  - {name: loss, title: Goodput under random loss, where: experiment == lossy, x: loss, y: goodput, hue: cc}
+  - name: sharing
+    title: One BBR flow and one CUBIC flow on 1 Gbit/s and 20 ms
+    where: experiment == sharing
+    x: buffer
+    y: [bbr_share, cubic_share]
 
 published:
   - label: FABRIC, Linux 5.15

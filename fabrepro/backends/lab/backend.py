@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import queue
 import shutil
-import sys
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing, contextmanager
@@ -17,7 +16,7 @@ from fabrepro.backends.lab.trees import Tree
 from fabrepro.backends.seam import Estimate, Finding, Programs, Request
 from fabrepro.errors import Failure
 from fabrepro.testbed import congestion
-from fabrepro.testbed.job import Command, Cost, Facts, Job, Kernel, Outcome, files_read, output_of
+from fabrepro.testbed.job import PYTHON, Command, Cost, Facts, Job, Kernel, Outcome, files_read, output_of
 from fabrepro.testbed.topology import Topology
 
 # Rough real-time costs, for `plan` and for telling a hang from a long run.
@@ -169,7 +168,7 @@ def _probe(tree: Tree | None, programs: Programs, folder: Path) -> Facts:
     """Boot once, to learn what the kernel has and to fail early where it cannot run."""
     steps = (
         Command("loopback", "", ("ip", "link", "set", "lo", "up")),
-        Command("kernel", "", congestion.probe(str(Path(sys.executable).resolve()))),
+        Command("kernel", "", congestion.probe(PYTHON)),
     )
     job, source = Job("probe", 0, Topology(()), {}, steps, 60, Cost(0)), build.kernel_source(tree)
     with closing(guest.Lifeline()) as lifeline:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import hashlib
 import math
+import os
+import sys
 from collections.abc import Iterator
 
 from fabrepro.backends.lab import host
-from fabrepro.testbed.job import Command, Job, Read, Step, sysctl_path
+from fabrepro.testbed.job import PYTHON, Command, Job, Read, Step, sysctl_path
 from fabrepro.testbed.topology import Node, Port, Topology
 
 _GUEST = ""  # the namespace outside every node
@@ -25,6 +27,12 @@ def preparation(topology: Topology) -> tuple[Command, ...]:
         *(
             Command(f"{node.name}-network", node.name, _IP_BATCH, "\n".join(_network(topology, node)) + "\n")
             for node in topology.nodes
+        ),
+        # Only senders make bursts, and nothing here merges packets again.
+        *(
+            Command(f"{port.node}-split", port.node, ("ethtool", "-K", port.name, "tso", "off", "gso", "off"))
+            for path in (() if topology.offload else topology.paths)
+            for port in topology.ports(path.sender)
         ),
     )
 
@@ -54,7 +62,8 @@ def _instructions(job: Job, preload: bool) -> Iterator[Instruction]:
 
 def _step(step: Step) -> Iterator[Instruction]:
     if isinstance(step, Command):
-        program = host.find(step.argv[0]) or step.argv[0]
+        name = step.argv[0]
+        program = os.path.realpath(sys.executable) if name == PYTHON else host.find(name) or name
         yield (
             "start",
             step.name,
@@ -80,7 +89,7 @@ def _network(topology: Topology, node: Node) -> Iterator[str]:
         for near, far in (link, link[::-1]):
             if near.node == node.name:
                 yield f"address add {near.address}/24 dev {near.name}"
-                yield f"link set {near.name} up" + ("" if topology.offload else " gso_max_segs 1")
+                yield f"link set {near.name} up"
                 # ARP would be delayed and lost like the data.
                 yield f"neighbour add {far.address} lladdr {_mac(far)} dev {near.name} nud permanent"
     for subnet, gateway in node.routes:

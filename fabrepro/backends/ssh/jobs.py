@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -15,15 +15,8 @@ from fabrepro.testbed.job import Command, Job, Outcome, sysctl_path
 OVERHEAD_S = 4
 
 
-@dataclass(frozen=True)
-class Device:
-    """A device's offloads as they were found."""
-
-    most_segments: int
-    merging: tuple[str, ...]
-
-
-Devices = dict[str, dict[str, Device]]  # by node and name
+# The offloads that were found to be on, by node and device.
+Devices = Mapping[str, Mapping[str, Sequence[str]]]
 
 
 def encode(job: Job, devices: Devices) -> dict[str, Any]:
@@ -54,34 +47,21 @@ def _preparation(job: Job, devices: Devices) -> Iterator[Command]:
     for node in job.sysctls:
         # What TCP learnt in an earlier run, or while the path was measured.
         yield Command(f"{node}-forget", node, ("ip", "tcp_metrics", "flush", "all"))
-    for node, name, device in _without_offload(job, devices):
-        yield Command(f"{node}-{name}-gso", node, _segments(name, 1))
-        # A router that merges arriving packets would drop them in bursts all the same.
-        if device.merging:
-            yield Command(f"{node}-{name}-gro", node, _merging(name, device, "off"))
+    for node, argv in _switch_offloads(job, devices, "off"):
+        yield Command(f"{node}-{argv[2]}-split", node, argv)
 
 
 def _undo(job: Job, devices: Devices) -> Iterator[tuple[str, tuple[str, ...]]]:
     for port in (port for link in job.topology.links for port in link if port.netem or port.bottleneck):
         yield port.node, ("tc", "qdisc", "del", "dev", port.name, "root")
-    for node, name, device in _without_offload(job, devices):
-        yield node, _segments(name, device.most_segments)
-        if device.merging:
-            yield node, _merging(name, device, "on")
+    yield from _switch_offloads(job, devices, "on")
 
 
-def _without_offload(job: Job, devices: Devices) -> list[tuple[str, str, Device]]:
-    ports = () if job.topology.offload else (port for link in job.topology.links for port in link)
-    return [
-        (port.node, port.name, devices[port.node][port.name])
-        for port in ports
-        if port.name in devices.get(port.node, ())
-    ]
-
-
-def _segments(name: str, most: int) -> tuple[str, ...]:
-    return "ip", "link", "set", "dev", name, "gso_max_segs", str(most)
-
-
-def _merging(name: str, device: Device, state: str) -> tuple[str, ...]:
-    return "ethtool", "-K", name, *(word for feature in device.merging for word in (feature, state))
+def _switch_offloads(job: Job, devices: Devices, state: str) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """On every node: a router that merges arriving packets would drop them in bursts all the same."""
+    for port in () if job.topology.offload else (port for link in job.topology.links for port in link):
+        if offloads := devices.get(port.node, {}).get(port.name):
+            yield (
+                port.node,
+                ("ethtool", "-K", port.name, *(word for each in offloads for word in (each, state))),
+            )

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from fabrepro.backends.ssh import kernels, path
 from fabrepro.backends.ssh.connection import Channel, resolved
 from fabrepro.backends.ssh.holding import Held
-from fabrepro.backends.ssh.jobs import Device, decode
+from fabrepro.backends.ssh.jobs import Devices, decode
 from fabrepro.backends.ssh.provision import provision
 from fabrepro.backends.ssh.queue import Queue, ask
 from fabrepro.backends.ssh.site import Site, look_at
@@ -30,7 +30,7 @@ class Measured(BaseModel):
     # Each by node.
     releases: dict[str, str]
     modules: dict[str, list[str]]
-    devices: dict[str, dict[str, Device]]
+    devices: Devices
 
 
 @dataclass

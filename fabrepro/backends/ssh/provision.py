@@ -48,7 +48,7 @@ def provision(
     }
     variables = {
         "fabrepro_hosts": by_host,
-        "fabrepro_programs": sorted({*programs, "ethtool", "ssh"}),
+        "fabrepro_programs": sorted({*programs, "ssh"}),
         "fabrepro_owner": owner,
         "fabrepro_conductor": next(iter(hosts.values())).name,
         "fabrepro_home": HOME,

@@ -10,7 +10,7 @@ from pathlib import Path
 from fabrepro.backends.seam import Request
 from fabrepro.backends.ssh.connection import resolved
 from fabrepro.backends.ssh.inventory import Host, read_hosts
-from fabrepro.backends.ssh.jobs import Device, Devices
+from fabrepro.backends.ssh.jobs import Devices
 from fabrepro.backends.ssh.survey import HOME, Equipment, Survey, inspect, survey
 from fabrepro.errors import BadInput
 from fabrepro.testbed import congestion
@@ -76,7 +76,7 @@ class Site:
             [
                 "These addresses and routes will be added, and last until a reboot:",
                 *lines,
-                f"If missing, {', '.join(self.request.programs)}, ethtool and modules will be installed.",
+                f"If missing, {', '.join(self.request.programs)} and modules will be installed.",
                 "During runs only: queues, offloads and forwarding on those devices, and TCP's sysctls.",
                 f"Until the sweep is collected: files in {HOME}, and a line in authorized_keys that lets",
                 f"{next(iter(self.hosts))} run the experiment's commands as root on the other hosts.",
@@ -112,13 +112,7 @@ class Site:
                 raise BadInput(cause, f"Remove it: tc qdisc del dev {device} root", name)
 
     def devices(self, equipment: Mapping[str, Equipment]) -> Devices:
-        return {
-            node: {
-                name: Device(self.surveys[node].links[name].get("gso_max_segs", 65535), tuple(merging))
-                for name, merging in each.merging.items()
-            }
-            for node, each in equipment.items()
-        }
+        return {node: each.offloads for node, each in equipment.items()}
 
     def mtu(self) -> int:
         path = self.topology.path

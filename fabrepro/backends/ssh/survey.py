@@ -75,8 +75,8 @@ class Equipment:
     tools: Mapping[str, str]
     evidence: congestion.Evidence
     lacking_queues: Sequence[str]
-    # By device: the receive offloads that are on, and whether somebody has given it a queue of their own.
-    merging: Mapping[str, Sequence[str]]
+    # By device: the offloads that are on, and whether somebody has given it a queue of their own.
+    offloads: Mapping[str, Sequence[str]]
     own_queue: Mapping[str, bool]
 
 
@@ -110,7 +110,13 @@ def inspect(host: Host, programs: Programs, devices: Sequence[str], queues: Sequ
     asked |= {f"offloads {device}": f"ethtool -k {device}" for device in devices}
     asked |= {f"queue {device}": f"tc qdisc show dev {device} root" for device in devices}
     found = _sections(host, asked)
-    features = {"gro": "generic-receive-offload: on", "lro": "large-receive-offload: on"}
+    kinds = {
+        "tso": "tcp-segmentation",
+        "gso": "generic-segmentation",
+        "gro": "generic-receive",
+        "lro": "large-receive",
+    }
+    features = {name: f"{kind}-offload: on" for name, kind in kinds.items()}
     return Equipment(
         {name: found[f"tool {name}"].partition("\n")[0] for name in programs},
         {congestion.RELEASE: found["release"], **by_path(found["evidence"])},

@@ -53,9 +53,13 @@ def write(comparison: Comparison, out: Path) -> None:
 def _origin(comparison: Comparison) -> str:
     # Without the sites, which the panels name: a figure has two lines for this.
     by_origin: dict[str, list[Entry]] = {}
-    for entry in comparison.entries:
+    for entry in (entry for entry in comparison.entries if not entry.manifest.imported):
         by_origin.setdefault(f"{entry.manifest.backend}, Linux {entry.findings.kernel}", []).append(entry)
-    return "Measured: " + "; ".join(f"{where} ({letters(which)})" for where, which in by_origin.items()) + "."
+    parts = {
+        "Measured": [f"{where} ({letters(which)})" for where, which in by_origin.items()],
+        "Imported": [f"{e.findings.origin} ({e.letter})" for e in comparison.entries if e.manifest.imported],
+    }
+    return " ".join(f"{how}: {'; '.join(found)}." for how, found in parts.items() if found)
 
 
 def _is_free(out: Path) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from fabrepro.claims.agreement import CLOSE
 from fabrepro.claims.differences import Difference, by_luck
-from fabrepro.report.blocks import Block, Folded, Heading, Paragraph, Table, count, table
+from fabrepro.report.blocks import Block, Folded, Heading, Paragraph, Table, capital, count, table
 from fabrepro.report.compare import plot
 from fabrepro.report.compare.datafile import NAME
 from fabrepro.report.compare.pairs import Contrast
@@ -40,7 +40,7 @@ def blocks(contrasts: Sequence[Contrast], gallery: Gallery) -> Iterator[Block]:
     yield Paragraph(_METHOD, tone="aside")
     for metric in dict.fromkeys(contrast.metric for contrast in contrasts):
         own = [contrast for contrast in contrasts if contrast.metric == metric]
-        yield Heading(3, metric.label.capitalize())
+        yield Heading(3, capital(metric.title))
         if drawing := plot.draw(own):
             yield gallery.add(f"{plot.PREFIX}{metric.name}", drawing)
         for contrast in own:
@@ -53,7 +53,7 @@ def _summary_row(contrast: Contrast) -> list[str]:
     median = statistics.median(gaps) if gaps else math.nan
     return [
         contrast.title,
-        contrast.metric.label,
+        contrast.metric.title,
         f"{len(contrast.cells):,}",
         *(f"{contrast.count(finding):,}" for finding in _CALLED),
         ", ".join(f"{cells:,} ({why})" for why, cells in unjudged.items()) or "0",
@@ -64,7 +64,10 @@ def _summary_row(contrast: Contrast) -> list[str]:
 
 def _details(contrast: Contrast, in_view: int) -> Iterator[Block]:
     kind = contrast.metric.kind
-    sides = [f"Measured in {entry.label}" for entry in (contrast.reference, contrast.other)]
+    sides = [
+        f"{entry.findings.provenance.capitalize()} in {entry.label}"
+        for entry in (contrast.reference, contrast.other)
+    ]
     header = ["Cell", *sides, "Repeats", "Difference (95% interval)", "Finding"]
     named = zip(contrast.names(), (difference for _, difference in contrast.cells), strict=True)
     ordered = sorted(named, key=lambda each: (_rank(each[1]), -_gap(each[1])))

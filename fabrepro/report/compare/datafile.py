@@ -63,6 +63,6 @@ def rows(contrast: Contrast) -> Iterator[dict[str, object]]:
             "finding": each.finding,
             **{name: value if math.isfinite(value) else None for name, value in numbers.items()},
             "experiment": cell.experiment,
-            "origin": f"measured: {contrast.other.origin}",
-            "reference_origin": f"measured: {contrast.reference.origin}",
+            "origin": contrast.other.origin,
+            "reference_origin": contrast.reference.origin,
         }

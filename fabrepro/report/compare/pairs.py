@@ -8,6 +8,7 @@ from typing import Literal
 
 from fabrepro.claims.differences import Difference, Samples, differences
 from fabrepro.plan.cell import Cell, label
+from fabrepro.record.evidence import Run
 from fabrepro.report.compare.records import Entry
 from fabrepro.workloads.seam import Metric
 
@@ -99,22 +100,34 @@ def _paired(ours: Sequence[Cell], theirs: Sequence[Cell]) -> list[tuple[Cell, Ce
     return [(cell, other) for cell, namesake in found if (other := namesake or next(rest, None))]
 
 
-def _valid_runs(entry: Entry) -> dict[str, set[Hashable]]:
-    """For each cell, what would show one of its runs to be in another record too."""
-    runs: dict[str, set[Hashable]] = {}
+def _valid_runs(entry: Entry) -> dict[str, list[Run]]:
+    runs: dict[str, list[Run]] = {}
     for run in entry.findings.runs:
         if run.is_valid:
-            stored = run.stored
-            # The lab repeats a run exactly from its seed. Elsewhere, only a copy is the same run.
-            when = "" if stored.backend == "lab" else stored.finished
-            results = frozenset(run.judgement.metrics.items())
-            runs.setdefault(run.cell.id, set()).add((stored.kernel, stored.job.seed, when, results))
+            runs.setdefault(run.cell.id, []).append(run)
     return runs
 
 
-def _same_runs(ours: set[Hashable], theirs: set[Hashable]) -> bool:
-    # Even one shared run makes the samples dependent.
-    return not ours.isdisjoint(theirs)
+def _same_runs(ours: Sequence[Run], theirs: Sequence[Run]) -> bool:
+    if ours[0].folder and theirs[0].folder:
+        # Even one shared run makes the samples dependent.
+        return not set(map(_identity, ours)).isdisjoint(map(_identity, theirs))
+    # A table has only its figures to show that it is a copy. Rounded ones may meet by chance, so all must.
+    by_repeat = {run.stored.repeat: run.judgement.metrics for run in ours}
+    figures = [
+        (value, other)
+        for run in theirs
+        for column, value in run.judgement.metrics.items()
+        if None not in (value, other := by_repeat.get(run.stored.repeat, {}).get(column))
+    ]
+    return bool(figures) and all(value == other for value, other in figures)
+
+
+def _identity(run: Run) -> Hashable:
+    stored = run.stored
+    # The lab repeats a run exactly from its seed. Elsewhere, only a copy is the same run.
+    when = "" if stored.backend == "lab" else stored.finished
+    return stored.kernel, stored.job.seed, when, frozenset(run.judgement.metrics.items())
 
 
 def _samples(reference: Entry, other: Entry, matches: Sequence[Match], metric: Metric) -> dict[Cell, Samples]:

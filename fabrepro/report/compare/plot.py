@@ -43,7 +43,7 @@ def draw(contrasts: Sequence[Contrast]) -> Drawing | None:
     for axes, (contrast, cells) in zip(all_axes, shown, strict=True):
         _panel(axes, cells, named, reach)
         axes.set_title(wrapped(f"{contrast.other.label} against {contrast.reference.label}", 44))
-        axes.set_xlabel(f"difference in {contrast.metric.label} (% of {contrast.reference.letter})")
+        axes.set_xlabel(f"difference in {contrast.metric.title} (% of {contrast.reference.letter})")
     found = {each.finding for _, cells in shown for _, each in cells}
     styles = {name: style for name, style in _STYLES.items() if name in found}
     handles = [Line2D([], [], color=colour, marker=marker, ls="", ms=4) for colour, marker in styles.values()]

@@ -8,7 +8,7 @@ from pathlib import Path
 from string import ascii_uppercase
 
 from fabrepro.errors import BadInput
-from fabrepro.record.evidence import read_runs
+from fabrepro.record.contents import read_contents
 from fabrepro.record.manifest import Manifest
 from fabrepro.record.store import Record
 from fabrepro.report.findings import Findings, find
@@ -35,7 +35,7 @@ class Entry:
 
     @property
     def origin(self) -> str:
-        return self.findings.origin
+        return f"{self.findings.provenance}: {self.findings.origin}"
 
 
 def letters(entries: Sequence[Entry]) -> str:
@@ -64,8 +64,7 @@ def judge(
         plan = manifest.plan(folder)
         functions = functions_of(folder, plan.source)
         # No lock is needed, because a run appears whole. Published data would be fetched into the record.
-        runs, unused = read_runs(Record(folder), plan)
-        found.append(find(manifest, plan, runs, unused, [], functions))
+        found.append(find(manifest, plan, read_contents(Record(folder), manifest, plan), [], functions))
     return list(map(Entry, ascii_uppercase, _names(found, ends), ends, found))
 
 
@@ -87,13 +86,14 @@ def _names(found: Sequence[Findings], ends: Sequence[str]) -> list[str]:
         [
             each.manifest.site,
             each.manifest.backend,
-            f"Linux {each.kernel}",
+            f"Linux {each.kernel}" * bool(each.kernel),
             f"profile {each.manifest.profile}" if each.manifest.profile else "",
-            f"seed {each.manifest.seed}",
+            f"seed {each.manifest.seed}" * (not each.manifest.imported),
         ]
         for each in found
     ]
     telling = [len(set(column)) > 1 for column in zip(*traits, strict=True)]
+    telling[-1] = len({each.manifest.seed for each in found if not each.manifest.imported}) > 1
     names = [[part for part, tells in zip(row, telling, strict=True) if part and tells] for row in traits]
     return [
         ", ".join(name if name and names.count(name) == 1 else [*name, end])

@@ -30,7 +30,7 @@ def records_table(comparison: Comparison) -> Table:
     rows: list[list[str | Badge]] = [
         [
             entry.label,
-            f"measured: {entry.origin}",
+            entry.origin,
             f"{sum(run.is_valid for run in entry.findings.runs):,}",
             Badge(entry.findings.overall.verdict, entry.findings.overall.counts),
         ]
@@ -84,7 +84,7 @@ def claim_blocks(comparison: Comparison) -> Iterator[Block]:
             [entry.label, summary.badge(judged), show_value(judged.result.deciding), judged.reason.text]
             for entry, judged in each.verdicts.items()
         ]
-        table = Table(["Record", "Verdict", "Measured (95% interval)", "Reason"], rows)
+        table = Table(["Record", "Verdict", "Estimate (95% interval)", "Reason"], rows)
         alike = len(rows) > _MOST_COLUMNS and len({j.result.verdict for j in each.verdicts.values()}) == 1
         yield Folded(f"The numbers for {len(rows)} records", [table]) if alike else table
 
@@ -125,7 +125,7 @@ def _on_cells(comparison: Comparison) -> str:
         )
         if judged := sure + maybe + rest:
             possibly = f", and possibly in {maybe:,} more" * bool(maybe)
-            parts.append(f"{metric.label} in {sure:,} of {judged:,}{possibly}")
+            parts.append(f"{metric.title} in {sure:,} of {judged:,}{possibly}")
     if not parts:
         return "No shared cell has the independent, valid repeats that it takes to call a difference."
     return f"Cell comparisons that show a difference: {'; '.join(parts)}."

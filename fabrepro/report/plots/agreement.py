@@ -10,11 +10,11 @@ from fabrepro.report.plots.scales import plain_numbers, with_unit
 from fabrepro.workloads.seam import Metric
 
 
-def draw(compared: Sequence[tuple[Metric, Sequence[Pair]]], origin: str) -> Drawing:
-    figure, all_axes = panels(len(compared), 2, 4.6, 3.9)
+def draw(compared: Sequence[tuple[Metric, Sequence[Pair]]], origin: str, ours: str) -> Drawing:
+    figure, all_axes = panels(len(compared), 3, 4.6 if len(compared) < 3 else 3.7, 3.9)
     for axes, (metric, pairs) in zip(all_axes, compared, strict=True):
         means = [mean for pair in pairs for mean in (pair.measured, pair.published)]
-        title, size = with_unit(metric.label, means, metric.kind)
+        title, size = with_unit(metric.title, means, metric.kind)
         positive = [mean / size for mean in means if mean > 0] or [1.0]
         limits = (min(positive) / 1.5 if min(means) > 0 else -0.2 * min(positive), 1.5 * max(positive))
         for set_scale in (axes.set_xscale, axes.set_yscale):
@@ -30,7 +30,7 @@ def draw(compared: Sequence[tuple[Metric, Sequence[Pair]]], origin: str) -> Draw
                     [pair.measured / size for pair in chosen],
                 ]
                 axes.plot(*places, MARKERS[number], color=COLOURS[number], ms=3.5, alpha=0.65, label=name)
-        axes.set(xlim=limits, ylim=limits, xlabel=f"published {title}", ylabel=f"measured {title}")
+        axes.set(xlim=limits, ylim=limits, xlabel=f"published {title}", ylabel=f"{ours} {title}")
         plain_numbers(axes.xaxis)
         plain_numbers(axes.yaxis)
         axes.legend(loc="upper left")
@@ -44,4 +44,4 @@ def draw(compared: Sequence[tuple[Metric, Sequence[Pair]]], origin: str) -> Draw
         for metric, pairs in compared
         for pair in pairs
     ]
-    return Drawing(figure, "Each cell's mean, measured against published, on log scales.", rows, origin)
+    return Drawing(figure, f"Each cell's mean, {ours} against published, on log scales.", rows, origin)

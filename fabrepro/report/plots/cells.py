@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -26,38 +27,46 @@ _MOST_PANELS = 24
 _DASHES = ("-", "--", "-.", ":")
 
 
+# The hue of a figure with a line for each metric. No swept name is like it.
+LINE = "_line"
+
+
 @dataclass(frozen=True)
 class Point:
-    cell: Cell
+    values: Mapping[str, Value]
+    # As its figure's CSV has them.
+    columns: Mapping[str, object]
     repeats: Sequence[float]
+    modelled: float = math.nan
 
-    @property
-    def values(self) -> Mapping[str, Value]:
-        return {**self.cell.values, "experiment": self.cell.experiment}
+    @classmethod
+    def of(cls, cell: Cell, repeats: Sequence[float]) -> Point:
+        experiment = {"experiment": cell.experiment}
+        return cls({**cell.values, **experiment}, {**cell.columns, **experiment}, repeats)
 
 
-def metric_of(figure: Figure) -> str:
-    return str({"line": figure.y, "heatmap": figure.hue, "cdf": figure.x}[figure.kind])
+def metrics_in(figure: Figure) -> Sequence[str]:
+    return {"line": figure.y, "heatmap": [str(figure.hue)], "cdf": [figure.x]}[figure.kind]
 
 
 def swept_in(figure: Figure) -> list[str]:
-    names = (figure.x, figure.y, figure.hue, figure.facet)
-    return [name for name in names if name and name != metric_of(figure)]
+    names = (figure.x, *figure.y, figure.hue, figure.facet)
+    return [name for name in names if name and name not in metrics_in(figure)]
 
 
-def default_figure(points: Sequence[Point], metric: Metric) -> Figure:
-    """Along the quantity with the most values, with a line for each word."""
-    values = [point.values for point in points]
+def default_figure(points: Sequence[Point], metrics: Sequence[Metric]) -> Figure:
+    """Along the quantity with the most values, with a line for each metric or else each word."""
+    values, y = [point.values for point in points], tuple(metric.name for metric in metrics)
     found = {name: levels(each[name] for each in values) for name in telling(values)}
     if not found:
-        return Figure(x=next(iter(values[0])), y=metric.name)
+        return Figure(x=next(iter(values[0])), y=y)
     x = max(reversed(found), key=lambda name: (isinstance(found[name][0], Quantity), len(found[name])))
     few = [name for name in telling(values, [x]) if len({each[name] for each in values}) <= len(COLOURS)]
     hue = min(few, key=lambda name: isinstance(values[0][name], Quantity), default=None)
-    return Figure(x=x, y=metric.name, hue=hue)
+    return Figure(x=x, y=y, hue=hue if len(y) == 1 else None)
 
 
-def draw(figure: Figure, points: Sequence[Point], metric: Metric) -> Drawing:
+def draw(figure: Figure, points: Sequence[Point], metric: Metric, origin: str) -> Drawing:
     facets = [figure.facet] if figure.facet else []
     # Only a CDF pools cells. Elsewhere, whatever else varies gets panels of its own.
     if figure.kind != "cdf":
@@ -74,15 +83,11 @@ def draw(figure: Figure, points: Sequence[Point], metric: Metric) -> Drawing:
         axes.set_title(wrapped(title, 38))
     if len(shown) < len(by_panel):
         caption += f" These are {len(shown)} of {len(by_panel)} panels; a figure with 'where' shows others."
-    rows = [
-        {
-            **point.cell.columns,
-            metric.column: value,
-            "experiment": point.cell.experiment,
-            "origin": "measured",
-        }
-        for point in points
-        for value in point.repeats
+    rows = [{**p.columns, metric.column: value, "origin": origin} for p in points for value in p.repeats]
+    rows += [
+        {**p.columns, metric.column: p.modelled, "origin": "modelled"}
+        for p in points
+        if not math.isnan(p.modelled)
     ]
     return Drawing(canvas, caption, rows)
 
@@ -91,19 +96,34 @@ def _lines(figure: Figure, shown: Mapping[str, list[Point]], metric: Metric) -> 
     canvas, all_axes = _panels(len(shown))
     points = [point for panel in shown.values() for point in panel]
     xs, hues = levels(point.values[figure.x] for point in points), _hues(figure, points)
-    tops = [max(value for point in panel for value in point.repeats) for panel in shown.values()]
+    tops = [
+        max(v for p in panel for v in (*p.repeats, p.modelled) if not math.isnan(v))
+        for panel in shown.values()
+    ]
+    has_model = any(not math.isnan(point.modelled) for point in points)
     shared = max(tops) <= 3 * min(tops)
     for axes, panel, top in zip(all_axes, shown.values(), tops, strict=True):
         top = max(tops) if shared else top
-        title, size = with_unit(metric.label, [top], metric.kind)
+        title, size = with_unit(metric.title, [top], metric.kind)
         places = lay_out_x(axes, figure.x, xs)
         for number, hue in enumerate(hues):
             series = [point for point in panel if point.values.get(figure.hue or "", "") == hue]
             # Words have no order for a line to follow, so their series stand side by side.
             aside = 0.5 * (number - (len(hues) - 1) / 2) / len(hues) if isinstance(xs[0], str) else None
-            placed = {places[point.values[figure.x]] + (aside or 0): point.repeats for point in series}
-            _series(axes, {x: [v / size for v in placed[x]] for x in sorted(placed)}, number, aside is None)
-        axes.set(ylabel=title, ylim=(-0.02 * (top / size or 1), 1.1 * top / size or 1))
+            placed = {places[point.values[figure.x]] + (aside or 0): point for point in series}
+            repeats = {x: [value / size for value in placed[x].repeats] for x in sorted(placed)}
+            _series(axes, repeats, number, aside is None and not has_model)
+            if has_model:
+                style: dict[str, Any] = _line(number, False) | {
+                    "marker": "x",
+                    "markersize": 3,
+                    "linewidth": 0.9 * (aside is None),
+                }
+                axes.plot(list(repeats), [placed[x].modelled / size for x in repeats], **style)
+        least = min(0, *(value / size for point in panel for value in point.repeats))
+        axes.set(
+            ylabel=wrapped(title, 32), ylim=(1.1 * least - 0.02 * (top / size or 1), 1.1 * top / size or 1)
+        )
         plain_numbers(axes.yaxis)
         axes.grid(axis="y")
     _legend(canvas, figure, hues, True)
@@ -128,13 +148,13 @@ def _series(axes: Axes, repeats: Mapping[float, Sequence[float]], number: int, j
 def _heatmaps(figure: Figure, shown: Mapping[str, list[Point]], metric: Metric) -> tuple[Canvas, str]:
     canvas, all_axes = panels(len(shown), 2, 5.3, 3.4)
     points = [point for panel in shown.values() for point in panel]
-    x, y = figure.x, str(figure.y)
+    x, y = figure.x, figure.y[0]
     grid = heatmap.Grid(x, levels(p.values[x] for p in points), y, levels(p.values[y] for p in points))
-    typical = {point.cell.id: metric_interval(point.repeats).estimate for point in points}
-    title, size = with_unit(metric.label, typical.values(), metric.kind)
+    typical = {id(point): metric_interval(point.repeats).estimate for point in points}
+    title, size = with_unit(metric.title, typical.values(), metric.kind)
     colours = ScalarMappable(Normalize(0, max(typical.values()) / size or 1), "cividis")
     for axes, panel in zip(all_axes, shown.values(), strict=True):
-        tiles = [heatmap.Tile(p.values[x], p.values[y], typical[p.cell.id] / size) for p in panel]
+        tiles = [heatmap.Tile(p.values[x], p.values[y], typical[id(p)] / size) for p in panel]
         heatmap.draw(axes, grid, tiles, colours)
     plain_numbers(canvas.colorbar(colours, ax=all_axes, label=title, aspect=30).ax.yaxis)
     return canvas, "Each tile is a cell's typical run."
@@ -144,7 +164,7 @@ def _cdfs(figure: Figure, shown: Mapping[str, list[Point]], metric: Metric) -> t
     canvas, all_axes = _panels(len(shown))
     points = [point for panel in shown.values() for point in panel]
     hues = _hues(figure, points)
-    title, size = with_unit(metric.label, (value for point in points for value in point.repeats), metric.kind)
+    title, size = with_unit(metric.title, (value for point in points for value in point.repeats), metric.kind)
     for axes, panel in zip(all_axes, shown.values(), strict=True):
         for number, hue in enumerate(hues):
             series = [point for point in panel if point.values.get(figure.hue or "", "") == hue]
@@ -172,5 +192,10 @@ def _line(number: int, marked: bool) -> dict[str, Any]:
 def _legend(canvas: Canvas, figure: Figure, hues: Sequence[Value], marked: bool) -> None:
     if figure.hue:
         handles = [Line2D([], [], **_line(number, marked)) for number in range(len(hues))]
-        texts = [f"{figure.hue} {hue}" for hue in hues]
-        canvas.legend(handles, texts, loc="outside upper center", ncols=min(len(hues), 4))
+        texts = [str(hue) if figure.hue == LINE else f"{figure.hue} {hue}" for hue in hues]
+        canvas.legend(
+            handles,
+            texts,
+            loc="outside upper center",
+            ncols=min(len(hues), 4 if sum(map(len, texts)) > 40 else 7),
+        )

@@ -44,7 +44,7 @@ def _basis(claim: Claim) -> str:
 
 def _test(findings: Findings, judged: Judged, index: int, gallery: Gallery) -> Iterator[Block]:
     ours = judged.result.tests[index]
-    sides = [plot.Side("measured", findings.origin, ours, findings.measured)]
+    sides = [plot.Side(findings.provenance, findings.origin, ours, findings.measured)]
     theirs = judged.published.tests[index] if judged.published else None
     if theirs:
         names = " and ".join(source.label for source in judged.sources)
@@ -63,7 +63,7 @@ def _test(findings: Findings, judged: Judged, index: int, gallery: Gallery) -> I
     if ours.decision:
         yield from _across_kernels(findings, ours)
         yield from _known_misses(findings, ours)
-        yield from _cells(ours, theirs, f"figures/{picture.name}.csv")
+        yield from _cells(ours, theirs, findings.provenance, f"figures/{picture.name}.csv")
 
 
 def _across_kernels(findings: Findings, result: TestResult) -> Iterator[Block]:
@@ -100,13 +100,19 @@ def _finding(cell: CellDecision, test: Test) -> str:
     return cell.finding + f": {cell.obstacle}" * bool(cell.obstacle)
 
 
-def _cells(ours: TestResult, theirs: TestResult | None, file: str) -> Iterator[Block]:
+def _cells(ours: TestResult, theirs: TestResult | None, origin: str, file: str) -> Iterator[Block]:
     assert ours.decision
     published = {}
     if theirs and theirs.decision:
         for group, cell in zip(theirs.groups, theirs.decision.cells, strict=True):
             published[group.identity] = show_interval(cell.interval, theirs.kind)
-    header = ["Cell", "Finding", "Repeats", "Measured (95% interval)", *["Published"] * bool(published)]
+    header = [
+        "Cell",
+        "Finding",
+        "Repeats",
+        f"{origin.capitalize()} (95% interval)",
+        *["Published"] * bool(published),
+    ]
     rows: list[Sequence[str]] = [
         [
             label(distinguishing(group, ours.groups)),

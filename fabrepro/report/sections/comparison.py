@@ -45,7 +45,7 @@ def _compare(findings: Findings, data: DataSet, name: str, gallery: Gallery) -> 
     if apart and any(pair.apart for _, found in compared for pair in found):
         yield Paragraph(apart.says, f"Set apart: {apart.where.text}.", "warning")
     origin = f"{gallery.measured} Published: {data.about.label}, by {data.about.credit}."
-    yield gallery.add(name, plot.draw(compared, origin))
+    yield gallery.add(name, plot.draw(compared, origin, findings.provenance))
     for metric, found in compared:
         far = sorted((p for p in found if abs(p.difference) > CLOSE), key=lambda p: -abs(p.difference))
         rows = [
@@ -58,10 +58,15 @@ def _compare(findings: Findings, data: DataSet, name: str, gallery: Gallery) -> 
             for pair in far
         ]
         if rows:
-            summary = f"{count(len(rows), 'cell')} more than {CLOSE:.0%} off in {metric.label}"
+            summary = f"{count(len(rows), 'cell')} more than {CLOSE:.0%} off in {metric.title}"
             yield Folded(
                 summary,
-                table(["Cell", "Measured", "Published", "Difference", ""], rows, 300, "comparison.csv"),
+                table(
+                    ["Cell", findings.provenance.capitalize(), "Published", "Difference", ""],
+                    rows,
+                    300,
+                    "comparison.csv",
+                ),
             )
 
 
@@ -73,7 +78,7 @@ def _agreements(metric: Metric, found: Sequence[Pair]) -> Iterator[list[str]]:
         if part:
             each = agreement(part)
             close = f"{each.close} of {each.cells}"
-            yield [metric.label, name, show(each.median, "fraction", 2), close, _signed(each.largest)]
+            yield [metric.title, name, show(each.median, "fraction", 2), close, _signed(each.largest)]
 
 
 def _signed(share: float) -> str:

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from fabrepro.claims.intervals import metric_interval
 from fabrepro.claims.reasons import show_interval
 from fabrepro.plan.cell import Cell, label, matching
-from fabrepro.report.blocks import Block, Folded, Heading, Paragraph, count, table
+from fabrepro.plan.scope import Group, gather
+from fabrepro.report.blocks import Block, Folded, Heading, Paragraph, capital, count, table
+from fabrepro.report.datafiles import group_columns
 from fabrepro.report.findings import Findings
 from fabrepro.report.plots import cells as plot
-from fabrepro.report.plots.gallery import Gallery
+from fabrepro.report.plots.gallery import Drawing, Gallery
+from fabrepro.study.claim import Measure
+from fabrepro.study.model import Figure
 from fabrepro.workloads.seam import Metric
 
 _MOST_ROWS_IN_VIEW = 24
@@ -29,45 +33,80 @@ def blocks(findings: Findings, gallery: Gallery) -> list[Block]:
 def _asked_for(findings: Findings, gallery: Gallery) -> Iterator[Block]:
     plan = findings.plan
     for number, figure in enumerate(plan.source.study.figures, 1):
-        metric, name = findings.metrics[plot.metric_of(figure)], figure.name or f"figure-{number}"
-        points = [
-            point
-            for point in _points(findings, matching(figure.where, plan.cells, plan.known_names), metric)
-            if all(swept in point.values for swept in plot.swept_in(figure))
-        ]
-        if not points:
-            yield Paragraph(f"The figure '{figure.title or name}' has no valid runs to show.", tone="aside")
+        if figure.kind == "series":
             continue
-        drawing = plot.draw(figure, points, metric)
-        title = figure.title.rstrip(".") or metric.label.capitalize()
-        where = f", where {figure.where.text}" if figure.where else ""
-        yield gallery.add(name, replace(drawing, caption=f"{title}{where}. {drawing.caption}"))
+        cells, name = matching(figure.where, plan.cells, plan.known_names), figure.name or f"figure-{number}"
+        if found := _draw(findings, figure, cells):
+            drawing, title = found
+            where = f", where {figure.where.text}" if figure.where else ""
+            caption = f"{figure.title.rstrip('.') or title}{where}. {drawing.caption}"
+            yield gallery.add(name, replace(drawing, caption=caption))
+        else:
+            yield Paragraph(f"The figure '{figure.title or name}' has no valid runs to show.", tone="aside")
 
 
 def _by_default(findings: Findings, gallery: Gallery) -> Iterator[Block]:
     experiments = list(dict.fromkeys(cell.experiment for cell in findings.plan.cells))
     for experiment in experiments:
         cells = [cell for cell in findings.plan.cells if cell.experiment == experiment]
-        for metric in findings.metrics.values():
-            if metric.headline and (points := _points(findings, cells, metric)):
-                drawing = plot.draw(plot.default_figure(points, metric), points, metric)
-                title, name = metric.label.capitalize(), metric.name
+        # The groups of flows share a figure.
+        alike: dict[str, list[Metric]] = {}
+        for metric in (metric for metric in cells[0].metrics if metric.headline):
+            alike.setdefault(metric.label, []).append(metric)
+        for metrics in alike.values():
+            points = [point for metric in metrics for point in _points(findings, cells, metric)]
+            if points and (found := _draw(findings, plot.default_figure(points, metrics), cells)):
+                (drawing, title), name = found, metrics[0].name.removeprefix(f"{metrics[0].group}_")
                 if len(experiments) > 1:
                     title, name = f"{title} in the experiment {experiment}", f"{experiment}-{name}"
                 yield gallery.add(name, replace(drawing, caption=f"{title}. {drawing.caption}"))
 
 
+def _draw(findings: Findings, figure: Figure, cells: Sequence[Cell]) -> tuple[Drawing, str] | None:
+    """With a title for it."""
+    metrics = [findings.metrics[name] for name in plot.metrics_in(figure)]
+    if figure.function:
+        metric = Metric(figure.function, "number", figure.function.replace("_", " "))
+        points = list(_computed(findings, figure, cells))
+    elif len(metrics) > 1:
+        is_alike = len({each.label for each in metrics}) == 1
+        metric = Metric("value", metrics[0].kind, metrics[0].label if is_alike else metrics[0].kind)
+        points = [
+            plot.Point(
+                {**p.values, plot.LINE: m.group if is_alike else m.title},
+                {**p.columns, "metric": m.column},
+                p.repeats,
+            )
+            for m in metrics
+            for p in _points(findings, cells, m)
+        ]
+        figure = figure.model_copy(update={"hue": plot.LINE})
+    else:
+        metric, points = metrics[0], _points(findings, cells, metrics[0])
+    points = [point for point in points if all(name in point.values for name in plot.swept_in(figure))]
+    return (plot.draw(figure, points, metric, findings.provenance), capital(metric.title)) if points else None
+
+
 def _points(findings: Findings, cells: Iterable[Cell], metric: Metric) -> list[plot.Point]:
     tried = (cell for cell in cells if cell.id in findings.evidence)
-    points = (plot.Point(cell, findings.evidence[cell.id].values(metric.column)) for cell in tried)
+    points = (plot.Point.of(cell, findings.evidence[cell.id].values(metric.column)) for cell in tried)
     return [point for point in points if point.repeats]
 
 
+def _computed(findings: Findings, figure: Figure, cells: Sequence[Cell]) -> Iterator[plot.Point]:
+    measure = Measure(function=figure.function, over=figure.over)
+    for group in (Group(*found) for found in gather(measure, cells)):
+        if findings.measured.was_tried(group) and (values := findings.measured.sample(measure, group).values):
+            yield plot.Point(group.values, group_columns(group), values)
+
+
 def _numbers(findings: Findings) -> Iterator[Block]:
-    metrics = [metric for metric in findings.metrics.values() if metric.headline]
     cells = [cell for cell in findings.plan.cells if cell.id in findings.evidence]
+    metrics = [
+        metric for metric in findings.metrics.values() if metric.headline and _points(findings, cells, metric)
+    ]
     several = len({cell.experiment for cell in cells}) > 1
-    header = ["Cell", "Repeats", *(f"{metric.label.capitalize()} (95% interval)" for metric in metrics)]
+    header = ["Cell", "Repeats", *(f"{capital(metric.title)} (95% interval)" for metric in metrics)]
     rows = [
         [
             f"{cell.experiment}: " * several

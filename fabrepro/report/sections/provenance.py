@@ -9,15 +9,19 @@ from collections.abc import Iterator
 from fabrepro import __version__
 from fabrepro.plan.cell import label
 from fabrepro.record.evidence import Run
+from fabrepro.record.importing.options import TABLE, Imported
 from fabrepro.report.blocks import Block, Code, Folded, Heading, Paragraph, Table
 from fabrepro.report.findings import Findings
 from fabrepro.testbed import congestion
-from fabrepro.testbed.job import Command
+from fabrepro.testbed.job import PYTHON, Command
 
 
 def blocks(findings: Findings) -> Iterator[Block]:
     manifest, source = findings.manifest, findings.plan.source
     yield Heading(2, "Provenance")
+    if manifest.imported:
+        yield from _imported(findings, manifest.imported)
+        return
     finished = [run.stored.finished for run in findings.runs] or [manifest.started]
     facts = {
         "back end": manifest.backend,
@@ -36,9 +40,7 @@ def blocks(findings: Findings) -> Iterator[Block]:
         run = min(findings.runs, key=lambda run: run.stored.job.key)
         summary = f"The sysctls, queues and commands of one run ({label(run.cell.values)})"
         yield Folded(summary, [Code("\n".join(_commands(run)))])
-    yield Folded("The study", [Code(source.text)])
-    if source.analysis:
-        yield Folded("Its analysis.py", [Code(source.analysis)])
+    yield from _study(findings)
 
     yield Heading(2, "To repeat it")
     arguments = [argument for argument in manifest.arguments if not argument.startswith("--out=")]
@@ -55,6 +57,31 @@ def blocks(findings: Findings) -> Iterator[Block]:
         "Each run's folder in runs/ has its commands, its raw output and what was read back."
         " From those files, the command fabrepro report makes this report again.",
         tone="aside",
+    )
+
+
+def _study(findings: Findings) -> Iterator[Block]:
+    source = findings.plan.source
+    yield Folded("The study", [Code(source.text)])
+    if source.analysis:
+        yield Folded("Its analysis.py", [Code(source.analysis)])
+
+
+def _imported(findings: Findings, imported: Imported) -> Iterator[Block]:
+    facts = {
+        "imported from": imported.source,
+        "kernel, as the table has it": findings.kernel,
+        "columns mapped": "; ".join(f"{name} from {given}" for name, given in imported.columns.items()),
+        "given for every row": "; ".join(f"{name} {value}" for name, value in imported.constants.items()),
+        "words replaced": "; ".join(f"{old} by {new}" for old, new in imported.words.items()),
+        "decimal mark": imported.decimal,
+        "record began": findings.manifest.started,
+        "report made by": f"fabrepro {__version__}, from record format {findings.manifest.format_version}",
+    }
+    yield Table(["What", "Value"], [fact for fact in facts.items() if fact[1]])
+    yield from _study(findings)
+    yield Paragraph(
+        f"{TABLE} is the table, untouched. From it, fabrepro report makes this report again.", tone="aside"
     )
 
 
@@ -85,4 +112,5 @@ def _commands(run: Run) -> Iterator[str]:
     for step in (*run.stored.outcome.preparation, *job.steps):
         if isinstance(step, Command):
             yield f"{step.node or 'guest'}: {shlex.join(step.argv)}"
-            yield from (f"    {line}" for line in step.stdin.splitlines())
+            # A script is in the run's run.json.
+            yield from (f"    {line}" for line in step.stdin.splitlines() if step.argv[0] != PYTHON)

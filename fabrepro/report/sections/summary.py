@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from fabrepro.claims.agreement import CLOSE, agreement, pairs
 from fabrepro.claims.reasons import show_value
 from fabrepro.claims.verdicts import ClaimResult
-from fabrepro.report.blocks import Badge, Block, Heading, Link, Paragraph, Table, count
+from fabrepro.report.blocks import Badge, Block, Heading, Link, Paragraph, Table, capital, count
 from fabrepro.report.findings import ADDED, Findings, Judged
 from fabrepro.study.claim import words
 from fabrepro.study.units import show
@@ -30,7 +30,12 @@ def anchor(judged: Judged) -> str:
 
 def badge(judged: Judged) -> Badge:
     change = "added" if judged.edit == ADDED else "edited"
-    notes = ["untested" * (not judged.result.tested), f"{change} after the record began" * bool(judged.edit)]
+    lean = f"leans {judged.result.lean}" * (judged.result.verdict == "undecided" and bool(judged.result.lean))
+    notes = [
+        "untested" * (not judged.result.tested),
+        lean,
+        f"{change} after the record began" * bool(judged.edit),
+    ]
     return Badge(judged.result.verdict, ", ".join(filter(None, notes)))
 
 
@@ -40,13 +45,33 @@ def blocks(findings: Findings) -> Iterator[Block]:
         yield Paragraph(paper, tone="aside")
     counts = findings.overall.counts
     lead = Badge(findings.overall.verdict) if findings.claims else ""
-    yield Paragraph(f"{counts[0].upper()}{counts[1:]}.", lead, "headline")
+    yield Paragraph(f"{capital(counts)}.", lead, "headline")
     yield Paragraph(_evidence(findings), "Evidence.")
+    plan = findings.plan
+    if plan.scope:
+        whole = [
+            f" The profile '{name}' has the whole."
+            for name, each in plan.source.study.profiles.items()
+            if each.whole
+        ]
+        yield Paragraph(
+            f"The verdicts are about a part of the paper's matrix. {plan.scope.says}{''.join(whole[:1])}",
+            "Scope.",
+        )
+    if says := plan.profile and plan.source.study.profiles[plan.profile].says:
+        yield Paragraph(capital(says).rstrip(".") + ".", f"The profile '{plan.profile}'.")
     for warning in warnings(findings):
         yield Paragraph(warning, tone="warning")
     if findings.claims:
         compared = any(judged.published for judged in findings.claims)
-        header = ["", "Claim", "Verdict", "Expected", "Measured (95% interval)", "Published data"]
+        header = [
+            "",
+            "Claim",
+            "Verdict",
+            "Expected",
+            f"{findings.provenance.capitalize()} (95% interval)",
+            "Published data",
+        ]
         rows = [_row(number, judged) for number, judged in enumerate(findings.claims, 1)]
         yield Table(header[: 5 + compared], [row[: 5 + compared] for row in rows])
     yield from _agreement(findings)
@@ -57,12 +82,16 @@ def warnings(findings: Findings) -> Iterator[str]:
     asked = min(study.repeats_under(plan.profile), plan.repeats)
     cells = [cell for cell in plan.cells if not plan.lacks(cell)]
     done = sum(min(asked, len(findings.evidence[c.id].by_repeat)) for c in cells if c.id in findings.evidence)
-    if done < asked * len(cells):
+    if findings.manifest.imported:
+        if invalid := sum(not run.is_valid for run in findings.runs):
+            yield f"Not valid, and no part of the evidence: {count(invalid, 'row')}."
+        if doubted := sum(run.is_valid and bool(run.judgement.reason) for run in findings.runs):
+            yield f"Flagged, and kept: {count(doubted, 'row')} with doubtful figures."
+    elif done < asked * len(cells):
         yield f"Unfinished: the record has {done:,} of {asked * len(cells):,} runs, so verdicts may change."
     if flagged := sum(cell.is_flagged for cell in findings.evidence.values()):
         yield f"In {count(flagged, 'cell')}, over a fifth of the attempts failed. Such cells decide no claim."
-    if findings.unused_runs:
-        yield f"Left out: {count(findings.unused_runs, 'run')} of cells that the study no longer has."
+    yield from findings.notes
     present = {claim.id for claim in study.claims}
     if removed := [claim for claim in findings.manifest.first_claims if claim not in present]:
         yield f"Claims removed after the record began: {', '.join(removed)}."
@@ -72,6 +101,12 @@ def _evidence(findings: Findings) -> str:
     valid, manifest = sum(run.is_valid for run in findings.runs), findings.manifest
     bad = len(findings.runs) - valid
     profile = f" under the profile '{manifest.profile}'" if manifest.profile else ""
+    if manifest.imported:
+        return (
+            f"{count(valid, 'valid row')} in {len(findings.evidence):,} of"
+            f" {count(len(findings.plan.cells), 'cell')}{profile}, imported from {findings.origin}."
+            " fabrepro made none of these runs, and could not check their set-up."
+        )
     path = f"Unshaped path: {manifest.hosts['unshaped path']}." if "unshaped path" in manifest.hosts else ""
     return (
         f"{count(valid, 'valid run')} in {count(len(findings.evidence), 'cell')}{profile}"
@@ -81,17 +116,20 @@ def _evidence(findings: Findings) -> str:
 
 
 def _agreement(findings: Findings) -> Iterator[Block]:
-    metric = next(metric for metric in findings.metrics.values() if metric.headline)
+    headline = [metric for metric in findings.metrics.values() if metric.headline]
     for data in findings.data_sets:
-        if found := pairs(findings.plan, findings.evidence, data, metric):
-            each, apart = agreement(found), sum(pair.apart for pair in found)
-            yield Paragraph(
-                f"Mean {metric.label} differs by {show(each.median, 'fraction', 2)} in the median cell, and"
-                f" {each.close} of {each.cells} cells are within {CLOSE:.0%}."
-                + f" A known miss, shown apart below, affects {apart} of the {each.cells}."
-                * bool(apart),
-                f"Against the published data ({data.about.label}).",
-            )
+        sentences = []
+        for metric in (metric for metric in headline if metric.kind == headline[0].kind):
+            if found := pairs(findings.plan, findings.evidence, data, metric):
+                each, apart = agreement(found), sum(pair.apart for pair in found)
+                sentences.append(
+                    f"Mean {metric.title} differs by {show(each.median, 'fraction', 2)} in the median cell,"
+                    f" and {each.close} of {each.cells} cells are within {CLOSE:.0%}."
+                    + f" A known miss, shown apart below, affects {apart} of the {each.cells}."
+                    * bool(apart)
+                )
+        if sentences:
+            yield Paragraph(" ".join(sentences), f"Against the published data ({data.about.label}).")
 
 
 def _row(number: int, judged: Judged) -> list[str | Badge | Link]:

@@ -14,6 +14,8 @@ _MOST_DRAWN = 4
 
 
 def blocks(findings: Findings, gallery: Gallery) -> Iterator[Block]:
+    if findings.manifest.imported:
+        return
     alike: dict[object, list[Cell]] = {}
     for cell in (cell for cell in findings.plan.cells if cell.id in findings.evidence):
         alike.setdefault(tuple((node.name, node.site) for node in cell.topology.nodes), []).append(cell)

@@ -10,6 +10,9 @@ from fabrepro.report.findings import Findings
 
 
 def blocks(findings: Findings) -> Iterator[Block]:
+    if findings.manifest.imported:
+        yield from _doubtful_rows(findings)
+        return
     yield Heading(2, "Deviations")
     deviations = list(_deviations(findings))
     yield Items(deviations) if deviations else Paragraph("The study declares none, and no cell was skipped.")
@@ -34,6 +37,19 @@ def blocks(findings: Findings) -> Iterator[Block]:
         for run in sorted(bad, key=lambda run: (run.cell.id, run.stored.repeat, run.stored.attempt))
     ]
     yield from table(["Cell", "Repeat", "Status", "Reason", "Folder in runs/"], rows, 50, "runs.csv")
+
+
+def _doubtful_rows(findings: Findings) -> Iterator[Block]:
+    yield Heading(2, "Doubtful rows")
+    checks = (
+        "Only the figures themselves could be checked: that none is negative, or more than the link carries."
+    )
+    runs = sorted(
+        (run for run in findings.runs if run.judgement.reason), key=lambda run: (run.is_valid, run.line)
+    )
+    yield Paragraph(checks if runs else f"None. {checks}")
+    rows = [[str(r.line), label(r.cell.values), r.judgement.status, r.judgement.reason] for r in runs]
+    yield from table(["Line", "Cell", "Status", "Reason"], rows, 50, "runs.csv") if rows else ()
 
 
 def _deviations(findings: Findings) -> Iterator[str]:

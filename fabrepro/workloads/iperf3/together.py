@@ -1,66 +1,91 @@
-"""Several flows as one measurement: they start together, and are counted over the same seconds."""
+"""Several flows on one clock, which reads 0 when the first servers begin to count."""
 
 from __future__ import annotations
 
 import pathlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 
-from fabrepro.testbed import shaping
-from fabrepro.testbed.job import Command, Read, Step, files_read, output_of
-from fabrepro.testbed.topology import Path, Topology
-from fabrepro.workloads.iperf3.json_documents import split_documents
+from fabrepro.testbed import shaping, watching
+from fabrepro.testbed.graph import ports_along
+from fabrepro.testbed.job import Command, Read, Step, files_read
+from fabrepro.testbed.topology import Topology
+from fabrepro.workloads.iperf3.paths import path_of
+from fabrepro.workloads.iperf3.settings import Group, Settings
 
-FIRST_PORT = 5201
 _SOCKETS = ("/proc/self/net/tcp", "/proc/self/net/tcp6")
 _ESTABLISHED = "01"
-# From the start of a client until its server's clock runs.
-_ROUND_TRIPS_TO_COUNT = 4
 
 
-def staggered(clients: Sequence[Command], paths: Sequence[Path]) -> Iterator[Step]:
-    """The longest path's client goes first, so that all servers begin to count at the same moment."""
-    ordered = sorted(zip(clients, paths, strict=True), key=lambda flow: -_rtt_s(flow[1]))
-    last_s = _rtt_s(ordered[0][1])
-    for client, path in ordered:
-        if (ahead_s := _ROUND_TRIPS_TO_COUNT * (last_s - _rtt_s(path))) >= 0.001:
-            yield Command(f"{client.name}-turn", paths[0].sender, ("sleep", f"{ahead_s:.3f}"))
-        last_s = _rtt_s(path)
-        yield client
-
-
-def once_connected(topology: Topology, paths: Sequence[Path]) -> list[Step]:
-    """Loss begins after iperf3's five round trips of set-up, where one lost packet costs a flow a second."""
-    rtts, flows = list(map(_rtt_s, paths)), len(paths)
-    wait_s = _ROUND_TRIPS_TO_COUNT * min(rtts) + max(rtts) + 0.05 + flows * 8 * 1500 / paths[0].rate_bps
-    # Real machines take time to start a program.
-    wait_s += (0.2 + 0.02 * flows) * topology.is_real
-    return [
-        Command("connect", paths[0].sender, ("sleep", f"{wait_s:.3f}")),
-        *(Read(shaping.of_path("connections", p, topology), p.receiver, _SOCKETS) for p in topology.paths),
-        *shaping.begin_loss(topology),
+def timetable(settings: Settings, topology: Topology, clients: Mapping[int, Command]) -> Iterator[Step]:
+    """Each client goes ahead by the time that it takes to connect, so that its flows begin when asked."""
+    launches = [
+        (g.flow.start - _set_up_s(g, topology), g.client, _launch(g, clients[g.number], settings, topology))
+        for g in settings.groups
     ]
+    if settings.flow_count > 1:
+        launches.append((_all_connected_s(settings, topology), "connect", _once_connected(topology)))
+    launches.sort(key=lambda launch: launch[0])
+    now_s = launches[0][0]
+    yield from watching.sample_queue(topology, -now_s, settings.duration)
+    for at_s, name, steps in launches:
+        if at_s - now_s >= 0.001:
+            yield Command(f"{name}-turn", topology.paths[0].sender, ("sleep", f"{at_s - now_s:.3f}"))
+            now_s = at_s
+        yield from steps
 
 
-def late_starts(flows: int, topology: Topology, folder: pathlib.Path) -> Iterator[str]:
+def began_s(group: Group, topology: Topology, folder: pathlib.Path) -> float | None:
+    """A group that joins later connects through the others' queue, so its start is measured."""
+    if not group.flow.start:
+        return 0.0
+    took_s = watching.time_to_connect(folder, f"{group.server}-connected")
+    return None if took_s is None else group.flow.start - _set_up_s(group, topology) + took_s
+
+
+def late_starts(settings: Settings, topology: Topology, folder: pathlib.Path) -> Iterator[str]:
     read = (files_read(folder, shaping.of_path("connections", path, topology)) for path in topology.paths)
     rows = (row.split() for tables in read for table in tables.values() for row in table.splitlines())
     ports = Counter(int(row[1][-4:], 16) for row in rows if row[3:4] == [_ESTABLISHED])
-    # Each has a control connection and one for data.
-    if late := [str(index + 1) for index in range(flows) if ports[FIRST_PORT + index] < 2]:
-        yield f"flow {', '.join(late)} did not start with the others"
+    for group in settings.groups:
+        start_s = group.flow.start
+        # Each has a control connection too.
+        if not start_s and ports[group.port] <= group.count:
+            yield f"{group} did not start with the others"
+        elif (began := began_s(group, topology, folder)) is None:
+            yield f"{group} was not seen to start"
+        elif began - start_s > 1 + 0.1 * (settings.duration - start_s):
+            yield f"{group} started at {began:.1f} s, not at {start_s:g} s"
 
 
-def goodput_during(duration_s: float, number: int, folder: pathlib.Path) -> float | None:
-    """From the server's count for each second. Its total runs on for as long as that flow takes to end."""
-    for document in split_documents(output_of(folder, f"server{number}")):
-        if isinstance(document, dict):
-            sums = [each["sum"] for each in document.get("intervals", ()) if "sum" in each]
-            during = [each for each in sums if each["start"] < duration_s - 0.5]
-            if during and abs(during[-1]["end"] - duration_s) < 0.02 * duration_s + 0.1:
-                return float(8 * sum(each["bytes"] for each in during) / during[-1]["end"])
-    return None
+def _launch(group: Group, client: Command, settings: Settings, topology: Topology) -> list[Step]:
+    if not group.flow.start:
+        return [client]
+    name, receiver = f"{group.server}-connected", path_of(group, topology).receiver
+    within_s = settings.duration - group.flow.start + _set_up_s(group, topology)
+    return [watching.time_connections(name, receiver, group.port, group.count + 1, within_s), client]
 
 
-def _rtt_s(path: Path) -> float:
+def _once_connected(topology: Topology) -> list[Step]:
+    """Loss begins after iperf3's set-up, where one lost packet costs a flow a second."""
+    names = {shaping.of_path("connections", path, topology): path.receiver for path in topology.paths}
+    return [*(Read(name, node, _SOCKETS) for name, node in names.items()), *shaping.begin_loss(topology)]
+
+
+def _all_connected_s(settings: Settings, topology: Topology) -> float:
+    first = [group for group in settings.groups if not group.flow.start]
+    wait_s = max(_rtt_s(group, topology) for group in first) + 0.05
+    wait_s += settings.flow_count * 8 * 1500 / topology.paths[0].rate_bps
+    # Real machines take time to start a program.
+    return wait_s + (0.2 + 0.02 * settings.flow_count) * topology.is_real
+
+
+def _set_up_s(group: Group, topology: Topology) -> float:
+    """From the start of a client until its server's clock runs. Its streams connect one after another."""
+    bursts = (port.netem.slot_s for port in ports_along(path_of(group, topology), topology) if port.netem)
+    return (3 + group.count) * (_rtt_s(group, topology) + sum(bursts) / 2)
+
+
+def _rtt_s(group: Group, topology: Topology) -> float:
+    path = path_of(group, topology)
     return path.rtt_s or path.base_rtt_s

@@ -3,74 +3,54 @@
 from __future__ import annotations
 
 import pathlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
-from fabrepro.study.units import show
-from fabrepro.testbed import congestion, readback
+from fabrepro.testbed import congestion, readback, watching
 from fabrepro.testbed.job import Command, Job, Outcome, files_read, output_of
-from fabrepro.workloads.iperf3 import together
+from fabrepro.workloads.iperf3 import measure, metrics, together
 from fabrepro.workloads.iperf3.parse import parse_output
+from fabrepro.workloads.iperf3.paths import path_of
 from fabrepro.workloads.iperf3.result import Result
-from fabrepro.workloads.iperf3.settings import Settings
-from fabrepro.workloads.iperf3.steps import paths_of
+from fabrepro.workloads.iperf3.settings import Group, Settings
 from fabrepro.workloads.seam import Judgement
 
 
 def judge(settings: Settings, job: Job, outcome: Outcome, folder: pathlib.Path) -> Judgement:
     if outcome.fault:
         return Judgement("failed", outcome.fault)
-    results = [
-        parse_output(output_of(folder, f"client{number}").encode())[0]
-        for number in range(1, len(settings.flows) + 1)
-    ]
+    results = {group: parse_output(output_of(folder, group.client).encode())[0] for group in settings.groups}
     if failures := list(_failures(job, outcome, results, folder)):
         return Judgement("failed", "; ".join(failures))
 
-    topology, paths = job.topology, paths_of(settings, job.topology)
+    topology = job.topology
     faults = list(readback.network_faults(job, folder))
-    for number, (flow, path, result) in enumerate(zip(settings.flows, paths, results, strict=True), 1):
-        on_sender = congestion.declared(files_read(folder, f"{path.sender}-settings"))
-        if result.cc is None or result.cc != on_sender.get(flow.cc):
-            used = next((name for name, own in on_sender.items() if own == result.cc), result.cc or "unknown")
-            faults.append(f"flow {number} used the congestion control {used}, not {flow.cc}")
-        faults += [f"flow {number} {fault}" for fault in _flow_faults(settings, result)]
-    goodputs = [8 * (result.received_bytes or 0) / (result.receiver_duration_s or 1) for result in results]
-    measured_s = results[0].receiver_duration_s or 0
-    if len(results) > 1:
-        during = [together.goodput_during(settings.duration, n + 1, folder) for n in range(len(results))]
-        goodputs, measured_s = [each or 0 for each in during], settings.duration
-        faults += together.late_starts(len(results), topology, folder)
-        faults += [
-            f"flow {n} was not counted for the whole time" for n, g in enumerate(during, 1) if g is None
-        ]
-    neck = paths[0].bottleneck
-    if neck and sum(goodputs) > neck.rate_bps + 8 * neck.burst_bytes / settings.duration:
-        rate = show(neck.rate_bps, "rate")
-        faults.append(f"the goodput is {show(sum(goodputs), 'rate', 4)}, above the link's {rate}")
+    for group, result in results.items():
+        on_sender = congestion.declared(files_read(folder, f"{path_of(group, topology).sender}-settings"))
+        faults += [f"{group} {fault}" for fault in _group_faults(settings, group, result, on_sender)]
+    if settings.flow_count > 1:
+        faults += together.late_starts(settings, topology, folder)
+    flows = measure.of_flows(settings, topology, results[settings.groups[0]], folder)
+    if uncounted := [str(flow["flow"]) for flow in flows if flow["goodput_bps"] is None]:
+        faults.append(f"flow {', '.join(uncounted)} was not counted for the whole time")
+    if (total := sum(flow["goodput_bps"] or 0 for flow in flows)) > metrics.most_goodput_bps(
+        settings, topology
+    ):
+        faults.append(metrics.above_the_link("the goodput is", total, topology))
+    if watching.QUEUE in outcome.exit_statuses and len(watching.backlogs(folder)) < 10 * settings.duration:
+        faults.append("the queue was not sampled for the whole time")
     if faults:
         return Judgement("invalid", "; ".join(faults))
-
-    flows = [
-        {
-            "flow": n + 1,
-            "cc": flow.cc,
-            **_metrics(goodputs[n], [results[n]], measured_s),
-            "pair": topology.paths.index(paths[n]) + 1,
-            "ping_rtt_s": readback.measured_rtt(topology, paths[n], folder),
-        }
-        for n, flow in enumerate(settings.flows)
-    ]
-    total = _metrics(sum(goodputs), results, measured_s)
-    rtt_s = readback.measured_rtt(topology, topology.paths[0], folder)
-    return Judgement("valid", "", total | {"ping_rtt_s": rtt_s}, flows)
+    return Judgement("valid", "", measure.of_run(settings, topology, flows, folder), flows)
 
 
-def _failures(job: Job, outcome: Outcome, results: list[Result], folder: pathlib.Path) -> Iterator[str]:
+def _failures(
+    job: Job, outcome: Outcome, results: Mapping[Group, Result], folder: pathlib.Path
+) -> Iterator[str]:
     if outcome.timed_out:
         yield f"the run was ended at its time limit of {job.time_limit_s:.0f} s"
-    for number, result in enumerate(results, 1):
+    for group, result in results.items():
         if result.status != "valid" or result.goodput_bps is None:
-            yield f"flow {number}: {result.reason or 'the receiver gave no figure'}"
+            yield f"{group}: {result.reason or 'the receiver gave no figure'}"
     # iperf3 is judged by its document: with -J it may exit 0 on failure, and a server may miss the end.
     commands = [step for step in (*outcome.preparation, *job.steps) if isinstance(step, Command)]
     for command in commands:
@@ -79,18 +59,20 @@ def _failures(job: Job, outcome: Outcome, results: list[Result], folder: pathlib
             yield f"{command.name} ended with status {status}" + (f" ({said})" if said else "")
 
 
-def _flow_faults(settings: Settings, result: Result) -> Iterator[str]:
-    sent_s, received_s = result.duration_s or 0, result.receiver_duration_s or 0
-    if abs(sent_s - settings.duration) > 0.01 * settings.duration + 0.1:
-        yield f"lasted {sent_s:.2f} s, not {settings.duration:g} s"
-    elif received_s < 0.98 * settings.duration - 0.1:
-        yield f"was received for {received_s:.2f} s, not {settings.duration:g} s"
-
-
-def _metrics(goodput: float, results: list[Result], measured_s: float) -> dict[str, float | None]:
-    counts = [result.retransmits for result in results if result.retransmits is not None]
-    return {
-        "goodput_bps": round(goodput),
-        "retransmits": sum(counts) if len(counts) == len(results) else None,
-        "measured_s": round(measured_s, 6),
-    }
+def _group_faults(
+    settings: Settings, group: Group, result: Result, on_sender: Mapping[str, str]
+) -> Iterator[str]:
+    if result.cc is None or result.cc != on_sender.get(group.flow.cc):
+        used = next((name for name, own in on_sender.items() if own == result.cc), result.cc or "unknown")
+        yield f"used the congestion control {used}, not {group.flow.cc}"
+    if result.streams != group.count:
+        yield f"had {result.streams} streams, not {group.count}"
+    asked_s, sent_s, received_s = (
+        settings.duration - group.flow.start,
+        result.duration_s or 0,
+        result.receiver_duration_s or 0,
+    )
+    if abs(sent_s - asked_s) > 0.01 * asked_s + 0.1:
+        yield f"lasted {sent_s:.2f} s, not {asked_s:g} s"
+    elif received_s < 0.98 * asked_s - 0.1:
+        yield f"was received for {received_s:.2f} s, not {asked_s:g} s"

@@ -2,21 +2,37 @@
 
 from __future__ import annotations
 
+from fabrepro.workloads.iperf3.measure import series
+from fabrepro.workloads.iperf3.metrics import complete, doubts, metrics
+from fabrepro.workloads.iperf3.paths import arrange, misfit
 from fabrepro.workloads.iperf3.settings import Settings
-from fabrepro.workloads.iperf3.steps import cost, job, misfit
+from fabrepro.workloads.iperf3.steps import cost, job
 from fabrepro.workloads.iperf3.validity import judge
-from fabrepro.workloads.seam import Metric
 
-__all__ = ["METRICS", "PROGRAMS", "Settings", "cost", "job", "judge", "misfit", "needs"]
+__all__ = [
+    "PROGRAMS",
+    "Settings",
+    "arrange",
+    "complete",
+    "cost",
+    "doubts",
+    "job",
+    "judge",
+    "metrics",
+    "misfit",
+    "needs",
+    "series",
+]
 
-METRICS = (
-    Metric("goodput", "rate", "goodput", headline=True),
-    Metric("retransmits", "number", "retransmissions", headline=True),
-    Metric("measured", "time", "time measured at the receiver"),
-    Metric("ping_rtt", "time", "RTT of the idle path"),
-)
-PROGRAMS = {"iperf3": ("--version",), "ip": ("-V",), "tc": ("-V",), "ping": ("-V",)}
+PROGRAMS = {
+    "iperf3": ("--version",),
+    "ip": ("-V",),
+    "tc": ("-V",),
+    "ping": ("-V",),
+    "ethtool": ("--version",),
+}
 
 
 def needs(settings: Settings) -> frozenset[str]:
+    """An empty group's too, so that a sweep over its count stays on one kernel."""
     return frozenset(flow.cc for flow in settings.flows)

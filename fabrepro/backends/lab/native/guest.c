@@ -3,6 +3,7 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <sys/select.h>
 #include <sys/socket.h>
@@ -10,10 +11,15 @@
 
 /* A read this large on a socket is the bulk stream, and never a control message. */
 #define BULK_BYTES 65536
+#define AHEAD_US 100
 
 enum stream { OTHER, HAS_MORE, JUST_EMPTIED, EMPTY };
 static enum stream streams[FD_SETSIZE];
 static int drain_us, idle_selects;
+/* One sleep serves all the streams that a thread reads. */
+static __thread unsigned sleeps, with_more;
+static __thread long next_timer_us = LONG_MAX;
+static unsigned emptied_at[FD_SETSIZE];
 
 static ssize_t (*real_read)(int, void *, size_t);
 static ssize_t (*real_write)(int, const void *, size_t);
@@ -54,10 +60,21 @@ static ssize_t drain(int fd, void *buffer, size_t size)
 		errno = EAGAIN;
 		return -1;
 	}
-	if (streams[fd] == EMPTY)
-		usleep(drain_us);
+	if (streams[fd] == EMPTY && emptied_at[fd] == sleeps) {
+		if (with_more) {
+			errno = EAGAIN;
+			return -1;
+		}
+		/* Wake just ahead of the program's timer, so that each interval gets all of its own bytes. */
+		long until = next_timer_us > 2 * AHEAD_US ? next_timer_us - AHEAD_US : next_timer_us + 1;
+		usleep(until < drain_us ? until : drain_us);
+		sleeps++;
+	}
+	with_more -= streams[fd] == HAS_MORE;
+	emptied_at[fd] = sleeps;
 	ssize_t got = recv(fd, buffer, size, MSG_DONTWAIT | MSG_TRUNC);
 	streams[fd] = got == (ssize_t)size ? HAS_MORE : got > 0 ? JUST_EMPTIED : EMPTY;
+	with_more += streams[fd] == HAS_MORE;
 	return got;
 }
 
@@ -105,6 +122,7 @@ int select(int count, fd_set *readable, fd_set *writable, fd_set *failed, struct
 	/* A program that spins on select holds the virtual clock still. */
 	if (++idle_selects > 3)
 		usleep(1000 * (idle_selects < 53 ? idle_selects - 3 : 50));
+	next_timer_us = timeout ? timeout->tv_sec * 1000000 + timeout->tv_usec : LONG_MAX;
 	int may_wait = !timeout || timeout->tv_sec || timeout->tv_usec;
 
 	/* A drained stream is always ready: its read does the waiting. */

@@ -1,0 +1,105 @@
+"""`fabrepro import`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from fabrepro.cli.options import Callback, strict_option, yes_option
+from fabrepro.cli.reproduce import report_again
+from fabrepro.cli.terminal import printable
+from fabrepro.errors import BadInput
+
+if TYPE_CHECKING:
+    from fabrepro.plan.plan import Plan
+    from fabrepro.record.importing.options import Imported
+    from fabrepro.record.importing.runs import Reading
+    from fabrepro.study.load import Source
+
+
+def _pairs(_: click.Context, option: click.Parameter, given: Sequence[str]) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for left, _sign, right in (text.partition("=") for text in given):
+        if not (left.strip() and right.strip()) or left.strip() in pairs:
+            raise click.BadParameter(f"write {option.metavar}, once for each name")
+        pairs[left.strip()] = right.strip()
+    return pairs
+
+
+def _repeated(flag: str, name: str, metavar: str, text: str) -> Callable[[Callback], Callback]:
+    return click.option(flag, name, multiple=True, metavar=metavar, callback=_pairs, help=text)
+
+
+@click.command("import")
+@click.argument("study")
+@click.argument("table", metavar="TABLE.csv", type=click.Path(path_type=Path))
+@click.option("--out", required=True, type=click.Path(path_type=Path), metavar="DIR", help="The record.")
+@_repeated("--column", "columns", "NAME=HEADING[:UNIT]", "The column of a name, as in rtt=delay:ms.")
+@_repeated("--set", "constants", "NAME=VALUE", "A value that every row has, as in rate=100Mbit.")
+@_repeated("--word", "words", "THEIRS=OURS", "A word of the table in the study's terms, as in bbr=bbr1.")
+@click.option(
+    "--decimal",
+    type=click.Choice(["point", "comma"], case_sensitive=False),
+    help="The decimal mark, where the numbers do not show it.",
+)
+@click.option("--credit", default="", metavar="TEXT", help="Whose results they are, for the report.")
+@click.option("--profile", metavar="NAME", help="The study's profile that the runs followed.")
+@yes_option
+@strict_option
+def import_table(
+    study: str, table: Path, out: Path, profile: str | None, yes: bool, strict: bool, **how: Any
+) -> None:
+    """Judge somebody's results by a study's claims.
+
+    TABLE.csv has a row for each run. Columns named as in runs.csv need no options.
+    """
+    from fabrepro.cli.consent import functions_of
+    from fabrepro.record.importing.options import TABLE, Imported
+    from fabrepro.record.importing.table import read_bytes
+    from fabrepro.record.manifest import imported_manifest
+    from fabrepro.record.store import writing
+    from fabrepro.study.load import load
+
+    source, raw = load(study), read_bytes(table)
+    texts = {"file": table.name, "credit": how["credit"], "decimal": how["decimal"] or ""}
+    options = Imported.model_validate(
+        how | {key: "".join(filter(str.isprintable, text)) for key, text in texts.items()}
+    )
+    plan, reading = _read(source, raw, table, options, profile)
+    functions = functions_of(source, yes)
+    with writing(out) as record:
+        if (earlier := record.manifest()) and not earlier.imported:
+            raise BadInput("this record is of measured runs", "Choose another folder with --out.", str(out))
+        needs = frozenset().union(*(run.cell.needs for run in reading.runs))
+        record.save_manifest(manifest := imported_manifest(plan, study, options, needs, earlier))
+        record.write(TABLE, raw)
+        report_again(record, manifest, manifest.plan(out), functions, strict)
+
+
+def _read(
+    source: Source, raw: bytes, table: Path, options: Imported, profile: str | None
+) -> tuple[Plan, Reading]:
+    from fabrepro.plan.plan import make_plan
+    from fabrepro.record.importing.runs import read_table
+    from fabrepro.testbed import congestion
+
+    def under(name: str | None) -> tuple[Plan, Reading]:
+        plan = make_plan(source, congestion.KNOWN, name)
+        return plan, read_table(raw, str(table), options, plan)
+
+    whole = next((name for name, each in source.study.profiles.items() if each.whole), None)
+    if profile or not whole:
+        return under(profile)
+    plan, reading = under(whole)
+    # A table that stays within the study's scope is judged as the study's own runs would be.
+    with suppress(BadInput):
+        if (scoped := under(None))[1].left_out == reading.left_out:
+            return scoped
+    click.echo(
+        printable(f"The table goes beyond the study's scope, so the profile '{whole}' is used."), err=True
+    )
+    return plan, reading

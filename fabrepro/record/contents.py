@@ -1,0 +1,33 @@
+"""A record's runs, whether they were measured or imported."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from fabrepro.plan.plan import Plan
+from fabrepro.record.evidence import Run, read_runs
+from fabrepro.record.importing.options import TABLE
+from fabrepro.record.importing.runs import read_table
+from fabrepro.record.importing.table import read_bytes
+from fabrepro.record.manifest import Manifest
+from fabrepro.record.store import Record
+
+
+@dataclass(frozen=True)
+class Contents:
+    runs: list[Run]
+    # About what is no part of the evidence.
+    notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def measured(cls, runs: list[Run], unused: int) -> Contents:
+        note = f"Left out: {unused:,} run{'s' * (unused != 1)} of cells that the study no longer has."
+        return cls(runs, [note] * bool(unused))
+
+
+def read_contents(record: Record, manifest: Manifest, plan: Plan) -> Contents:
+    if not manifest.imported:
+        return Contents.measured(*read_runs(record, plan))
+    file = record.folder / TABLE
+    reading = read_table(read_bytes(file), str(file), manifest.imported, plan)
+    return Contents(reading.runs, reading.notes)

@@ -1,0 +1,1 @@
+"""Somebody's table of results as the runs of a record."""

@@ -1,0 +1,49 @@
+"""Which of a topology's paths each group of flows takes, and with what RTT."""
+
+from __future__ import annotations
+
+from random import Random
+
+from fabrepro.testbed.graph import with_rtts
+from fabrepro.testbed.topology import Path, Topology
+from fabrepro.workloads.iperf3.settings import Group, Settings
+
+
+def path_of(group: Group, topology: Topology) -> Path:
+    return topology.paths[_pair(group, topology) - 1]
+
+
+def misfit(settings: Settings, topology: Topology) -> str:
+    pairs = len(topology.paths)
+    if not pairs:
+        return "iperf3 needs a sender and a receiver, and this topology has one node. Use builder: line."
+    if (pair := max(flow.pair or 0 for flow in settings.flows)) > pairs:
+        return f"a flow is on pair {pair}, of {pairs}. Use a dumbbell with more 'pairs'."
+    first: dict[int, Group] = {}
+    for group in settings.groups:
+        if group.flow.rtt and path_of(group, topology).rtt_s is None:
+            return "a flow has an 'rtt', and the topology none. Give it one too, which also sets the BDP."
+        if (other := first.setdefault(_pair(group, topology), group)).flow.rtt != group.flow.rtt:
+            cause = f"entries {other.number} and {group.number} of 'flows' differ in RTT, and share a sender"
+            return f"{cause}. Use builder: dumbbell with pairs: {len(settings.flows)}."
+    return ""
+
+
+def arrange(settings: Settings, topology: Topology) -> Topology:
+    """With each group's own RTT, or the least of its range."""
+    return with_rtts(topology, {sender: least for sender, (least, _) in _ranges(settings, topology).items()})
+
+
+def drawn(settings: Settings, topology: Topology, seed: int) -> Topology:
+    """With the RTTs of one run."""
+    draw = Random(seed).uniform
+    ranges = _ranges(settings, topology).items()
+    return with_rtts(topology, {sender: round(draw(*rtt), 6) for sender, rtt in ranges if rtt[0] < rtt[1]})
+
+
+def _ranges(settings: Settings, topology: Topology) -> dict[str, tuple[float, float]]:
+    return {path_of(group, topology).sender: group.flow.rtt for group in settings.groups if group.flow.rtt}
+
+
+def _pair(group: Group, topology: Topology) -> int:
+    return group.flow.pair or (group.number - 1) % len(topology.paths) + 1

@@ -1,0 +1,78 @@
+"""Each flow over time: the server's count of its bytes, and the client's of its RTT and retransmissions."""
+
+from __future__ import annotations
+
+import math
+import pathlib
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from fabrepro.testbed.job import output_of
+from fabrepro.workloads.iperf3.json_documents import split_documents
+from fabrepro.workloads.iperf3.settings import Group
+
+
+@dataclass(frozen=True)
+class Span:
+    """One of iperf3's intervals, on the run's clock."""
+
+    start_s: float
+    end_s: float
+    size_bytes: float
+    retransmits: float | None
+    rtt_s: float | None
+
+    @property
+    def middle_s(self) -> float:
+        return (self.start_s + self.end_s) / 2
+
+
+@dataclass(frozen=True)
+class Stream:
+    group: Group
+    received: Sequence[Span]
+    sent: Sequence[Span]
+
+    def goodput_bps(self, from_s: float, to_s: float) -> float | None:
+        """The server's total would not do: it runs on for as long as that flow takes to end."""
+        last_s = min(self.received[-1].end_s, to_s) if self.received else -math.inf
+        if to_s - last_s > 0.02 * (to_s - from_s) + 0.1:
+            return None
+        inside = ((s, min(s.end_s, to_s) - max(s.start_s, from_s)) for s in self.received)
+        size = sum(s.size_bytes * part / (s.end_s - s.start_s) for s, part in inside if part > 0)
+        return 8 * size / (last_s - from_s)
+
+    def retransmits(self, from_s: float) -> float | None:
+        counts = [span.retransmits for span in self.sent if span.middle_s > from_s]
+        return sum(filter(None, counts)) if counts and None not in counts else None
+
+    def mean_rtt_s(self, from_s: float) -> float | None:
+        rtts = [span.rtt_s for span in self.sent if span.middle_s > from_s and span.rtt_s]
+        return round(statistics.fmean(rtts), 6) if rtts else None
+
+
+def streams_of(group: Group, began_s: float, folder: pathlib.Path) -> list[Stream]:
+    """Both ends list the streams in the order in which they connected."""
+    received, sent = (_intervals(output_of(folder, name)) for name in (group.server, group.client))
+    return [
+        Stream(group, list(_spans(received, index, began_s)), list(_spans(sent, index, began_s)))
+        for index in range(group.count)
+    ]
+
+
+def _intervals(text: str) -> list[Any]:
+    documents = (each for each in split_documents(text) if isinstance(each, dict))
+    return next((list(document.get("intervals", ())) for document in documents), [])
+
+
+def _spans(intervals: list[Any], index: int, began_s: float) -> Iterator[Span]:
+    for each in (
+        stream for interval in intervals for stream in interval.get("streams", ())[index : index + 1]
+    ):
+        if each["end"] > each["start"]:
+            rtt_s = each["rtt"] / 1e6 if each.get("rtt") else None
+            yield Span(
+                began_s + each["start"], began_s + each["end"], each["bytes"], each.get("retransmits"), rtt_s
+            )

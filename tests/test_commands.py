@@ -52,7 +52,7 @@ def test_help_imports_no_heavy_library():
 @pytest.mark.parametrize(
     ("arguments", "said"),
     [
-        (["reproduce", "bbr-paper-x"], "Did you mean 'bbr-paper-c'?"),
+        (["reproduce", "bbr-papre-c"], "Did you mean 'bbr-paper-c'?"),
         (["reproduce", "bbr-paper-c", "--backend", "lba"], "Did you mean 'lab'?"),
         (["reproduce", "bbr-paper-c", "--profile", "quik"], "Did you mean 'quick'?"),
         (["reproduce", "bbr-paper-c", "--jobs", "0"], "--jobs"),

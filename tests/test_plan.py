@@ -46,7 +46,7 @@ def labels(cells):
 
 
 @pytest.mark.parametrize(
-    ("profile", "available", "runs"), [(None, MAINLINE, 1280), ("quick", MAINLINE, 48), (None, KNOWN, 2560)]
+    ("profile", "available", "runs"), [(None, MAINLINE, 1415), ("quick", MAINLINE, 57), (None, KNOWN, 2855)]
 )
 def test_paper_c(profile, available, runs):
     assert len(make_plan(load("bbr-paper-c"), available, profile).costs()) == runs
@@ -64,7 +64,7 @@ def test_the_same_inputs_give_the_same_bytes():
         for seed in "12"
     )
     assert first == second
-    assert json.loads(first)["runs"] == 1280
+    assert json.loads(first)["runs"] == 1415
 
 
 def test_identities_are_pinned():
@@ -84,7 +84,7 @@ def test_identities_are_pinned():
     assert [run_seed(cell, 1, 1, 1), run_seed(cell, 7, 2, 3)] == [227153483998984, 166164824328024]
     assert [plan.cells.index(cell) for cell in plan.order(1)] == [3, 0, 2, 1]
     # The last is the twin of the first, in the second experiment.
-    cells = Expansion(load("bbr-paper-c"), None, 5).cells()
+    cells = Expansion(load("bbr-paper-c"), None, 5, False).cells()
     assert [cells[index].id for index in (0, 255, 256)] == [
         "f8794b95ebc80177",
         "2168bdd787704132",
@@ -304,7 +304,7 @@ def test_a_folder_with_another_spelling(tmp_path, name):
 
 def documented():
     """Each YAML example as a study. One without a title adds to the first on its page."""
-    for page in ("studies.md", "claims.md", "topologies.md"):
+    for page in ("studies.md", "flows.md", "claims.md", "topologies.md"):
         text = (ROOT / "docs" / page).read_text(encoding="utf-8")
         code = "\n".join(re.findall(r"(?s)```python\n(.*?)```", text))
         first, *others = re.findall(r"(?s)```yaml\n(.*?)```", text)
@@ -322,6 +322,7 @@ def test_the_examples_in_the_docs_plan(text, code):
 
 
 def test_the_docs_name_every_algorithm_and_metric():
-    text = (ROOT / "docs/studies.md").read_text(encoding="utf-8")
-    metrics = [name for m in plan_of(STUDY).cells[0].workload.METRICS for name in (m.name, m.column)]
+    text = (ROOT / "docs/flows.md").read_text(encoding="utf-8")
+    [cell, *_] = plan_of(STUDY.replace("{cc: $cc}", "{cc: $cc, name: group}")).cells
+    metrics = [name.replace("group_", "NAME_") for m in cell.metrics for name in (m.name, m.column)]
     assert [name for name in (*KNOWN, *metrics) if f"`{name}`" not in text] == []

@@ -17,9 +17,11 @@ workload: {kind: iperf3, duration: 5s, flows: [{cc: cubic}]}
 
 
 def shaping(pattern, instead):
-    return lambda job: with_step(
-        job, "router-shape", lambda s: replace(s, stdin=re.sub(pattern, instead, s.stdin))
-    )
+    def change(step):
+        is_shaping = getattr(step, "name", "") in ("router-shape", "router-bursts")
+        return replace(step, stdin=re.sub(pattern, instead, step.stdin)) if is_shaping else step
+
+    return lambda job: replace(job, steps=tuple(map(change, job.steps)))
 
 
 def client(flag, value):
@@ -49,7 +51,10 @@ SABOTAGE = {
     "wrong delay": (shaping("40000us", "20000us"), "invalid", "delay .* is 20 ms, not 40 ms.*measured RTT"),
     "small netem limit": (shaping(r"netem limit \d+", "netem limit 5"), "invalid", "limit .* is 5 .*dropped"),
     "loss not asked for": (shaping("40000us", "40000us loss 1%"), "invalid", "loss .* is 1%, not 0%"),
+    "no ACK bursts": (shaping(r" slot \S+ \S+", ""), "invalid", "ACK bursts .* are 0 ms, not 0.5 ms"),
     "shorter test": (client("-t", "2"), "invalid", "lasted 2.00 s, not 5 s"),
+    "more streams": (client("-P", "2"), "invalid", "had 2 streams, not 1"),
+    "no queue samples": (killed("backlog"), "invalid", "the queue was not sampled"),
     "client cut short": (killed("client1"), "failed", "interrupt"),
     "server cut short": (killed("server1"), "failed", "flow 1"),
     "time limit": (lambda job: replace(job, time_limit_s=3), "failed", "time limit"),

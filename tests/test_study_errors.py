@@ -330,7 +330,7 @@ def test_bytes(tmp_path, raw, line, way_out):
 
 def test_a_study_that_is_not_there(tmp_path):
     with pytest.raises(BadInput, match="Did you mean 'bbr-paper-c'"):
-        load("bbr-paper")
+        load("bbr-paper-cc")
     with pytest.raises(BadInput, match=r"no study\.yaml in"):
         load(str(tmp_path))
 

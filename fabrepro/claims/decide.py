@@ -136,11 +136,13 @@ def _medians(cells: Sequence[Sequence[Interval]]) -> list[Interval]:
 
 
 def _turning_cell(cells: Sequence[CellDecision], bounds: Sequence[Bound], enough: int) -> Interval:
-    def strength(cell: CellDecision) -> tuple[int, float]:
-        found = cell.interval
-        room = min(
-            found.low - b.threshold.value if b.is_lower else b.threshold.value - found.high for b in bounds
-        )
-        return ("contradicts", "open", "meets").index(cell.finding), -math.inf if math.isnan(room) else room
+    def strength(cell: CellDecision) -> tuple[int, float, float]:
+        found, rank = cell.interval, ("contradicts", "open", "meets").index(cell.finding)
+        # Cells without an interval are told apart by their estimates.
+        return rank, room(found.low, found.high), room(found.estimate, found.estimate)
+
+    def room(low: float, high: float) -> float:
+        least = min(low - b.threshold.value if b.is_lower else b.threshold.value - high for b in bounds)
+        return -math.inf if math.isnan(least) else least
 
     return sorted(cells, key=strength, reverse=True)[enough - 1].interval

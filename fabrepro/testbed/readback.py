@@ -86,6 +86,9 @@ def _netem_faults(asked: Netem, queues: dict[Any, Queue], where: str) -> Iterato
     loss = options.get("loss-random", {}).get("loss", 0)
     if not math.isclose(loss, asked.loss_fraction, rel_tol=0.001, abs_tol=1e-9):
         yield f"the loss on {where} is {show(loss, 'fraction')}, not {show(asked.loss_fraction, 'fraction')}"
+    slot_s = options.get("slot", {}).get("max-delay", 0)
+    if not math.isclose(slot_s, asked.slot_s, abs_tol=2e-6):
+        yield f"the ACK bursts on {where} are {show(slot_s, 'time')}, not {show(asked.slot_s, 'time')}"
     if options.get("limit") != asked.limit_packets:
         yield f"the netem limit on {where} is {options.get('limit')} packets, not {asked.limit_packets}"
 

@@ -30,7 +30,7 @@ from fabrepro.study.units import SUFFIX
 _MARKS = {"open": " ?", "contradicts": " ✗"}
 _OUTSIDE = "outside the claim"
 _LEAST_TILES = 6
-_MOST_LABELLED = 40
+_MOST_LABELLED = 50
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def draw(sides: Sequence[Side], plan: Plan) -> Drawing:
     test, scope = first.test, {group.identity for group in first.groups}
     points = {side.title: [p for p in _points(side.result) if p.group.identity in scope] for side in sides}
     estimates = [point.interval.estimate for each in points.values() for point in each]
-    title, size = with_unit(describe_measure(test.measure), estimates, first.kind)
+    title, size = with_unit(describe_measure(test.measure).replace("_", " "), estimates, first.kind)
 
     names = telling([group.values for group in first.groups])
     is_grid = len(names) == 2 and all(name in group.values for group in first.groups for name in names)
@@ -135,7 +135,9 @@ def _heatmaps(
         ]
         heatmap.draw(axes, heatmap.Grid(x, xs, y, ys), tiles, colours)
         axes.set_title(wrapped(side, 60))
-    bar = figure.colorbar(colours, ax=all_axes, label=wrapped(title, 40), aspect=25, pad=0.015).ax
+    bar = figure.colorbar(
+        colours, ax=all_axes, label=wrapped(title, min(40, 6 + 5 * len(ys))), aspect=25, pad=0.015
+    ).ax
     if isinstance(colours.norm, LogNorm):
         _log_ticks(bar, "y")
     plain_numbers(bar.yaxis)
@@ -190,14 +192,15 @@ def _forest(
             [min(max(getattr(point.interval, end) / size, left), right) for point in own]
             for end in ("estimate", "low", "high")
         )
-        axes.hlines(heights, lows, highs, COLOURS[number], linewidth=1.3)
+        widths = [1.3 * (point.interval.low > -math.inf or point.interval.high < math.inf) for point in own]
+        axes.hlines(heights, lows, highs, COLOURS[number], linewidth=widths)
         axes.plot(estimates, heights, MARKERS[number], color=COLOURS[number], ms=4.5, label=wrapped(side, 50))
     named = scope if len(scope) <= _MOST_LABELLED else ()
     axes.set_yticks(range(len(named)), [wrapped(label(distinguishing(group, scope)), 44) for group in named])
     figure.legend(loc="outside upper center", ncols=3)
     return (
         figure,
-        "Each cell's typical run and its 95% interval. A bar that reaches the edge has no end there.",
+        "Each cell's typical run, and any 95% interval. A bar that reaches the edge has no end there.",
     )
 
 

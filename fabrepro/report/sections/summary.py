@@ -28,12 +28,15 @@ def anchor(judged: Judged) -> str:
     return f"claim-{judged.result.claim.id}"
 
 
+def _lean(result: ClaimResult) -> str:
+    return f"leans {result.lean}" if result.verdict == "undecided" and result.lean else ""
+
+
 def badge(judged: Judged) -> Badge:
     change = "added" if judged.edit == ADDED else "edited"
-    lean = f"leans {judged.result.lean}" * (judged.result.verdict == "undecided" and bool(judged.result.lean))
     notes = [
         "untested" * (not judged.result.tested),
-        lean,
+        _lean(judged.result),
         f"{change} after the record began" * bool(judged.edit),
     ]
     return Badge(judged.result.verdict, ", ".join(filter(None, notes)))
@@ -124,7 +127,7 @@ def _agreement(findings: Findings) -> Iterator[Block]:
                 each, apart = agreement(found), sum(pair.apart for pair in found)
                 sentences.append(
                     f"Mean {metric.title} differs by {show(each.median, 'fraction', 2)} in the median cell,"
-                    f" and {each.close} of {each.cells} cells are within {CLOSE:.0%}."
+                    f" and {each.close:,} of {each.cells:,} cells are within {CLOSE:.0%}."
                     + f" A known miss, shown apart below, affects {apart} of the {each.cells}."
                     * bool(apart)
                 )
@@ -140,7 +143,7 @@ def _row(number: int, judged: Judged) -> list[str | Badge | Link]:
         badge(judged),
         words(result.deciding.test.expect) if result.deciding.decision or len(result.tests) == 1 else "",
         _measured(result),
-        judged.published.verdict if judged.published else "",
+        str(Badge(judged.published.verdict, _lean(judged.published))) if judged.published else "",
     ]
 
 

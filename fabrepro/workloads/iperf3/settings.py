@@ -28,7 +28,7 @@ def _congestion_control(name: str) -> str:
 
 def _whole_seconds(seconds: float) -> float:
     if not seconds.is_integer():
-        raise ValueError(f"iperf3 cannot count {seconds:g} s. Give whole seconds.")
+        raise ValueError(f"iperf3 cannot run for {seconds:g} s. Give whole seconds.")
     return seconds
 
 

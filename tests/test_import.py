@@ -1,0 +1,200 @@
+"""Somebody's table as a record. The tables here are synthetic, but for a lab record's own runs.csv."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import LOSS_STUDY, fabrepro, plan_of, rows, verdicts
+
+from fabrepro.errors import BadInput
+from fabrepro.record.importing import numbers
+from fabrepro.record.importing.options import Imported
+from fabrepro.record.importing.runs import read_table
+
+TABLE = """\
+cc,loss_fraction,repeat,goodput_bps
+cubic,0.02,1,2500000.5
+cubic,0,1,19000000
+bbr1,0.02,1,17250000
+"""
+READ = [("cubic", 0.02, 1, 2500000.5), ("cubic", 0, 1, 19e6), ("bbr1", 0.02, 1, 17.25e6)]
+GROUPS = """
+topology: {builder: line, rate: 10Mbit, rtt: 40ms, buffer: $buffer}
+workload: {kind: iperf3, duration: 8s, flows: [{name: a, cc: bbr1, count: $k}, {name: b, cc: cubic}]}
+sweep: {k: [0, 2], buffer: [1bdp, 2bdp]}
+"""
+
+
+def read(table, study=LOSS_STUDY, **options):
+    raw = table if isinstance(table, bytes) else table.encode()
+    return read_table(raw, "t.csv", Imported(file="t.csv", **options), plan_of(study))
+
+
+def meaning(reading):
+    return [
+        (*run.cell.columns.values(), run.stored.repeat, run.judgement.metrics["goodput_bps"])
+        for run in reading.runs
+    ]
+
+
+SAVED = {
+    "plain": TABLE,
+    "BOM and CRLF": "\ufeff" + TABLE.replace("\n", "\r\n"),
+    "CR": TABLE.replace("\n", "\r"),
+    "UTF-16 and tabs": TABLE.replace(",", "\t").encode("utf-16"),
+    "semicolons and decimal commas": TABLE.replace(",", ";").replace(".", ","),
+    "quoted decimal commas": TABLE.replace("0.02", '"0,02"').replace("2500000.5", '"2500000,5"'),
+    "grouped": TABLE.replace("2500000.5", '"2,500,000.5"').replace("19000000", "19 000 000"),
+    "title rows": "sep=,\nResults, March (cc),,\n,,,\n" + TABLE + "\n,,,\n",
+    "another code page": ("Mesures d'été\n" + TABLE).encode("cp1252"),
+    "letter case": TABLE.upper(),
+    "joined": TABLE.replace("bbr1", TABLE.splitlines()[0] + "\nbbr1"),
+    "padded": TABLE.replace(",", " , ").replace("\n", ",,\n"),
+    "units in fields": TABLE.replace("_fraction", "")
+    .replace("0.02", "2%")
+    .replace("17250000", "17.25 Mbit/s"),
+    "units in headings": "CC,Loss (%),Repeat,Goodput [Mbit/s]\n"
+    "cubic,2,1,2.5000005\ncubic,0,1,19\nbbr1,2,1,1.725E1",
+}
+
+
+@pytest.mark.parametrize("table", SAVED.values(), ids=SAVED)
+def test_a_table_as_people_save_it(table):
+    assert meaning(read(table)) == READ
+
+
+def test_other_columns_are_mapped_with_their_units():
+    table = "algo,trial,Mb,note\nBBR,1,17.25,x\ncubic,1,2.5,y\n"
+    columns = {"cc": "algo", "repeat": "trial", "goodput": "mb:Mbit"}
+    reading = read(table, columns=columns, constants={"loss": "2%"}, words={"bbr": "bbr1"})
+    assert meaning(reading) == [("bbr1", 0.02, 1, 17.25e6), ("cubic", 0.02, 1, 2.5e6)]
+    assert reading.notes == ["Columns not used: note."]
+
+
+@pytest.mark.parametrize(
+    ("table", "line", "cause"),
+    [
+        ("", 1, "the file is empty"),
+        (TABLE.splitlines()[0], 1, "no rows under its header"),
+        (TABLE.replace("goodput_bps", "speed"), 1, "no column is one of the study's metrics"),
+        (TABLE.replace("goodput_bps", "goodput"), 2, "goodput: '2500000.5' has no unit"),
+        (TABLE.replace("repeat", "Goodput (Mbit)"), 1, "both give goodput"),
+        (TABLE.replace("bbr1", "bbr"), 4, "'bbr' means version 1 on some kernels"),
+        (TABLE.replace("19000000", "fast"), 3, "'fast' is not a number"),
+        (TABLE.replace("19000000", "19ms"), 3, "wrong unit"),
+        (TABLE.replace("2500000.5", "2500000,5"), 2, "has 5 fields, and the header 4"),
+        (TABLE.removesuffix(",1,17250000\n"), 4, "has 2 fields"),
+        (TABLE + 'cubic,"0', 5, "this is not CSV"),
+        (TABLE.replace("2500000.5", '"2500000,5"'), 2, "different decimal marks"),
+        ("cc;loss (%);goodput (Mbit)\ncubic;2;1.234\n", 2, "'1.234' the mark could be"),
+        (TABLE + "cubic,0,1,5\n", 5, "line 3 are both repeat 1"),
+        (TABLE + "cubic,0,,5\n", 5, "repeat is empty"),
+        (TABLE + "cubic,0,1.5,5\n", 5, "does not number a run"),
+        ("cc,goodput_bps\ncubic,5\n", 2, "does not give loss"),
+        ("cc,loss,rtt,goodput_bps\ncubic,0,80ms,5\n", 2, "no cell has rtt 80 ms"),
+        ("cc,loss,duration,goodput_bps\ncubic,0,60s,5\n", 2, "no cell has duration 60 s"),
+        ("cc,loss,site,goodput_bps\ncubic,0,A,5\ncubic,0,B,6\n", 3, "differ in site"),
+    ],
+)
+def test_what_is_wrong_or_ambiguous_is_refused_by_name(table, line, cause):
+    with pytest.raises(BadInput, match=f"^t.csv:{line}: .*{cause}"):
+        read(table)
+
+
+@pytest.mark.parametrize(("decimal", "goodput"), [("point", 1234), ("comma", 1234e3)])
+def test_the_decimal_mark_can_be_given(decimal, goodput):
+    assert meaning(read("cc;loss;goodput (kbit)\ncubic;0;1.234\n", decimal=decimal))[0][-1] == goodput
+
+
+@settings(derandomize=True, max_examples=200)
+@given(st.integers(0, 10**12), st.integers(0, 999), st.sampled_from([",.", ".,", " ,", "'."]))
+def test_grouped_numbers_keep_their_value(whole, part, marks):
+    field = f"{whole:,}".replace(",", marks[0]) + f"{marks[1]}{part}"
+    assert numbers.split(field, marks[1]) == (f"{whole}.{part}", "")
+
+
+def test_a_row_that_fits_two_experiments_is_refused():
+    with pytest.raises(BadInput, match="fits experiment one as well as two"):
+        read(TABLE, LOSS_STUDY + "experiments: {one: , two: }")
+    assert (
+        len(read(TABLE, LOSS_STUDY + "experiments: {one: , two: }", constants={"experiment": "two"}).runs)
+        == 3
+    )
+
+
+def test_rows_outside_the_study_are_counted():
+    reading = read(TABLE + "reno,0,1,5\n")
+    assert meaning(reading) == READ
+    assert "1 of 4 rows fit no cell of the study. On line 5, no cell has cc reno" in reading.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("fields", "status", "reason"),
+    [
+        ("2,6,3,", "valid", ""),
+        ("2,8,4,", "valid", "flagged: the flows sum to 12 Mbit/s, above the link's 10 Mbit/s"),
+        ("2,1,11,", "invalid", "one flow's goodput is 11 Mbit/s, above the link's 10 Mbit/s"),
+        ("0,1,5,", "invalid", "the group a has no flows, and yet a goodput"),
+        ("2,-1,5,", "invalid", "a_goodput_bps is -1e+06, which cannot be"),
+        ("2,inf,5,", "invalid", "a_goodput_bps is inf, which cannot be"),
+        ("2,6,3,1.4", "invalid", "jain is 1.4, and cannot be above 1"),
+        ("2,NA,,", "failed", "the row has no result"),
+    ],
+)
+def test_impossible_values(fields, status, reason):
+    [run] = read(f"buffer_bytes,k,a_goodput (Mbit),b_goodput (Mbit),jain\n50000,{fields}\n", GROUPS).runs
+    assert run.judgement.status == status and run.judgement.reason.startswith(reason)
+    assert bool(run.judgement.metrics) == (status == "valid")
+
+
+def test_metrics_that_follow_from_the_columns_are_filled_in():
+    [run] = read("buffer_bdp,k,a_per_flow (Mbit),b_goodput (Mbit)\n2,2,3,2\n", GROUPS).runs
+    found = run.judgement.metrics
+    assert (found["goodput_bps"], found["a_share_fraction"], found["a_link_share_fraction"]) == (
+        8e6,
+        0.75,
+        0.6,
+    )
+
+
+@pytest.mark.parametrize(
+    ("column", "field", "reason"),
+    [
+        ("origin", "simulated", "not a measurement"),
+        ("measured_s", "2", "for 2 s, not 8 s"),
+        ("status", "Invalid", ""),
+    ],
+)
+def test_what_is_not_the_run_asked_for_is_no_evidence(column, field, reason):
+    [run] = read(f"cc,loss,goodput_bps,{column}\ncubic,0,5,{field}\n").runs
+    assert run.judgement.status == "invalid" and reason in run.judgement.reason
+
+
+def test_a_records_own_table_gives_its_verdicts_and_is_marked(record):
+    study, out = record.parent / "study.yaml", record.parent / "imported"
+    said = fabrepro("import", study, record / "runs.csv", "--out", out, "--credit", "<b>us</b>").stdout
+    assert "not a reproduction" in said
+    ours, theirs = verdicts(record), verdicts(out)
+    for key in ("verdict", "estimate", "interval"):
+        assert [claim[key] for claim in theirs["claims"]] == [claim[key] for claim in ours["claims"]]
+    tables = [out / "runs.csv", out / "cells.csv", *out.glob("figures/*.csv")]
+    assert {theirs["origin"], *(row["origin"] for file in tables for row in rows(file))} == {"imported"}
+    page = (out / "report.html").read_text()
+    assert "<b>us</b>" not in page and "Measured" not in page and "fabrepro reproduce" not in page
+    assert (out / "imported/table.csv").read_bytes() == (record / "runs.csv").read_bytes()
+
+    (out / "verdicts.json").unlink()
+    fabrepro("report", out, "--strict", status=3)
+    assert verdicts(out) == theirs
+    compared = fabrepro("compare", record, out, "--out", record.parent / "both")
+    assert "hold the same runs in 4 of 4 shared cells" in compared.stderr
+    assert "imported: runs.csv" in compared.stdout
+
+    assert "of an imported table" in fabrepro("reproduce", study, "--out", out, status=2).stderr
+    assert "of measured runs" in fabrepro("import", study, out / "runs.csv", "--out", record, status=2).stderr
+
+
+def test_a_refused_table_leaves_no_folder(tmp_path):
+    (tmp_path / "study.yaml").write_text(LOSS_STUDY)
+    (tmp_path / "t.csv").write_bytes(b"PK\3\4\0\0")
+    said = fabrepro("import", "study.yaml", "t.csv", "--out", "out", cwd=tmp_path, status=2).stderr
+    assert "Save the sheet as CSV" in said and not (tmp_path / "out").exists()

@@ -49,6 +49,7 @@ def sweep(repeats: int) -> tuple[float, float, int]:
     """Simulated seconds, wall seconds and peak bytes, of the whole command with its reports."""
     with tempfile.TemporaryDirectory() as folder:
         arguments = ["reproduce", "bbr-paper-c", "--repeats", str(repeats), "--jobs", "2", "--out", folder]
+        arguments += ["--where", "experiment == grid"]
         began, peak = time.monotonic(), 0
         with subprocess.Popen([FABREPRO, *arguments], stdout=subprocess.DEVNULL) as process:
             while process.poll() is None:

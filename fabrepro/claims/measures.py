@@ -42,6 +42,8 @@ class Measurer:
             [m.by_repeat[repeat].get(column) for m in members for column in columns] for repeat in repeats
         )
         rows = [[value for value in row if value is not None] for row in found if None not in row]
+        if repeats and not rows:
+            obstacle = obstacle or f"the runs do not give {' and '.join(measure.subjects)}"
         if measure.ratio:
             return Sample([of for of, _ in rows], [to for _, to in rows], obstacle=obstacle)
         if measure.difference:

@@ -100,6 +100,7 @@ def _as_data(plan: Plan, backend: Backend) -> dict[str, object]:
         "study": plan.source.name,
         "backend": backend.name,
         "profile": plan.profile,
+        "scope": plan.scope.says if plan.scope else None,
         "seed": plan.seed,
         "repeats": plan.repeats,
         "runs": len(costs),

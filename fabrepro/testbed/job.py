@@ -13,7 +13,7 @@ from fabrepro.testbed import congestion
 from fabrepro.testbed.topology import Path as NetworkPath
 from fabrepro.testbed.topology import Topology
 
-# Every node has one. In the lab it is fabrepro's own.
+# A back end puts the node's own Python in its place.
 PYTHON = "python3"
 
 

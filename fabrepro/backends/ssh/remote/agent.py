@@ -42,6 +42,8 @@ class Agent:
             Path(path).write_text(value)
 
     def start(self, name: str, argv: list[str], stdin: str, listens_on: int) -> None:
+        # A host's Python may have another name.
+        argv = [sys.executable, *argv[1:]] if argv[0] == "python3" else argv
         given, out, err = (tempfile.TemporaryFile() for _ in range(3))  # noqa: SIM115
         with given:
             given.write(stdin.encode())

@@ -55,7 +55,8 @@ def test_a_late_group_is_measured_from_when_both_run(loss, tmp_path):
     run = only_run(study(f"duration: 30s, flows: {flows}", topology), tmp_path)
     assert [flow["ping_rtt_s"] for flow in run.flows] == pytest.approx([0.02, 0.06, 0.06], rel=0.01)
     assert run.flows[0]["start_s"] == 0 and 9.9 < run.flows[1]["start_s"] < 12
-    assert run.metrics["measured_s"] == 20
+    # Until it has begun, the first flow has its share.
+    assert run.metrics["measured_s"] == pytest.approx(30 - max(run.flows[1]["start_s"], 10), abs=0.001)
     # With its first 10 s alone, the first flow would take the sum past the link's rate.
     assert 0.9 * 20e6 * FULL < run.metrics["goodput_bps"] < 1.01 * 20e6 * FULL
 
@@ -121,6 +122,7 @@ figures:
         ("interval: 3s, flows: [{cc: reno}]", "counted every 3 s"),
         ("flows: [{cc: reno}, {cc: reno, rtt: 50ms}]", "differ in RTT, and share a sender"),
         ("flows: [{cc: reno, rtt: 50ms to 40ms}]", "is not a range"),
+        ("flows: [{cc: reno, name: a_link}]", "a share of the link's rate"),
         ("flows: [{cc: reno, rtt: 50}]", "has no unit"),
     ],
 )

@@ -5,7 +5,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import LOSS_STUDY, fabrepro, plan_of, rows, verdicts
 
+from fabrepro.claims.measures import Measurer
+from fabrepro.claims.verdicts import judge_claims
 from fabrepro.errors import BadInput
+from fabrepro.plan.cell import metrics_of
+from fabrepro.record.evidence import evidence_of
 from fabrepro.record.importing import numbers
 from fabrepro.record.importing.options import Imported
 from fabrepro.record.importing.runs import read_table
@@ -87,6 +91,10 @@ def test_other_columns_are_mapped_with_their_units():
         (TABLE.replace("2500000.5", '"2500000,5"'), 2, "different decimal marks"),
         ("cc;loss (%);goodput (Mbit)\ncubic;2;1.234\n", 2, "'1.234' the mark could be"),
         (TABLE + "cubic,0,1,5\n", 5, "line 3 are both repeat 1"),
+        ("cc,loss,goodput_bps\ncubic,0,5\ncubic,0,5\n", 3, "could be a repeat or a copy"),
+        ("cc,loss,goodput (MB/s)\ncubic,0,5\n", 1, "'MB/s' in .* is no clear unit"),
+        ("cc,loss,goodput_bps,origin\ncubic,0,5,ns-3\n", 2, "'ns-3' is none of measured"),
+        ("goodput_bps,cc,loss\n#DIV/0!,cubic,0\n", 2, "is not a number"),
         (TABLE + "cubic,0,,5\n", 5, "repeat is empty"),
         (TABLE + "cubic,0,1.5,5\n", 5, "does not number a run"),
         ("cc,goodput_bps\ncubic,5\n", 2, "does not give loss"),
@@ -132,7 +140,7 @@ def test_rows_outside_the_study_are_counted():
     [
         ("2,6,3,", "valid", ""),
         ("2,8,4,", "valid", "flagged: the flows sum to 12 Mbit/s, above the link's 10 Mbit/s"),
-        ("2,1,11,", "invalid", "one flow's goodput is 11 Mbit/s, above the link's 10 Mbit/s"),
+        ("2,1,11,", "invalid", "the goodput of a flow is 11 Mbit/s, above the link's 10 Mbit/s"),
         ("0,1,5,", "invalid", "the group a has no flows, and yet a goodput"),
         ("2,-1,5,", "invalid", "a_goodput_bps is -1e+06, which cannot be"),
         ("2,inf,5,", "invalid", "a_goodput_bps is inf, which cannot be"),
@@ -144,6 +152,23 @@ def test_impossible_values(fields, status, reason):
     [run] = read(f"buffer_bytes,k,a_goodput (Mbit),b_goodput (Mbit),jain\n50000,{fields}\n", GROUPS).runs
     assert run.judgement.status == status and run.judgement.reason.startswith(reason)
     assert bool(run.judgement.metrics) == (status == "valid")
+
+
+def test_figures_that_contradict_each_other():
+    [run] = read("buffer_bdp,k,a_goodput (Mbit),a_per_flow (Mbit)\n2,2,8,0.4\n", GROUPS).runs
+    assert run.judgement.status == "invalid" and "other figures give 4e+06" in run.judgement.reason
+
+
+@pytest.mark.parametrize(("gaps", "verdict"), [(1, "supported"), (2, "undecided"), (5, "undecided")])
+def test_a_cell_with_many_gaps_decides_nothing_and_leans_no_way(gaps, verdict):
+    table = "cc,loss,repeat,goodput_bps,retransmits\n" + "".join(
+        f"cubic,{loss},{n},{'NA' if loss and n < gaps else 19e6 + n},7\n"
+        for loss in (0, "2%")
+        for n in range(5)
+    )
+    plan = plan_of(LOSS_STUDY)
+    result = judge_claims(plan, Measurer(evidence_of(read(table).runs), metrics_of(plan.cells), {}))[1]
+    assert (result.verdict, result.lean) == (verdict, "for")
 
 
 def test_metrics_that_follow_from_the_columns_are_filled_in():
@@ -161,6 +186,7 @@ def test_metrics_that_follow_from_the_columns_are_filled_in():
     [
         ("origin", "simulated", "not a measurement"),
         ("measured_s", "2", "for 2 s, not 8 s"),
+        ("ping_rtt", "200ms", "on a path of 40 ms"),
         ("status", "Invalid", ""),
     ],
 )

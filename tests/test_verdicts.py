@@ -186,7 +186,7 @@ def test_a_missing_metric_is_not_a_zero():
 
 
 def test_repeats_are_paired_by_their_number():
-    runs = but({("cubic", 10): [None, 10, 20, 40], ("bbr1", 10): [1, 20, 40, 80, 1]})
+    runs = but({("cubic", 10): [None, 10, 20, 40, 80], ("bbr1", 10): [1, 20, 40, 80, 160, 1]})
     (test,) = judge(f"where: rtt == 10ms, {GAIN}, expect: '>= 2'", runs).result.tests
     assert (test.verdict, test.decision.interval.low, test.decision.interval.high) == ("supported", 2, 2)
 

@@ -79,7 +79,8 @@ def decide(samples: Sequence[Sample], bounds: Sequence[Bound], share: Share, tes
         finding = "meets"
     elif findings.count("contradicts") > len(cells) - enough:
         finding = "contradicts"
-    leans_for = sum(_meets(cell.interval.estimate, bounds) for cell in cells) >= enough
+    estimates = [cell.interval.estimate for cell in cells if not math.isnan(cell.interval.estimate)]
+    leans_for = sum(_meets(estimate, bounds) for estimate in estimates) >= required(share, len(estimates))
     return Decision(finding, _turning_cell(cells, bounds, enough), cells, leans_for)
 
 

@@ -15,6 +15,7 @@ from fabrepro.study.units import Quantity
 from fabrepro.workloads.seam import Metric
 
 FLAGGED = "over a fifth of the attempts failed"
+GAPS = "over a fifth of the runs give no"
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,9 @@ class Measurer:
             [m.by_repeat[repeat].get(column) for m in members for column in columns] for repeat in repeats
         )
         rows = [[value for value in row if value is not None] for row in found if None not in row]
-        if repeats and not rows:
-            obstacle = obstacle or f"the runs do not give {' and '.join(measure.subjects)}"
+        # As with failures, so many gaps may have left the lucky runs.
+        if 5 * (len(repeats) - len(rows)) > len(repeats):
+            obstacle = obstacle or f"{GAPS} {' or '.join(measure.subjects)}"
         if measure.ratio:
             return Sample([of for of, _ in rows], [to for _, to in rows], obstacle=obstacle)
         if measure.difference:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from fabrepro.claims.decide import Decision, required
 from fabrepro.claims.intervals import LEAST_REPEATS, Interval, Sample, range_crosses, snapped
+from fabrepro.claims.measures import GAPS
 from fabrepro.claims.verdicts import ClaimResult, TestResult
 from fabrepro.plan.cell import label
 from fabrepro.plan.plan import Plan
@@ -33,6 +34,8 @@ class Reason:
 
 def explain(result: ClaimResult, plan: Plan, arguments: Sequence[str] | None) -> Reason:
     """`arguments` are those of the `fabrepro reproduce` that made the record, if one did."""
+    if not result.tested:
+        return _untested(frozenset().union(*(test.untested_for for test in result.tests)), plan)
     reasons = [_explain_test(test, plan, arguments) for test in result.tests]
     if len({reason.text for reason in reasons}) == 1:
         return reasons[0]
@@ -79,15 +82,17 @@ def distinguishing(group: Group, among: Sequence[Group]) -> dict[str, Value]:
     return {n: v for n, v in group.values.items() if any(other.values.get(n) != v for other in among)}
 
 
+def _untested(absent: frozenset[str], plan: Plan) -> Reason:
+    ways = dict.fromkeys(plan.lacking[need] for need in sorted(absent))
+    return Reason(f"Untested: it needs {' and '.join(sorted(absent))}. {' '.join(ways)}")
+
+
 def _explain_test(result: TestResult, plan: Plan, arguments: Sequence[str] | None) -> Reason:
     if result.untested_for:
-        needs = sorted(result.untested_for)
-        return Reason(
-            f"Untested: it needs {' and '.join(needs)}. " + " ".join(plan.lacking[n] for n in needs)
-        )
+        return _untested(result.untested_for, plan)
     decision = result.decision
     if decision is None and arguments is None:
-        return Reason("The table has no rows for its cells.")
+        return Reason("The table lacks the cells that it needs.")
     if decision is None:
         return Reason("None of its cells was run. Run the whole study, with no profile and no --where.")
 
@@ -111,6 +116,8 @@ def _explain_test(result: TestResult, plan: Plan, arguments: Sequence[str] | Non
     sentences.append(f"{'Failing' if wanted == 'contradicts' else 'Open'}: {'; '.join(named)}{more}.")
     if decision.finding == "open":
         sentences += _what_would_decide(result, decision)
+        if all(not result.samples[i].values and result.samples[i].obstacle.startswith(GAPS) for i in blamed):
+            return Reason(" ".join(sentences))
         if all(_repeats_cannot_help(result, index) for index in blamed):
             sentences.append(
                 "More repeats cannot decide it: the repeats there fall on both sides, or give no ratio."

@@ -91,8 +91,8 @@ def check_study(source: Source, cells: Sequence[Draft]) -> None:
             for key, name in (("x", model.x), ("hue", model.hue or model.x)):
                 _require("swept name", name, swept, key)
             _check_drawable({model.x, model.hue}, chosen, swept)
-        for name, regime in model.regimes.items():
-            with document.at(document.node("models", index, "regimes", name)):
+        for number, regime in enumerate(model.regimes):
+            with document.at(document.node("models", index, "regimes", number)):
                 regime.check_names(known, words)
                 table.where(regime)
     for index, data in enumerate(study.published):

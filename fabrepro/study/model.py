@@ -86,7 +86,7 @@ class Prediction(Model):
     where: Where | None = None
     x: Name
     hue: Name | None = None
-    regimes: Annotated[dict[Prose, Where], Field(max_length=30)] = Field(default_factory=dict)
+    regimes: Annotated[tuple[Where, ...], Field(max_length=30), OneOrMore] = ()
 
 
 class Apart(Model):

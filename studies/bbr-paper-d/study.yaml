@@ -134,20 +134,21 @@ claims:
 models:
   - name: Ware's model
     says: The steady-state model of Ware et al., doi:10.1145/3355369.3355604, computed here from its equations.
+      n is the number of BBR flows, and x the buffer in BDP.
     function: ware_share
     predicts: bbr_link_share
     where: experiment == single
     x: x
     hue: n
     regimes:
-      BBRv1, up to 4 BDP: version == bbr1 and x <= 4
-      BBRv1, 8 and 16 BDP: version == bbr1 and x in [8, 16]
-      BBRv1, from 32 BDP: version == bbr1 and x >= 32
-      BBRv1, one flow: version == bbr1 and n == 1
-      BBRv1, 2 to 8 flows: version == bbr1 and n in [2, 4, 8]
-      BBRv1, from 16 flows: version == bbr1 and n >= 16
-      BBRv2: version == bbr2
-      BBRv3: version == bbr3
+      - version == bbr1 and x <= 4
+      - version == bbr1 and 8 <= x <= 16
+      - version == bbr1 and x >= 32
+      - version == bbr1 and n == 1
+      - version == bbr1 and 2 <= n <= 8
+      - version == bbr1 and n >= 16
+      - version == bbr2
+      - version == bbr3
   - name: The fluid model
     says: >-
       Scherrer et al., doi:10.1145/3517745.3561420. It is a simulation and is not run here. Its values are quoted from
@@ -157,11 +158,7 @@ models:
     where: experiment == multi
     x: buffer
     hue: pair
-    regimes:
-      up to 2 BDP: buffer <= 2bdp
-      64 BDP: buffer == 64bdp
-      one version alone: first == second
-      against CUBIC: second == cubic
+    regimes: [buffer <= 2bdp, buffer == 64bdp, first == second, second == cubic]
 
 figures:
   - {name: one-against-one, kind: series, where: n == 1 and x == 4 and rate == 10Mbit and rival == cubic}

@@ -28,6 +28,7 @@ SETTINGS: dict[str, Sequence[Kind]] = {
 }
 # What each name can hold. No kind means a word.
 Vocabulary = Mapping[str, Sequence[Kind]]
+_BRACKETED = re.compile(r"(.{1,80}?) ?[(\[](.{1,12})[)\]]")
 _UNIT_EXAMPLE: dict[Kind, str] = {"rate": "Mbit", "time": "ms", "size": "KB", "bdp": "bdp", "fraction": "%"}
 
 
@@ -74,7 +75,7 @@ def vocabulary(cells: Sequence[Cell]) -> Vocabulary:
 
 def recognised(heading: str, known: Vocabulary) -> tuple[str, Quantity | None] | None:
     """The name and the unit of `goodput_bps`, `Goodput (Mbit/s)` or a bare `goodput`."""
-    bracketed = re.fullmatch(r"(.*?) ?[(\[](.{1,12})[)\]]", heading)
+    bracketed = _BRACKETED.fullmatch(heading)
     name = _plain(bracketed[1] if bracketed else heading)
     if bracketed:
         try:
@@ -107,6 +108,15 @@ def columns_of(table: Table, known: Vocabulary, options: Imported) -> list[Colum
     for name, value in options.constants.items():
         name, unit = _named(name, known, "--set")
         own.append(Column(name, known[name], f"--set {name}", unit, constant=value))
+    for heading in (heading for place, heading in enumerate(headings) if place not in places):
+        found_unit = _BRACKETED.fullmatch(heading)
+        if (
+            found_unit
+            and (name := _plain(found_unit[1])) in known
+            and name not in {c.name for c in (*mapped, *own)}
+        ):
+            way_out = "Write bytes as KB or KiB, and convert rates to bits: Mbit/s, not MB/s."
+            raise table.error(line, f"'{found_unit[2]}' in '{heading}' is no clear unit of {name}", way_out)
     first: dict[tuple[str, bool], Column] = {}
     for column in (*mapped, *own):
         # runs.csv has a buffer both in bytes and in BDP.

@@ -14,7 +14,11 @@ from fabrepro.study.fields import split_message
 from fabrepro.study.units import SUFFIX, Quantity, Value
 from fabrepro.workloads.seam import Metric
 
-_STATUSES = ("valid", "invalid", "failed")
+NOT_MEASURED = ("simulated", "synthetic", "modelled")
+_CHOICES = {
+    "status": ("valid", "invalid", "failed"),
+    "origin": ("measured", "imported", "published", *NOT_MEASURED),
+}
 
 
 @dataclass(frozen=True)
@@ -61,10 +65,10 @@ def _take(
         if not (number := column.quantity(field, mark).value).is_integer() or not 0 <= number < 1e9:
             raise ValueError(f"'{field}' does not number a run. Use whole numbers.")
         entry.about[name] = f"{number:.0f}"
-    elif name == "status":
-        if word not in _STATUSES:
+    elif choices := _CHOICES.get(name):
+        if word not in choices:
             raise ValueError(
-                f"'{field[:50]}' is none of {', '.join(_STATUSES)}. Say which, as in --word ok=valid."
+                f"'{field[:50]}' is none of {', '.join(choices)}. Say which, with --word THEIRS=OURS."
             )
         entry.about[name] = word
     elif name != "experiment" and name in (*RUN_COLUMNS, *ORIGIN_COLUMNS):

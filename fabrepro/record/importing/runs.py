@@ -18,8 +18,6 @@ from fabrepro.record.store import StoredRun
 from fabrepro.testbed.job import Cost, Job, Outcome
 from fabrepro.workloads.seam import Judgement
 
-_NOT_MEASURED = ("simulated", "synthetic")
-
 
 @dataclass(frozen=True)
 class Reading:
@@ -58,10 +56,20 @@ def read_table(raw: bytes, name: str, options: Imported, plan: Plan) -> Reading:
     matched = [(entry, cells[entry.line]) for entry in entries if entry.line in cells]
     is_numbered = any(column.name == "repeat" for column in used)
     if not is_numbered and len(set(cells.values())) < len(cells):
+        _refuse_copies(sheet)
         notes.append(
             "There is no column 'repeat', so the rows of one cell count as its repeats, in their order."
         )
     return Reading(list(_runs(sheet, matched, is_numbered)), notes, len(strays))
+
+
+def _refuse_copies(sheet: table.Table) -> None:
+    """A run that was pasted three times would decide a claim."""
+    first: dict[tuple[str, ...], int] = {}
+    for line, fields in sheet.rows:
+        if (earlier := first.setdefault(tuple(fields), line)) != line:
+            cause = f"this row is the same as line {earlier}, and could be a repeat or a copy"
+            raise sheet.error(line, cause, "Remove copies, or number the runs in a column 'repeat'.")
 
 
 def _runs(sheet: table.Table, matched: Sequence[tuple[Entry, Cell]], is_numbered: bool) -> Iterator[Run]:
@@ -102,7 +110,7 @@ def _runs(sheet: table.Table, matched: Sequence[tuple[Entry, Cell]], is_numbered
             job=job,
             outcome=Outcome(),
         )
-        origin = "simulated" if about.get("origin", "").lower() in _NOT_MEASURED else "imported"
+        origin = "simulated" if about.get("origin") in rows.NOT_MEASURED else "imported"
         yield Run(cell, stored, judgement, origin=origin, line=entry.line)
 
 
@@ -110,7 +118,7 @@ def _judged(entry: Entry, cell: Cell) -> Judgement:
     status, said = entry.about.get("status", "valid"), entry.about.get("reason", "the table says so")
     if status != "valid":
         return Judgement("failed" if status == "failed" else "invalid", said)
-    if entry.about.get("origin", "").lower() in _NOT_MEASURED:
+    if entry.about.get("origin") in rows.NOT_MEASURED:
         return Judgement("invalid", "it is not a measurement")
     given = {m.column: entry.metrics[m.column] for m in cell.metrics if m.column in entry.metrics}
     if not given:

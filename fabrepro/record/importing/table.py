@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import csv
 import io
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -58,8 +59,8 @@ def parse(raw: bytes, name: str, is_known: Callable[[str], bool]) -> Table:
     table = Table(name, delimiter, header, [])
     width = max(place for place, heading in enumerate(header[1], 1) if heading)
     for line, fields in _rows(text, delimiter, name, strict=True):
-        # Files that were joined repeat their header.
-        if line <= header[0] or fields == header[1] or fields[0].startswith("#"):
+        # Files that were joined repeat their header. A field such as #N/A is no comment.
+        if line <= header[0] or fields == header[1] or re.match(r"#( |$)", fields[0]):
             continue
         if len(fields) < width or any(fields[len(header[1]) :]):
             way_out = "Correct the row. With commas between fields, a decimal comma needs quotes."

@@ -35,19 +35,16 @@ def draw(shown: Sequence[Shown]) -> Drawing:
         for column, axes in zip(shown, places, strict=False):
             own = [each for each in column.series if each.name == name]
             label = name.upper() if name == "rtt" else name
-            title, size = with_unit(label, (value for each in own for _, value in each.points), kind)
+            title, size = with_unit(
+                label, [max((v for each in own for _, v in each.points), default=0)], kind
+            )
             _panel(axes, own, size, groups)
+            axes.set_xlim(0, max(each.points[-1][0] for each in column.series))
             axes.set(ylabel=title, xlabel="time (s)" * (row == len(kinds) - 1))
             axes.set_title(wrapped(column.title, int(13 * width)) * (row == 0))
     handles = [Line2D([], [], color=_colour(group, groups), label=group) for group in groups]
-    if any(each.counts_from_s for column in shown for each in column.series):
-        figure.legend(
-            handles=[*handles, Patch(color=_WARM_UP, label="not measured")],
-            loc="outside upper center",
-            ncols=6,
-        )
-    else:
-        figure.legend(handles=handles, loc="outside upper center", ncols=6)
+    warm_up = [Patch(color=_WARM_UP, label="not measured")] * any(c.series[0].counts_from_s for c in shown)
+    figure.legend(handles=[*handles, *warm_up], loc="outside upper center", ncols=6)
     rows = [
         {
             "key": column.run.stored.job.key,
@@ -76,7 +73,6 @@ def _panel(axes: Axes, series: Sequence[Series], size: float, groups: Sequence[s
         )
     if series and series[0].counts_from_s:
         axes.axvspan(0, series[0].counts_from_s, color=_WARM_UP, linewidth=0, zorder=0)
-    axes.set_xlim(left=0)
     axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
     plain_numbers(axes.yaxis)
     axes.grid(axis="y")

@@ -46,20 +46,33 @@ def _asked_for(findings: Findings, gallery: Gallery) -> Iterator[Block]:
 
 
 def _by_default(findings: Findings, gallery: Gallery) -> Iterator[Block]:
-    experiments = list(dict.fromkeys(cell.experiment for cell in findings.plan.cells))
+    plan, study = findings.plan, findings.plan.source.study
+    wheres = [f.where for f in study.figures if f.kind != "series"] + [model.where for model in study.models]
+    drawn = {cell.experiment for where in wheres for cell in matching(where, plan.cells, plan.known_names)}
+    experiments = list(dict.fromkeys(cell.experiment for cell in plan.cells))
     for experiment in experiments:
-        cells = [cell for cell in findings.plan.cells if cell.experiment == experiment]
-        # The groups of flows share a figure.
-        alike: dict[str, list[Metric]] = {}
-        for metric in (metric for metric in cells[0].metrics if metric.headline):
-            alike.setdefault(metric.label, []).append(metric)
-        for metrics in alike.values():
-            points = [point for metric in metrics for point in _points(findings, cells, metric)]
-            if points and (found := _draw(findings, plot.default_figure(points, metrics), cells)):
-                (drawing, title), name = found, metrics[0].name.removeprefix(f"{metrics[0].group}_")
-                if len(experiments) > 1:
-                    title, name = f"{title} in the experiment {experiment}", f"{experiment}-{name}"
-                yield gallery.add(name, replace(drawing, caption=f"{title}. {drawing.caption}"))
+        cells = [cell for cell in plan.cells if cell.experiment == experiment]
+        pictures = list(_of_experiment(findings, cells, experiment * (len(experiments) > 1), gallery))
+        if pictures and experiment in drawn and len(experiments) > 1:
+            yield Folded(f"The default plots of the experiment {experiment}", pictures)
+        else:
+            yield from pictures
+
+
+def _of_experiment(
+    findings: Findings, cells: Sequence[Cell], experiment: str, gallery: Gallery
+) -> Iterator[Block]:
+    # The groups of flows share a figure.
+    alike: dict[str, list[Metric]] = {}
+    for metric in (metric for metric in cells[0].metrics if metric.headline):
+        alike.setdefault(metric.label, []).append(metric)
+    for metrics in alike.values():
+        points = [point for metric in metrics for point in _points(findings, cells, metric)]
+        if points and (found := _draw(findings, plot.default_figure(points, metrics), cells)):
+            (drawing, title), name = found, metrics[0].name.removeprefix(f"{metrics[0].group}_")
+            if experiment:
+                title, name = f"{title} in the experiment {experiment}", f"{experiment}-{name}"
+            yield gallery.add(name, replace(drawing, caption=f"{title}. {drawing.caption}"))
 
 
 def _draw(findings: Findings, figure: Figure, cells: Sequence[Cell]) -> tuple[Drawing, str] | None:

@@ -40,7 +40,7 @@ def blocks(findings: Findings, gallery: Gallery) -> Iterator[Block]:
         origin = f"{gallery.measured} Modelled: {model.name}."
         yield gallery.add(f"model-{number}", replace(drawing, caption=caption, origin=origin))
         regimes = {"all": list(errors)} | {
-            name: matching(where, errors, plan.known_names) for name, where in model.regimes.items()
+            where.text: matching(where, errors, plan.known_names) for where in model.regimes
         }
         header = ["Regime", "Cells", "Median size of the error", "Median error", "Largest error"]
         rows = [

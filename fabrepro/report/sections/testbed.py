@@ -31,7 +31,12 @@ def blocks(findings: Findings, gallery: Gallery) -> Iterator[Block]:
         caption = f"The {builder} topology of {count(len(cells), 'cell')}{whose}."
         if findings.manifest.backend != "lab":
             caption += " The delay includes the real path's own."
-        drawing = topology.draw([cell.topology for cell in cells], sites, caption)
+        topologies = [cell.topology for cell in cells]
+        if findings.manifest.backend == "lab":
+            # A run may have drawn its own RTTs.
+            ids = {cell.id for cell in cells}
+            topologies = [run.stored.job.topology for run in findings.runs if run.cell.id in ids]
+        drawing = topology.draw(list(dict.fromkeys(topologies)), sites, caption)
         yield gallery.add("topology" if len(alike) == 1 else f"topology-{number}", drawing)
     if len(alike) > _MOST_DRAWN:
         yield Paragraph(f"{len(alike) - _MOST_DRAWN} more are not drawn; record.json has them.", tone="aside")

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from fabrepro.study.units import show
 from fabrepro.testbed.topology import Topology
 from fabrepro.workloads.iperf3.settings import Settings
-from fabrepro.workloads.seam import Doubt, Metric, Metrics
+from fabrepro.workloads.seam import Metric, Metrics
 
 _OF_EVERY_RUN = (
     Metric("goodput", "rate", "goodput", headline=True),
@@ -48,7 +48,7 @@ def jain(goodputs: Sequence[float]) -> float | None:
 def complete(settings: Settings, topology: Topology, given: Metrics) -> dict[str, float | None]:
     """With all that follows from them. A group without flows has a goodput of 0, and none per flow."""
     found = {column: value for column, value in given.items() if value is not None}
-    neck, counts = topology.paths[0].bottleneck, _counts(settings)
+    neck, counts = topology.paths[0].bottleneck, flows_by_name(settings)
     for name, count in counts.items():
         if not count:
             found.setdefault(f"{name}_goodput_bps", 0.0)
@@ -75,32 +75,6 @@ def complete(settings: Settings, topology: Topology, given: Metrics) -> dict[str
     return {**given, **found}
 
 
-def doubts(settings: Settings, topology: Topology, given: Metrics) -> Iterator[Doubt]:
-    """Of somebody else's figures, those that cannot be, or not over one common time."""
-    found = {column: value for column, value in given.items() if value is not None}
-    counts, most = _counts(settings), most_goodput_bps(settings, topology)
-    for name in (name for name, count in counts.items() if not count and found[f"{name}_goodput_bps"]):
-        yield Doubt(f"the group {name} has no flows, and yet a goodput", True)
-    asked_s = settings.duration - settings.measured_from_s
-    if found.get("measured_s", asked_s) < 0.9 * asked_s:
-        yield Doubt(f"it was measured for {found['measured_s']:g} s, not {asked_s:g} s", True)
-    shares = ["jain", "queue_fill_fraction", *(f"{name}_share_fraction" for name in counts)]
-    # People round, and a bfifo may hold a little more than its limit.
-    for column in (column for column in shares if found.get(column, 0) > 1.02):
-        yield Doubt(f"{column} is {found[column]:g}, and cannot be above 1", True)
-    if found.get("jain", 1) < 0.98 / settings.flow_count:
-        yield Doubt(
-            f"Jain's index is {found['jain']:g}, below the least for {settings.flow_count} flows", True
-        )
-    each = [found.get(f"{name}_per_flow_bps", 0) for name in counts]
-    total = max([found.get("goodput_bps", 0), *(found.get(f"{name}_goodput_bps", 0) for name in counts)])
-    if (alone := max([*each, total / settings.flow_count])) > most:
-        yield Doubt(above_the_link("one flow's goodput is", alone, topology), True)
-    elif total > most:
-        cause = above_the_link("the flows sum to", total, topology)
-        yield Doubt(f"{cause}, so they were not measured over one common time", False)
-
-
 def most_goodput_bps(settings: Settings, topology: Topology) -> float:
     if not (neck := topology.paths[0].bottleneck):
         return float("inf")
@@ -116,14 +90,14 @@ def above_the_link(what: str, goodput_bps: float, topology: Topology) -> str:
 
 
 def by_group(settings: Settings, goodputs: Iterable[tuple[str | None, float]]) -> dict[str, float]:
-    totals = dict.fromkeys(_counts(settings), 0.0)
+    totals = dict.fromkeys(flows_by_name(settings), 0.0)
     for name, goodput in goodputs:
         if name:
             totals[name] += goodput
     return {f"{name}_goodput_bps": round(total) for name, total in totals.items()}
 
 
-def _counts(settings: Settings) -> dict[str, int]:
+def flows_by_name(settings: Settings) -> dict[str, int]:
     """Entries of one name are one group."""
     counts: dict[str, int] = {}
     for flow, count in zip(settings.flows, settings.counts, strict=True):

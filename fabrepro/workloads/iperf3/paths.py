@@ -25,7 +25,7 @@ def misfit(settings: Settings, topology: Topology) -> str:
             return "a flow has an 'rtt', and the topology none. Give it one too, which also sets the BDP."
         if (other := first.setdefault(_pair(group, topology), group)).flow.rtt != group.flow.rtt:
             cause = f"entries {other.number} and {group.number} of 'flows' differ in RTT, and share a sender"
-            return f"{cause}. Use builder: dumbbell with pairs: {len(settings.flows)}."
+            return f"{cause}. Give each a pair of its own, on a dumbbell with pairs: {len(settings.flows)}."
     return ""
 
 

@@ -26,6 +26,12 @@ def _congestion_control(name: str) -> str:
     return name
 
 
+def _group_name(name: str) -> str:
+    if name.endswith("_link"):
+        raise ValueError(f"{name}_share would be read as a share of the link's rate. Choose another name.")
+    return name
+
+
 def _whole_seconds(seconds: float) -> float:
     if not seconds.is_integer():
         raise ValueError(f"iperf3 cannot run for {seconds:g} s. Give whole seconds.")
@@ -56,7 +62,7 @@ def _seconds(least: float, most: float) -> BeforeValidator:
 
 class Flow(Model):
     # It only names metrics, so it is no part of a run's key.
-    name: Annotated[Name | None, Field(exclude=True)] = None
+    name: Annotated[Annotated[Name, AfterValidator(_group_name)] | None, Field(exclude=True)] = None
     cc: Annotated[str, LowerCase, AfterValidator(_congestion_control)]
     count: Annotated[int | Literal["rest"], BeforeValidator(_count)] = 1
     # Of a dumbbell. Without it, the groups take the pairs in turn.

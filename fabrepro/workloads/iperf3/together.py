@@ -54,7 +54,7 @@ def late_starts(settings: Settings, topology: Topology, folder: pathlib.Path) ->
             yield f"{group} did not start with the others"
         elif (began := began_s(group, topology, folder)) is None:
             yield f"{group} was not seen to start"
-        elif began - start_s > 1 + 0.1 * (settings.duration - start_s):
+        elif began - start_s > 0.2 * (settings.duration - start_s):
             yield f"{group} started at {began:.1f} s, not at {start_s:g} s"
 
 

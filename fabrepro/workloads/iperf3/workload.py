@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from fabrepro.workloads.iperf3.doubts import doubts
 from fabrepro.workloads.iperf3.measure import series
-from fabrepro.workloads.iperf3.metrics import complete, doubts, metrics
+from fabrepro.workloads.iperf3.metrics import complete, metrics
 from fabrepro.workloads.iperf3.paths import arrange, misfit
 from fabrepro.workloads.iperf3.settings import Settings
 from fabrepro.workloads.iperf3.steps import cost, job

@@ -185,7 +185,7 @@ def test_markdown_shows_text_as_it_was_typed(text):
 def test_without_claims_there_are_plots_with_their_data(record):
     said = again(record, LOSS_STUDY.partition("claims:")[0] + FIGURES).stdout
     assert "the study makes no claims" in said
-    names = ["goodput", "figure-2", "spread", "goodput_", "retransmits", "topology"]
+    names = ["goodput", "figure-2", "spread", "goodput_", "retransmits", "series", "topology"]
     assert {path.name for path in (record / "figures").iterdir()} == {
         f"{name}.{kind}" for name in names for kind in ("pdf", "png", "csv")
     }

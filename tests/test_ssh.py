@@ -33,8 +33,7 @@ claims: [{id: full, says: The link is filled., measure: {value: goodput}, expect
 """
 SETTINGS = """
 tc qdisc show | grep -v noqueue || true
-ip -d link show | grep -o 'gso_max_segs [0-9]*'
-ethtool -k ens1 | grep receive-offload
+ethtool -k ens1 | grep offload
 cd /proc/sys/net/ipv4; cat tcp_rmem tcp_wmem tcp_no_metrics_save conf/*/forwarding
 cat /root/.ssh/authorized_keys; ls /var/lib
 """

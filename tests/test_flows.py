@@ -61,6 +61,17 @@ def test_a_late_group_is_measured_from_when_both_run(loss, tmp_path):
     assert 0.9 * 20e6 * FULL < run.metrics["goodput_bps"] < 1.01 * 20e6 * FULL
 
 
+def test_clients_that_start_together_give_the_smaller_group_a_head_start(tmp_path):
+    flows = "[{cc: bbr1}, {cc: cubic, count: 20}]"
+    text = study(f"duration: 10s, align: $align, flows: {flows}", more="sweep: {align: [flows, clients]}")
+    (level,), (ahead,) = run_cells(plan_of(text), tmp_path).values()
+    assert {flow["start_s"] for flow in level.flows} == {0} and level.metrics["measured_s"] == 10
+    # Its 19 further connections take a round trip each, and more once the queue has filled.
+    assert ahead.flows[0]["start_s"] == 0 and 19 * 0.02 < ahead.flows[1]["start_s"] < 19 * 0.06
+    assert ahead.metrics["measured_s"] == pytest.approx(10 - ahead.flows[1]["start_s"], abs=0.001)
+    assert ahead.metrics["goodput_bps"] == pytest.approx(20e6 * FULL, rel=0.02)
+
+
 def test_the_warm_up_is_left_out(tmp_path):
     """On this path start-up takes seconds, and overshoots."""
     topology = "builder: line, rate: 20Mbit, rtt: 400ms, buffer: 1bdp"

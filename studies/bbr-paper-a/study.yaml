@@ -21,7 +21,9 @@ experiments:
     workload:
       kind: iperf3
       duration: 120s
-      interval: 20s
+      interval: 5s
+      # As the authors do. The smaller group then connects first, and in deep buffers that head start lasts.
+      align: clients
       total_flows: 50
       flows: [{name: bbr, cc: bbr1, count: $k}, {name: cubic, cc: cubic, count: rest}]
     sweep:
@@ -166,8 +168,9 @@ published:
 
 deviations:
   - The kernel is the one named under Provenance. The paper ran Ubuntu 20.04's.
-  - Both groups of flows begin at the same moment and are counted over the same seconds. The paper's clients each
-    connect and count on their own.
+  - Both groups are counted over the same seconds, from when the later one has connected. The paper's clients each
+    count on their own.
+  - With 10 flows, both groups begin at the same moment. In the paper the smaller one is ahead by up to 8 round trips.
   - Socket buffers are sized from the BDP and the buffer. The paper keeps the defaults, which can cap a flow in the
     deepest buffers.
   - Each cell runs three times, where the paper has one trial.

@@ -117,10 +117,10 @@ published:
       backend: lab
       where: cc == cubic and buffer == 100KiB and rate >= 250Mbit
       says: >-
-        A known miss of the lab: with the shallow buffer at 250 Mbit/s and above, CUBIC delivers more and
-        retransmits less than on FABRIC. There the lab understates BBR's gain in goodput, and overstates its
-        excess of retransmissions. The cause is not known; the bursts of a real NIC are a likely one. In goodput,
-        the authors' own two kernels differ there by 32% in the median.
+        A known miss of the lab: with the shallow buffer at 250 Mbit/s and above, CUBIC mostly delivers more
+        than on FABRIC, so the lab understates BBR's gain there. How ACKs are batched decides these cells. The
+        lab's ACK bursts were chosen on some of them, and close the gap at RTTs up to 10 ms; the rest is not
+        explained. In goodput, the authors' own two kernels differ there by 32% in the median.
   - label: FABRIC, Linux 5.13.12 with BBRv2
     credit: *credit
     repository: sdatta97/imcbbrrepro
@@ -135,4 +135,5 @@ deviations:
   - The netem limit is sized from the BDP, where the paper has 10,000 packets.
   - Socket limits are just large enough for the paper's 100 MiB window, where the paper sets them to 2 GiB.
   - iperf3 writes 1 MiB blocks without copying them, where the paper keeps the default of 128 KiB.
+  - The experiments lossy and sharing are Cao's. Only their rates, RTTs, loss rates and range of buffers are known.
   - The claims put into words what the paper's figures and data show. They are not quotations.

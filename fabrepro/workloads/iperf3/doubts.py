@@ -18,7 +18,7 @@ def doubts(settings: Settings, topology: Topology, given: Metrics) -> Iterator[D
     found = {column: value for column, value in given.items() if value is not None}
     for check in (_out_of_range, _of_another_run, _contradictions):
         yield from (Doubt(reason, True) for reason in check(settings, topology, found))
-    names, most = flows_by_name(settings), most_goodput_bps(settings, topology)
+    names, most = flows_by_name(settings), most_goodput_bps(settings, topology, settings.measured_from_s)
     each = [found.get(f"{name}_per_flow_bps", 0) for name in names]
     total = max([found.get("goodput_bps", 0), *(found.get(f"{name}_goodput_bps", 0) for name in names)])
     if (alone := max([*each, total / settings.flow_count])) > most:
@@ -45,7 +45,7 @@ def _out_of_range(settings: Settings, _: Topology, found: Figures) -> Iterator[s
 def _of_another_run(settings: Settings, topology: Topology, found: Figures) -> Iterator[str]:
     """Far more lenient than with a run whose set-up can be read back."""
     asked_s = settings.duration - settings.measured_from_s
-    if found.get("measured_s", asked_s) < 0.8 * asked_s:
+    if found.get("measured_s", asked_s) < (1 - settings.most_lateness) * asked_s:
         yield f"it was measured for {found['measured_s']:g} s, not {asked_s:g} s"
     rtts = [path.rtt_s for path in topology.paths if path.rtt_s]
     rtts += [flow.rtt[1] for flow in settings.flows if flow.rtt]

@@ -22,7 +22,7 @@ Row = dict[str, Any]
 
 def of_flows(settings: Settings, topology: Topology, first: Result, folder: pathlib.Path) -> list[Row]:
     """`first` is the first client's summary. A flow that was not counted throughout has no goodput."""
-    from_s = _counted_from_s(settings, topology, folder)
+    from_s = counted_from_s(settings, topology, folder)
     rows: list[Row] = []
     for number, stream in enumerate(_streams(settings, topology, folder), 1):
         goodput, retransmits = stream.goodput_bps(from_s, settings.duration), stream.retransmits(from_s)
@@ -31,7 +31,7 @@ def of_flows(settings: Settings, topology: Topology, first: Result, folder: path
             measured_s, retransmits = first.receiver_duration_s or 0, first.retransmits
             goodput = 8 * (first.received_bytes or 0) / (measured_s or 1)
         path = path_of(stream.group, topology)
-        began_s = together.began_s(stream.group, topology, folder)
+        began_s = together.began_s(stream.group, settings, topology, folder)
         rows.append(
             {
                 "flow": number,
@@ -56,7 +56,7 @@ def of_flows(settings: Settings, topology: Topology, first: Result, folder: path
 def of_run(settings: Settings, topology: Topology, flows: Sequence[Row], folder: pathlib.Path) -> Row:
     goodputs, counts = ([flow[column] for flow in flows] for column in ("goodput_bps", "retransmits"))
     rtts = [flow["mean_rtt_s"] for flow in flows if flow["mean_rtt_s"]]
-    from_s = _counted_from_s(settings, topology, folder)
+    from_s = counted_from_s(settings, topology, folder)
     backlogs = [size for time_s, size in watching.backlogs(folder) if time_s > from_s]
     found = {
         "goodput_bps": sum(goodputs),
@@ -76,7 +76,7 @@ def of_run(settings: Settings, topology: Topology, flows: Sequence[Row], folder:
 
 def series(settings: Settings, job: Job, folder: pathlib.Path) -> Iterator[Series]:
     # After the end, iperf3 prints a sliver of an interval while the flows close.
-    from_s, to_s = _counted_from_s(settings, job.topology, folder), settings.duration - 0.5
+    from_s, to_s = counted_from_s(settings, job.topology, folder), settings.duration - 0.5
     for number, stream in enumerate(_streams(settings, job.topology, folder), 1):
         group = stream.group.flow.name or stream.group.flow.cc
         received = (span for span in stream.received if span.start_s < to_s)
@@ -89,9 +89,9 @@ def series(settings: Settings, job: Job, folder: pathlib.Path) -> Iterator[Serie
     yield Series("queue", "size", watching.backlogs(folder), from_s)
 
 
-def _counted_from_s(settings: Settings, topology: Topology, folder: pathlib.Path) -> float:
+def counted_from_s(settings: Settings, topology: Topology, folder: pathlib.Path) -> float:
     """A group begins somewhat after its time, and until then the others have its share."""
-    starts = (together.began_s(group, topology, folder) or 0 for group in settings.groups)
+    starts = (together.began_s(group, settings, topology, folder) or 0 for group in settings.groups)
     return min(max(settings.measured_from_s, *starts), settings.duration - 0.1)
 
 
@@ -99,5 +99,5 @@ def _streams(settings: Settings, topology: Topology, folder: pathlib.Path) -> li
     return [
         stream
         for group in settings.groups
-        for stream in streams_of(group, together.began_s(group, topology, folder) or 0, folder)
+        for stream in streams_of(group, together.began_s(group, settings, topology, folder) or 0, folder)
     ]

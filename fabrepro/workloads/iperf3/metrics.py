@@ -75,12 +75,12 @@ def complete(settings: Settings, topology: Topology, given: Metrics) -> dict[str
     return {**given, **found}
 
 
-def most_goodput_bps(settings: Settings, topology: Topology) -> float:
+def most_goodput_bps(settings: Settings, topology: Topology, from_s: float) -> float:
     if not (neck := topology.paths[0].bottleneck):
         return float("inf")
     # Data that waited behind a loss during the warm-up is counted after it.
-    held = max(path.pipe_bytes for path in topology.paths) if settings.measured_from_s else 0
-    return neck.rate_bps + 8 * (neck.burst_bytes + held) / (settings.duration - settings.measured_from_s)
+    held = max(path.pipe_bytes for path in topology.paths) if from_s else 0
+    return neck.rate_bps + 8 * (neck.burst_bytes + held) / (settings.duration - from_s)
 
 
 def above_the_link(what: str, goodput_bps: float, topology: Topology) -> str:

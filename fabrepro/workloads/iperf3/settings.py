@@ -102,6 +102,8 @@ class Settings(Model):
     total_flows: Annotated[int, Field(ge=1, le=MOST_FLOWS)] | None = None
     warmup: Annotated[float, _seconds(0, 86_400)] | None = None
     interval: Annotated[float, _seconds(1, 60)] = 1.0
+    # What begins at the start time. A client connects its flows one by one, and they then begin together.
+    align: Annotated[Literal["flows", "clients"], LowerCase] = "flows"
     window: Annotated[float, BeforeValidator(quantity("size", 8192, 512 << 20))] | None = None
 
     @cached_property
@@ -121,6 +123,11 @@ class Settings(Model):
     @property
     def measured_from_s(self) -> float:
         return max(group.flow.start for group in self.groups) if self.warmup is None else self.warmup
+
+    @property
+    def most_lateness(self) -> float:
+        """The share of its time that a group may lose to connecting."""
+        return 0.5 if self.align == "clients" else 0.2
 
     @property
     def is_one_transfer(self) -> bool:

@@ -25,8 +25,8 @@ def _widest(topology: Topology) -> Path:
 def cost(settings: Settings, topology: Topology) -> Cost:
     path, flows = _widest(topology), settings.flow_count
     frames = path.rate_bps / 8 / FRAME_BYTES * settings.duration
-    # Linux sends about a millisecond of a flow's rate as one offloaded burst.
-    burst = min(max(path.rate_bps / flows / 8 / FRAME_BYTES / 500, 2), 20) if topology.offload else 1
+    # An offloaded burst grows with its flow's rate. The figures are fitted to the lab's times.
+    burst = min(max(path.rate_bps / flows / 8 / FRAME_BYTES / 400, 1), 20) if topology.offload else 1
     # One flow may fill both its sockets. The others' data is not copied, but each packet of it takes room.
     others = (
         (flows - 1)

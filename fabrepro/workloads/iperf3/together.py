@@ -18,9 +18,13 @@ _ESTABLISHED = "01"
 
 
 def timetable(settings: Settings, topology: Topology, clients: Mapping[int, Command]) -> Iterator[Step]:
-    """Each client goes ahead by the time that it takes to connect, so that its flows begin when asked."""
+    """The clients in their turns, with what watches them."""
     launches = [
-        (g.flow.start - _set_up_s(g, topology), g.client, _launch(g, clients[g.number], settings, topology))
+        (
+            g.flow.start - _lead_s(g, settings, topology),
+            g.client,
+            _launch(g, clients[g.number], settings, topology),
+        )
         for g in settings.groups
     ]
     if settings.flow_count > 1:
@@ -35,12 +39,11 @@ def timetable(settings: Settings, topology: Topology, clients: Mapping[int, Comm
         yield from steps
 
 
-def began_s(group: Group, topology: Topology, folder: pathlib.Path) -> float | None:
-    """A group that joins later connects through the others' queue, so its start is measured."""
-    if not group.flow.start:
+def began_s(group: Group, settings: Settings, topology: Topology, folder: pathlib.Path) -> float | None:
+    if not _joins_others(group, settings, topology):
         return 0.0
     took_s = watching.time_to_connect(folder, f"{group.server}-connected")
-    return None if took_s is None else group.flow.start - _set_up_s(group, topology) + took_s
+    return None if took_s is None else group.flow.start - _lead_s(group, settings, topology) + took_s
 
 
 def late_starts(settings: Settings, topology: Topology, folder: pathlib.Path) -> Iterator[str]:
@@ -50,16 +53,27 @@ def late_starts(settings: Settings, topology: Topology, folder: pathlib.Path) ->
     for group in settings.groups:
         start_s = group.flow.start
         # Each has a control connection too.
-        if not start_s and ports[group.port] <= group.count:
+        if not _joins_others(group, settings, topology) and ports[group.port] <= group.count:
             yield f"{group} did not start with the others"
-        elif (began := began_s(group, topology, folder)) is None:
+        elif (began := began_s(group, settings, topology, folder)) is None:
             yield f"{group} was not seen to start"
-        elif began - start_s > 0.2 * (settings.duration - start_s):
+        elif began - start_s > settings.most_lateness * (settings.duration - start_s):
             yield f"{group} started at {began:.1f} s, not at {start_s:g} s"
 
 
+def _joins_others(group: Group, settings: Settings, topology: Topology) -> bool:
+    """Then it connects through their queue, so its start cannot be foreseen and is measured."""
+    return bool(group.flow.start) or _lead_s(group, settings, topology) < _set_up_s(group, topology)
+
+
+def _lead_s(group: Group, settings: Settings, topology: Topology) -> float:
+    """How long before its start time a group's client is run."""
+    peers = [each for each in settings.groups if each.flow.start == group.flow.start]
+    return min(_set_up_s(each, topology) for each in (peers if settings.align == "clients" else [group]))
+
+
 def _launch(group: Group, client: Command, settings: Settings, topology: Topology) -> list[Step]:
-    if not group.flow.start:
+    if not _joins_others(group, settings, topology):
         return [client]
     name, receiver = f"{group.server}-connected", path_of(group, topology).receiver
     within_s = settings.duration - group.flow.start + _set_up_s(group, topology)

@@ -32,9 +32,8 @@ def judge(settings: Settings, job: Job, outcome: Outcome, folder: pathlib.Path) 
     flows = measure.of_flows(settings, topology, results[settings.groups[0]], folder)
     if uncounted := [str(flow["flow"]) for flow in flows if flow["goodput_bps"] is None]:
         faults.append(f"flow {', '.join(uncounted)} was not counted for the whole time")
-    if (total := sum(flow["goodput_bps"] or 0 for flow in flows)) > metrics.most_goodput_bps(
-        settings, topology
-    ):
+    most = metrics.most_goodput_bps(settings, topology, measure.counted_from_s(settings, topology, folder))
+    if (total := sum(flow["goodput_bps"] or 0 for flow in flows)) > most:
         faults.append(metrics.above_the_link("the goodput is", total, topology))
     if watching.QUEUE in outcome.exit_statuses and len(watching.backlogs(folder)) < 10 * settings.duration:
         faults.append("the queue was not sampled for the whole time")

@@ -56,7 +56,7 @@ def test_a_late_group_is_measured_from_when_both_run(loss, tmp_path):
     assert [flow["ping_rtt_s"] for flow in run.flows] == pytest.approx([0.02, 0.06, 0.06], rel=0.01)
     assert run.flows[0]["start_s"] == 0 and 9.9 < run.flows[1]["start_s"] < 12
     # Until it has begun, the first flow has its share.
-    assert run.metrics["measured_s"] == pytest.approx(30 - max(run.flows[1]["start_s"], 10), abs=0.001)
+    assert -0.001 <= 30 - run.metrics["measured_s"] - max(run.flows[1]["start_s"], 10) < 1
     # With its first 10 s alone, the first flow would take the sum past the link's rate.
     assert 0.9 * 20e6 * FULL < run.metrics["goodput_bps"] < 1.01 * 20e6 * FULL
 
@@ -68,7 +68,7 @@ def test_clients_that_start_together_give_the_smaller_group_a_head_start(tmp_pat
     assert {flow["start_s"] for flow in level.flows} == {0} and level.metrics["measured_s"] == 10
     # Its 19 further connections take a round trip each, and more once the queue has filled.
     assert ahead.flows[0]["start_s"] == 0 and 19 * 0.02 < ahead.flows[1]["start_s"] < 19 * 0.06
-    assert ahead.metrics["measured_s"] == pytest.approx(10 - ahead.flows[1]["start_s"], abs=0.001)
+    assert -0.001 <= 10 - ahead.metrics["measured_s"] - ahead.flows[1]["start_s"] < 1
     assert ahead.metrics["goodput_bps"] == pytest.approx(20e6 * FULL, rel=0.02)
 
 

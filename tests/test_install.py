@@ -64,7 +64,7 @@ def test_the_quick_profile_works(source, outside):
     said = fabrepro("reproduce", "bbr-paper-c", "--profile", "quick", command=command, **options)
 
     record = outside / "home/reports/bbr-paper-c/lab-quick"
-    assert [run["status"] for run in rows(record / "runs.csv")] == ["valid"] * 48
+    assert [run["status"] for run in rows(record / "runs.csv")] == ["valid"] * 57
     assert (record / "report.html").stat().st_uid != 0
     assert said.stdout.count("partially supported") == 4 and said.stdout.count("(untested)") == 2
     # Offline, the published data is missing, and the report says so.

@@ -50,7 +50,7 @@ def test_the_first_screen_has_the_verdict_the_origin_and_the_claims(browser, fin
     claims = page.locator("table").first
     assert claims.locator(".badge").all_inner_texts() == ["supported", "not supported"]
     assert claims.bounding_box()["y"] + claims.bounding_box()["height"] < 720
-    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 5
+    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 6
 
     page.get_by_role("link", name="CUBIC fills the link").click()
     assert abs(page.locator("#claim-cubic-shrugs").bounding_box()["y"]) < 2

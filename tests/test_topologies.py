@@ -38,8 +38,9 @@ def test_pairs_with_their_own_rtts_share_the_bottleneck_over_the_same_seconds(lo
     plan = plan_of(study(topology, "{cc: bbr1}, {cc: bbr1}, {cc: bbr1}, {cc: bbr1, pair: 2}", 5))
     [[run]] = run_cells(plan, tmp_path).values()
     assert (run.status, run.reason) == ("valid", "")
-    # Counted over different seconds, the flows would sum to more than the link carries.
-    assert 15e6 < run.metrics["goodput_bps"] <= 20e6 * 1448 / 1514 * 1.005
+    # Counted over different seconds, the flows would sum to more than the link carries. So short a run ends
+    # with much of its data waiting behind start-up's losses: 14 to 19 Mbit/s arrive, by the seed.
+    assert 12e6 < run.metrics["goodput_bps"] <= 20e6 * 1448 / 1514 * 1.005
     clients = [json.loads(file.read_text()) for file in sorted(tmp_path.glob("*/client?.out"))]
     least_us = [client["end"]["streams"][0]["sender"]["min_rtt"] for client in clients]
     assert [rtt >= asked for rtt, asked in zip(least_us, (20e3, 300e3, 100e3, 300e3), strict=True)] == [

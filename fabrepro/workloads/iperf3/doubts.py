@@ -45,7 +45,7 @@ def _out_of_range(settings: Settings, _: Topology, found: Figures) -> Iterator[s
 def _of_another_run(settings: Settings, topology: Topology, found: Figures) -> Iterator[str]:
     """Far more lenient than with a run whose set-up can be read back."""
     asked_s = settings.duration - settings.measured_from_s
-    if found.get("measured_s", asked_s) < (1 - settings.most_lateness) * asked_s:
+    if found.get("measured_s", asked_s) < (1 - settings.most_lateness) * asked_s - settings.interval:
         yield f"it was measured for {found['measured_s']:g} s, not {asked_s:g} s"
     rtts = [path.rtt_s for path in topology.paths if path.rtt_s]
     rtts += [flow.rtt[1] for flow in settings.flows if flow.rtt]

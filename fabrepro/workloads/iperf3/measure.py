@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import pathlib
 import statistics
 from collections.abc import Iterator, Sequence
@@ -91,8 +92,11 @@ def series(settings: Settings, job: Job, folder: pathlib.Path) -> Iterator[Serie
 
 def counted_from_s(settings: Settings, topology: Topology, folder: pathlib.Path) -> float:
     """A group begins somewhat after its time, and until then the others have its share."""
-    starts = (together.began_s(group, settings, topology, folder) or 0 for group in settings.groups)
-    return min(max(settings.measured_from_s, *starts), settings.duration - 0.1)
+    last_s = max(together.began_s(group, settings, topology, folder) or 0 for group in settings.groups)
+    # The interval in which it began holds bytes that the others sent alone.
+    whole_s = math.ceil(last_s / settings.interval - 0.05) * settings.interval
+    from_s = max(settings.measured_from_s, last_s, min(whole_s, settings.duration - settings.interval))
+    return min(from_s, settings.duration - 0.1)
 
 
 def _streams(settings: Settings, topology: Topology, folder: pathlib.Path) -> list[Stream]:

@@ -121,7 +121,7 @@ figures:
   - {name: lone-bbr, kind: series, where: k == 1 and rtt == 40ms and experiment == ten}
   - name: fifty-flows
     title: Goodput per flow, with k of 50 flows on BBR. An equilibrium lies where the lines cross
-    where: experiment == fifty and buffer > 0.5bdp and k >= 10
+    where: experiment == fifty and buffer > 0.5bdp
     x: k
     y: [bbr_per_flow, cubic_per_flow]
   - name: equilibria
@@ -171,6 +171,7 @@ deviations:
   - Both groups are counted over the same seconds, from when the later one has connected. The paper's clients each
     count on their own.
   - With 10 flows, both groups begin at the same moment. In the paper the smaller one is ahead by up to 8 round trips.
+  - With 50 flows the smaller group connects first, as in the paper. Claim 7 depends on that head start; see the README.
   - Socket buffers are sized from the BDP and the buffer. The paper keeps the defaults, which can cap a flow in the
     deepest buffers.
   - Each cell runs three times, where the paper has one trial.

@@ -1,4 +1,4 @@
-"""`fabrepro parse`: iperf3 output from anywhere, as tidy CSV."""
+"""`fabrepro parse`: iperf3 output and LAMMPS logs from anywhere, as tidy CSV."""
 
 from __future__ import annotations
 
@@ -29,16 +29,34 @@ COLUMNS = (
     "streams",
     "cc",
     "direction",
+    "loop_time_s",
+    "ranks",
+    "threads",
+    "steps",
+    "atoms",
+    "comm_fraction",
+    "kspace_fraction",
+    "pair_fraction",
+    "bond_fraction",
+    "neigh_fraction",
+    "output_fraction",
+    "modify_fraction",
+    "sync_fraction",
+    "other_fraction",
+    "procs",
+    "timesteps_per_s",
+    "total_energy",
 )
 
 
 @click.command(epilog=f"A file may be up to {LIMIT_MIB} MiB.")
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
 def parse(files: tuple[str, ...]) -> None:
-    """Print iperf3 output as CSV, one row per test.
+    """Print iperf3 output and LAMMPS logs as CSV.
 
-    FILE is a client's or a server's output, in text or JSON; - is standard input. Goodput is the
-    receiver's figure. A test that failed is a row with the reason and no metrics.
+    FILE is an iperf3 client's or server's output, in text or JSON, or a LAMMPS log or screen
+    output; - is standard input. Each iperf3 test and each LAMMPS run or minimize is a row. Goodput
+    is the receiver's figure. A failure is a row with the reason and no metrics.
     """
     refused: list[BadInput] = []
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -52,18 +70,32 @@ def parse(files: tuple[str, ...]) -> None:
 
 
 def _rows(files: tuple[str, ...], refused: list[BadInput]) -> Iterator[dict[str, object]]:
-    from fabrepro.workloads.iperf3.parse import parse_output
-    from fabrepro.workloads.iperf3.result import NOT_IPERF3
-
     for file in files:
         try:
             data = _read(file)
         except BadInput as error:
             refused.append(error)
             continue
-        for number, result in enumerate(parse_output(data), start=1):
-            tool = None if result.reason.startswith(NOT_IPERF3) else "iperf3"
-            yield {"file": _name(file), "tool": tool, "test": number, **asdict(result)}
+        for number, row in enumerate(_results(data), start=1):
+            yield {"file": _name(file), "test": number, **row}
+
+
+def _results(data: bytes) -> Iterator[dict[str, object]]:
+    from fabrepro.workloads.iperf3.parse import parse_output
+    from fabrepro.workloads.iperf3.result import NOT_IPERF3
+    from fabrepro.workloads.lammps.log import is_lammps, parse_log
+
+    if is_lammps(data):
+        for loop in parse_log(data):
+            shares = {f"{section}_fraction": share for section, share in loop.shares.items()}
+            yield {"tool": "lammps", **vars(loop), **shares}
+        return
+    for result in parse_output(data):
+        if result.reason.startswith(NOT_IPERF3):
+            detail = result.reason.removeprefix(NOT_IPERF3)
+            yield {**asdict(result), "reason": f"{NOT_IPERF3} or a LAMMPS log{detail}"}
+        else:
+            yield {"tool": None if result.reason.startswith("empty:") else "iperf3", **asdict(result)}
 
 
 def _name(file: str) -> str:
@@ -74,7 +106,7 @@ def _read(file: str) -> bytes:
     name, path, limit = _name(file), Path(file), LIMIT_MIB * 2**20
     too_large = BadInput(
         f"is over the limit of {LIMIT_MIB} MiB",
-        "Split it between tests, or run iperf3 with a longer -i.",
+        "Split it between tests or runs, or print less often (iperf3's -i, LAMMPS's thermo).",
         name,
     )
     try:

@@ -1,0 +1,240 @@
+"""LAMMPS logs and screen output of any version, as loops."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from fabrepro.workloads.iperf3.parse import _decode
+from fabrepro.workloads.iperf3.result import printable
+from fabrepro.workloads.lammps.log_tables import (
+    LOOP_TIME,
+    SECTIONS,
+    Summary,
+    Thermo,
+    open_summary,
+    read_summary,
+    read_thermo,
+)
+
+__all__ = ["SECTIONS", "Loop", "is_lammps", "parse_log"]
+
+_TIMED_OUT = "timed out: the limit set by `timer timeout` was reached"
+_CUT_SUMMARY = "cut off: the timing summary is incomplete"
+_LONGEST_LINE = 100_000
+
+_LINE = re.compile(r"\S[^\r\n]*")
+_RANK_LABEL = re.compile(r"(?:\[\d+\]|\[[\d,]+\]<std(?:out|err)>:|\d+:(?!\S))\s*")  # MPICH, Open MPI, srun
+_BANNER = re.compile(r"LAMMPS \((\d\d? [A-Za-z]{3,9} (\d{4})[^()]{0,200})\)$")
+_ERROR = re.compile(r"ERROR(?: on proc \d+)?: ")
+_SOURCE = re.compile(r"\.(?:cpp|h):\d+\)$")
+_GRID = re.compile(r"(\d{1,6}) by (\d{1,6}) by (\d{1,6}) (?:MPI )?processor grid")
+_OPENMP = re.compile(r"using \d+ OpenMP thread")
+_COMMAND = re.compile(r"(?:run|minimize)\s+[\d.][^$#]*(?:#|$)")  # a line with $ is echoed again, filled in
+
+
+@dataclass(frozen=True)
+class Loop:
+    """One `run` or `minimize`. Missing is None, never 0, and a failed loop has no metrics."""
+
+    status: Literal["valid", "failed"] = "failed"
+    reason: str = ""
+    loop_time_s: float | None = None
+    procs: int | None = None  # ranks times threads
+    ranks: int | None = None
+    threads: int | None = None
+    steps: int | None = None
+    atoms: int | None = None
+    timesteps_per_s: float | None = None
+    shares: Mapping[str, float] = field(default_factory=dict)  # of the loop time, by section
+    total_energy: float | None = None
+    version: str = ""
+
+
+@dataclass
+class _Log:
+    """One start of LAMMPS, as far as it has been read."""
+
+    version: str = ""
+    modern: bool = False  # ends with "Total wall time"
+    ended: bool = False
+    loops: list[Loop] = field(default_factory=list)
+    grid_ranks: int = 0
+    openmp: bool = False
+    has_timeout: bool = False
+    command: str = ""  # an echoed `run` or `minimize` that has no `Loop time` yet
+    thermo: Thermo = field(default_factory=Thermo)
+    summary: Summary | None = None
+    error: str = ""
+    error_is_own: bool = False  # LAMMPS names its source line; `print` and batch systems do not
+
+
+def is_lammps(data: bytes) -> bool:
+    """Whether this holds a LAMMPS log or screen output, even a failed or partial one."""
+    text = _decode(data)
+    if not any(mark in text for mark in ("LAMMPS (", "Loop time of", "lammps.cpp:")):
+        return False
+    return any(_banner(line) or _begins_log(line) for line in _lines(text))
+
+
+def parse_log(data: bytes) -> list[Loop]:
+    """One result for each loop, in order, and at least one. Bad input is a failed loop."""
+    text = _decode(data)
+    loops: list[Loop] = []
+    log, known = _Log(), False
+    for line in _lines(text):
+        if banner := _banner(line):
+            loops += _finish(log) if known else []
+            log, known = _Log(printable(banner[1]), modern=int(banner[2]) > 2015), True
+            continue
+        known = known or _begins_log(line)
+        _read(log, line)
+        if log.ended:
+            loops += _finish(log) if known else []
+            log, known = _Log(), False
+    loops += _finish(log) if known else []
+    return loops or [Loop(reason="not a LAMMPS log" if text.strip() else "empty: there is no output")]
+
+
+def _lines(text: str) -> Iterator[str]:
+    """The lines that LAMMPS itself may have written, without a launcher's labels."""
+    echoed_print = ""
+    for found in _LINE.finditer(text):
+        line = found[0].rstrip().replace("\xa0", " ")  # as in a log copied from a web page
+        if label := _RANK_LABEL.match(line):
+            line = line[label.end() :]
+        if 0 < len(line) <= _LONGEST_LINE:
+            if line not in echoed_print:
+                yield line
+            echoed_print = line if line.startswith("print") else ""
+
+
+def _banner(line: str) -> re.Match[str] | None:
+    # After a log that was cut off, the next one begins in the middle of a line.
+    found = _BANNER.search(line)
+    before = line[: found.start()] if found else ""
+    return None if "#" in before and before.endswith(("#", " ", "\t")) else found
+
+
+def _begins_log(line: str) -> bool:
+    """The `log` command opens a file with no banner, and a bad command line fails before it."""
+    return bool(LOOP_TIME.match(line) or (_ERROR.match(line) and "lammps.cpp:" in line))
+
+
+def _read(log: _Log, line: str) -> None:
+    if _ERROR.match(line):
+        if not log.error_is_own:  # every rank may repeat it
+            log.error, log.error_is_own = line, bool(_SOURCE.search(line))
+    elif log.error and line.startswith(("For more information see", "Last command:", "Last input line:")):
+        log.error_is_own = True
+    elif loop_time := LOOP_TIME.match(line):
+        _close_summary(log)
+        _close_error(log)
+        log.summary = open_summary(loop_time, log.thermo)
+        if re.search(r"\spost\s+no\b", log.command):
+            _close_summary(log)
+        log.thermo, log.command = Thermo(), ""
+    elif line.startswith("Dangerous builds"):
+        _close_summary(log)
+        _close_untimed(log)
+    elif line.startswith(("Per MPI rank memory", "Memory usage per processor")):
+        _close_summary(log)
+        if log.thermo.started:
+            _close_untimed(log)
+        log.thermo = Thermo(started=True, problem=log.thermo.problem)
+    elif command := _COMMAND.match(line):
+        _close_summary(log)
+        _close_untimed(log)
+        log.command = command[0]
+    elif line.startswith("Total wall time:") or line.split()[:2] in (["quit"], ["quit", "0"]):
+        log.ended = True
+    elif line.startswith("WARNING: Wall time limit reached"):
+        log.thermo.problem = _TIMED_OUT
+    elif line.startswith("WARNING: Lost atoms"):
+        log.thermo.problem = line
+    elif line.startswith("New timer settings:"):
+        log.has_timeout = "timeout=off" not in line
+    elif grid := _GRID.match(line):
+        log.grid_ranks = math.prod(map(int, grid.groups()))
+    elif _OPENMP.match(line):
+        log.openmp = True
+    elif not line.startswith(("#", "WARNING")):
+        read_thermo(log.thermo, line)
+        if log.thermo.started:
+            _close_summary(log)
+        elif log.summary and line == "Stopping criterion = walltime limit reached":
+            log.summary.problem = _TIMED_OUT
+        elif log.summary:
+            read_summary(log.summary, line)
+
+
+def _fail(log: _Log, reason: str) -> None:
+    log.loops.append(Loop(reason=printable(reason), version=log.version))
+
+
+def _close_summary(log: _Log) -> None:
+    summary, log.summary = log.summary, None
+    if summary is None:
+        return
+    log.modern |= summary.modern
+    if summary.problem or summary.in_table:
+        _fail(log, summary.problem or _CUT_SUMMARY)
+        return
+    ranks, threads = summary.ranks, summary.threads
+    if ranks is None and log.grid_ranks and summary.procs % log.grid_ranks == 0:
+        ranks, threads = log.grid_ranks, summary.procs // log.grid_ranks if log.openmp else None
+    log.loops.append(
+        Loop(
+            status="valid",
+            loop_time_s=summary.loop_time_s,
+            procs=summary.procs,
+            ranks=ranks,
+            threads=threads,
+            steps=summary.steps,
+            atoms=summary.atoms,
+            timesteps_per_s=summary.timesteps_per_s,
+            shares=summary.shares,
+            total_energy=summary.total_energy,
+            version=log.version,
+        )
+    )
+
+
+def _close_untimed(log: _Log) -> None:
+    """LAMMPS has moved on, so a loop that is still without `Loop time` will get none."""
+    if log.error_is_own:
+        _close_error(log)
+    elif log.thermo.started:
+        _fail(log, log.thermo.problem or "not timed: the loop has no `Loop time`, as after `timer off`")
+    elif log.command and log.has_timeout:
+        _fail(log, f"{_TIMED_OUT} before `{log.command.rstrip('# ')}`")
+    log.thermo, log.command = Thermo(), ""
+
+
+def _close_error(log: _Log) -> None:
+    """An ERROR that LAMMPS outlived counts only if it is its own, as when Python drives it."""
+    if log.error_is_own:
+        _fail(log, log.error)
+    log.error, log.error_is_own = "", False
+
+
+def _finish(log: _Log) -> list[Loop]:
+    if log.ended or log.error_is_own:
+        _close_summary(log)
+        _close_untimed(log)
+        if not log.loops:
+            _fail(log, "no loop: LAMMPS ended without a `run` or `minimize`")
+        return log.loops
+    if log.summary:
+        cause, problem = _CUT_SUMMARY, log.summary.problem
+    elif log.thermo.started or log.command or not log.loops:
+        cause, problem = "cut off: the log ends before `Loop time`", log.thermo.problem
+    elif log.modern or log.error:
+        cause, problem = "cut off: the log ends before `Total wall time`", ""
+    else:
+        return log.loops
+    _fail(log, "; ".join(part for part in (cause, problem, log.error) if part))
+    return log.loops

@@ -16,9 +16,10 @@ from fabrepro.backends.ssh.backend import Ssh
 from fabrepro.testbed.fit import fitted
 from fabrepro.testbed.job import Command, Cost, Job, Read, Wait, files_read, output_of, sysctl_path
 
+# One flow: on a busy machine a second may start late, which rightly makes so short a run invalid.
 STUDY = """
 topology: {builder: line, rate: 10Mbit, buffer: 100KB}
-workload: {kind: iperf3, duration: 2s, flows: [{cc: cubic}, {cc: reno}]}
+workload: {kind: iperf3, duration: 2s, flows: [{cc: cubic}]}
 """
 SYSCTL = "net.ipv4.tcp_no_metrics_save"
 

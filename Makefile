@@ -21,15 +21,16 @@ help:
 # The kernel is left to `reproduce`, which checks the study first.
 reproduce: .venv/installed$(if $(REMOTE),-remote)
 	$(if $(STUDY),,$(error Name a study, as in: make reproduce STUDY=bbr-paper-c))
-	$(if $(REMOTE),,@$(BIN)/fabrepro setup --no-kernel)
+	$(if $(REMOTE),,@$(BIN)/fabrepro setup --no-kernel --study "$$STUDY" $(if $(BACKEND),--backend "$$BACKEND"))
 	@$(BIN)/fabrepro reproduce "$$STUDY" $(if $(BACKEND),--backend "$$BACKEND") $(if $(PROFILE),--profile "$$PROFILE") \
 		$(if $(SITES),--site "$$SITES") $(value ARGS)
 
 setup: .venv/installed$(if $(REMOTE),-remote)
-	$(if $(REMOTE),,@$(BIN)/fabrepro setup)
+	$(if $(REMOTE),,@$(BIN)/fabrepro setup $(if $(BACKEND),--backend "$$BACKEND"))
 
 test: lint setup
 	@$(BIN)/python scripts/set_up_tests.py
+	@$(BIN)/fabrepro setup --backend local
 	$(BIN)/pytest --numprocesses 3 --dist loadfile $(value ARGS)
 
 test-vm: setup .venv/installed-dev

@@ -97,7 +97,7 @@ def _row(name: str, usual: dict[Cell, Means], other: dict[Cell, Means]) -> Seque
     "--library", is_flag=True, help="Measure only the preloaded library. Needs iperf3 3.16 or later."
 )
 def main(library: bool) -> None:
-    plan = make_plan(from_text("short-cuts", STUDY, None, "STUDY"), Lab().congestion_controls)
+    plan = make_plan(from_text("short-cuts", STUDY, None, "STUDY"), Lab().offers)
     seeds = range(1, 4)
     usual = measure(plan, seeds)
     print("| short cut | goodput: median change | largest | retransmissions: median | largest | speed-up |")

@@ -66,7 +66,7 @@ def verdicts(record):
 
 
 def plan_of(text, **options):
-    return make_plan(from_text("test", text, None, "study.yaml"), Lab().congestion_controls, **options)
+    return make_plan(from_text("test", text, None, "study.yaml"), Lab().offers, **options)
 
 
 def run_cells(plan, folder, lab=None, change=lambda job: job, seeds=(1,)):

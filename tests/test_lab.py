@@ -74,7 +74,7 @@ def test_a_stall_under_heavy_loss_is_a_measurement(tmp_path):
 
 
 def test_every_congestion_control_that_the_lab_declares_runs(tmp_path):
-    sweep = f"{{cc: [{', '.join(sorted(Lab().congestion_controls))}]}}"
+    sweep = f"{{cc: [{', '.join(sorted(Lab().offers))}]}}"
     text = study("rate: 10Mbit, rtt: 10ms, buffer: 100KB", "duration: 3s, flows: [{cc: $cc}]", sweep)
     assert all(goodput(each) > 5e6 for each in run_cells(plan_of(text), tmp_path).values())
 

@@ -22,7 +22,10 @@ def build(settings: Settings) -> Topology:
     cores, memory = settings.cores, round(settings.memory)
     nodes = (
         Node("head", cores=settings.head_cores or cores, memory_bytes=round(settings.head_memory or memory)),
-        *(Node(f"worker{n + 1}", cores=cores, memory_bytes=memory) for n in range(settings.workers)),
+        *(
+            Node(f"worker{n + 1}", cores=cores, memory_bytes=memory, is_spare=True)
+            for n in range(settings.workers)
+        ),
     )
     network = tuple(Port(node.name, "data0", f"10.10.1.{n}") for n, node in enumerate(nodes, 1))
     # The path along which the network is measured.

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from fabrepro.backends.seam import Backend, Holding
@@ -12,8 +13,9 @@ from fabrepro.study.model import OnFabric
 # Each back end, and the options that mean something to it.
 _TAKES = {
     "lab": ("jobs", "hang_limit", "kernel_source"),
-    "ssh": ("inventory",),
-    "fabric": ("site", "keep", "jobs"),
+    "local": ("program",),
+    "ssh": ("inventory", "program"),
+    "fabric": ("site", "keep", "jobs", "program"),
 }
 
 
@@ -25,6 +27,7 @@ class Choice:
     site: str | None = None
     keep: bool = False
     kernel_source: tuple[str, ...] = ()
+    program: Mapping[str, str] = field(default_factory=dict)
 
 
 def choose(name: str, choice: Choice, on_fabric: OnFabric | None = None) -> Backend:
@@ -40,13 +43,17 @@ def choose(name: str, choice: Choice, on_fabric: OnFabric | None = None) -> Back
         from fabrepro.backends.lab.trees import tree_at
 
         return Lab(choice.jobs, choice.hang_limit, trees=tuple(map(tree_at, choice.kernel_source)))
+    if name == "local":
+        from fabrepro.backends.local.backend import Local
+
+        return Local(choice.program)
     if name == "ssh":
         from fabrepro.backends.ssh.backend import Ssh
 
-        return Ssh(choice.inventory or Path())
+        return Ssh(choice.inventory or Path(), programs=choice.program)
     from fabrepro.backends.fabric.backend import Fabric
 
-    return Fabric(choice.site, choice.keep, choice.jobs or 1, on_fabric or OnFabric())
+    return Fabric(choice.site, choice.keep, choice.jobs or 1, on_fabric or OnFabric(), choice.program)
 
 
 def holding(folder: Path) -> Holding | None:

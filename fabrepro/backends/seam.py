@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from fabrepro.testbed.capacity import Capacity
 from fabrepro.testbed.job import Cost, Facts, Job, Kernel, Outcome
 from fabrepro.testbed.topology import Topology
 
@@ -43,6 +44,8 @@ class Request:
     # Congestion controls, optional ones too.
     needs: frozenset[str] = frozenset()
     costs: Sequence[Cost] = ()
+    # The study's own, for each job's working folder.
+    files: Mapping[str, Path] = field(default_factory=dict)
     # Shows what is about to be changed on the user's machines, and raises BadInput unless they agree.
     confirm: Callable[[str], object] = len
 
@@ -79,8 +82,11 @@ class Backend(Protocol):
     def is_remote(self) -> bool: ...
 
     @property
-    def congestion_controls(self) -> frozenset[str]:
-        """Those that it may have. Only its lease can tell."""
+    def offers(self) -> frozenset[str]:
+        """The needs that it may meet. Only its lease can tell."""
+
+    def capacity(self, topology: Topology) -> Capacity | None:
+        """What it would have for this topology, where that is known before its lease."""
 
     def require_support(self) -> None:
         """Fail at once where this back end can never work."""

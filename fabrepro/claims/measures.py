@@ -12,7 +12,7 @@ from fabrepro.record.evidence import Evidence
 from fabrepro.study import analysis
 from fabrepro.study.claim import Measure
 from fabrepro.study.units import Quantity
-from fabrepro.workloads.seam import Metric
+from fabrepro.workloads.seam import EFFICIENCY, SPEEDUP, Metric
 
 FLAGGED = "over a fifth of the attempts failed"
 GAPS = "over a fifth of the runs give no"
@@ -29,7 +29,9 @@ class Measurer:
 
     def sample(self, measure: Measure, group: Group) -> Sample:
         members = [self.evidence[cell.id] for cell in group.members]
-        obstacle = FLAGGED if any(member.is_flagged for member in members) else ""
+        is_relative = measure.function or {SPEEDUP.name, EFFICIENCY.name}.intersection(measure.subjects)
+        bases = [self.evidence[member.base] for member in members if member.base and is_relative]
+        obstacle = FLAGGED if any(each.is_flagged for each in (*members, *bases)) else ""
         repeats = sorted(set.intersection(*(set(member.by_repeat) for member in members)))
         if measure.function:
             results = [self._call(measure.function, group, repeat) for repeat in repeats]

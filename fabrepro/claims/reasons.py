@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from fabrepro.claims.decide import Decision, required
 from fabrepro.claims.intervals import LEAST_REPEATS, Interval, Sample, range_crosses, snapped
 from fabrepro.claims.measures import GAPS
-from fabrepro.claims.verdicts import ClaimResult, TestResult
+from fabrepro.claims.verdicts import PART_OF_A_TREND, ClaimResult, TestResult
 from fabrepro.plan.cell import label
 from fabrepro.plan.plan import Plan
 from fabrepro.plan.scope import Group
@@ -37,9 +37,10 @@ def explain(result: ClaimResult, plan: Plan, arguments: Sequence[str] | None) ->
     if not result.tested:
         return _untested(frozenset().union(*(test.untested_for for test in result.tests)), plan)
     reasons = [_explain_test(test, plan, arguments) for test in result.tests]
+    limits = _limits(result)
     if len({reason.text for reason in reasons}) == 1:
-        return reasons[0]
-    text = " ".join(f"Test {number}: {reason.text}" for number, reason in enumerate(reasons, 1))
+        return Reason(" ".join([reasons[0].text, *limits]), reasons[0].command)
+    text = " ".join([*(f"Test {number}: {reason.text}" for number, reason in enumerate(reasons, 1)), *limits])
     # Repeats belong where the verdict was made.
     commands = [
         reason.command
@@ -87,12 +88,28 @@ def _untested(absent: frozenset[str], plan: Plan) -> Reason:
     return Reason(f"Untested: it needs {' and '.join(sorted(absent))}. {' '.join(ways)}")
 
 
+def _limits(result: ClaimResult) -> list[str]:
+    """Of the machines and the set-up, said once for all the tests."""
+    sentences = [
+        f"All its cells would take {needs}. Use a larger machine, or a cluster with --backend ssh or fabric."
+        for needs in dict.fromkeys(test.too_large for test in result.tests if test.too_large)
+    ]
+    if stand_ins := dict.fromkeys(text for test in result.tests for text in test.stand_ins):
+        sentences.append(
+            f"The evidence is a stand-in ({'; '.join(stand_ins)}), so it can support the claim"
+            " only partially, and cannot refute it."
+        )
+    return sentences
+
+
 def _explain_test(result: TestResult, plan: Plan, arguments: Sequence[str] | None) -> Reason:
     if result.untested_for:
         return _untested(result.untested_for, plan)
     decision = result.decision
     if decision is None and arguments is None:
         return Reason("The table lacks the cells that it needs.")
+    if decision is None and result.too_large:
+        return Reason("None of its cells could be run.")
     if decision is None:
         return Reason("None of its cells was run. Run the whole study, with no profile and no --where.")
 
@@ -103,9 +120,15 @@ def _explain_test(result: TestResult, plan: Plan, arguments: Sequence[str] | Non
     if result.shortfalls:
         lead = "But" if decision.finding == "meets" else "This cannot refute the claim, since"
         lead = "Also," if decision.finding == "open" else lead
-        sentences.append(f"{lead} {', and '.join(result.shortfalls)}; the whole study would settle it.")
+        settles = "; the whole study would settle it" * (not result.stand_ins and not result.too_large)
+        sentences.append(f"{lead} {', and '.join(result.shortfalls)}{settles}.")
     if decision.finding == "meets":
         return Reason(" ".join(sentences))
+    if all(sample.obstacle == PART_OF_A_TREND for sample in result.samples):
+        lean = f", and it leans {'for' if decision.leans_for else 'against'} the claim"
+        lean *= not math.isnan(decision.interval.estimate)
+        more = "" if result.too_large else " The rest of its cells would decide it."
+        return Reason(f"Only part of the trend was run{lean}.{more}")
 
     wanted = "contradicts" if decision.finding == "contradicts" else "open"
     blamed = [i for i, cell in enumerate(decision.cells) if cell.finding == wanted] or range(
@@ -123,6 +146,8 @@ def _explain_test(result: TestResult, plan: Plan, arguments: Sequence[str] | Non
                 "More repeats cannot decide it: the repeats there fall on both sides, or give no ratio."
             )
             return Reason(" ".join([*sentences, "Longer runs may."]))
+    elif result.stand_ins:
+        return Reason(" ".join(sentences))
     return Reason(" ".join(sentences), _command(result, blamed, plan, arguments) if arguments else "")
 
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from fabrepro.claims.decide import Decision, decide
@@ -20,6 +20,7 @@ from fabrepro.study.units import Kind, Quantity
 Verdict = Literal["supported", "partially supported", "not supported", "undecided"]
 REPRODUCED = "substantially reproduced"
 SMOKE_TEST = "quick"
+PART_OF_A_TREND = "only part of the trend was run"
 
 
 @dataclass(frozen=True)
@@ -33,13 +34,18 @@ class TestResult:
     shortfalls: Sequence[str]
     # The absent optional needs, if every one of the claim's cells has one.
     untested_for: frozenset[str]
+    # What stood in for the paper's own set-up, which running more cells would not change.
+    stand_ins: Sequence[str] = ()
+    # What the cells that the machines were too small for would take.
+    too_large: str = ""
 
     @property
     def verdict(self) -> Verdict:
         finding = self.decision.finding if self.decision else "open"
+        is_whole = not (self.shortfalls or self.stand_ins)
         if finding == "meets":
-            return "partially supported" if self.shortfalls else "supported"
-        return "not supported" if finding == "contradicts" and not self.shortfalls else "undecided"
+            return "supported" if is_whole else "partially supported"
+        return "not supported" if finding == "contradicts" and is_whole else "undecided"
 
 
 @dataclass(frozen=True)
@@ -137,11 +143,34 @@ def _judge_test(plan: Plan, measurer: Measurer, test: Test, tests: int) -> TestR
     if not all(_is_in_full(*pair) for pair in found):
         shortfalls.append(f"the profile '{plan.profile}' shortens or thins its runs")
 
+    if test.measure.trend and not tried:
+        # Part of a trend shows a lean, and decides nothing.
+        parts = (Group(g.values, tuple(c for c in g.members if c.id in measurer.evidence)) for g in planned)
+        tried = [part for part in parts if len(part.members) > 1]
+        samples = [replace(measurer.sample(test.measure, g), obstacle=PART_OF_A_TREND) for g in tried]
+        shortfalls = []
     decision = decide(samples, test.expect, test.share, tests) if samples else None
-    untested_for = absent if all(lacks) and not tried else frozenset()
     return TestResult(
-        test, measure_kind(test, measurer.metrics), tried, samples, decision, shortfalls, untested_for
+        test,
+        measure_kind(test, measurer.metrics),
+        tried,
+        samples,
+        decision,
+        shortfalls,
+        untested_for=absent if all(lacks) and not tried else frozenset(),
+        stand_ins=list(dict.fromkeys(text for g in tried for c in g.members for text in _stand_ins(plan, c))),
+        too_large=plan.too_large(cell for group in needed for cell in group.members),
     )
+
+
+def _stand_ins(plan: Plan, cell: Cell) -> Iterator[str]:
+    study = plan.source.study
+    if says := study.experiments.get(cell.experiment, study).stand_in or study.stand_in:
+        yield says.rstrip(".")
+    asked = len(cell.topology.nodes)
+    is_spread = cell.computation and not cell.computation.demand.gpus
+    if plan.capacity and is_spread and (found := len(plan.capacity.of(cell.topology))) < asked:
+        yield f"{found} machine{'s' * (found > 1)} stood in for {asked}"
 
 
 def _is_in_full(needed: Group, run: Group) -> bool:
@@ -151,9 +180,13 @@ def _is_in_full(needed: Group, run: Group) -> bool:
         if not (other := ran.get(frozenset(cell.values.items()))):
             return False
         (warmup, measured), (its_warmup, its_measured) = _times(cell), _times(other)
-        if its_measured < measured or its_warmup < warmup:
+        if its_measured < measured or its_warmup < warmup or _untimed(cell) != _untimed(other):
             return False
     return True
+
+
+def _untimed(cell: Cell) -> dict[str, object]:
+    return {key: value for key, value in cell.setup["workload"].items() if key not in ("warmup", "duration")}
 
 
 def _times(cell: Cell) -> tuple[float, float]:

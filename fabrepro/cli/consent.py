@@ -11,6 +11,8 @@ from fabrepro.errors import BadInput
 from fabrepro.study import analysis
 from fabrepro.study.load import ANALYSIS, Source
 
+_MOST_SHOWN = 20_000
+
 
 def functions_of(source: Source, yes: bool) -> analysis.Functions:
     if analysis.is_outside_code(source) and not yes:
@@ -19,6 +21,20 @@ def functions_of(source: Source, yes: bool) -> analysis.Functions:
         if not _agrees("Run it?"):
             raise BadInput(f"{ANALYSIS} has no consent to run", "Read it, and if you trust it, add --yes.")
     return analysis.run(source)
+
+
+def confirm_files(source: Source, yes: bool) -> None:
+    """A LAMMPS input can run any command, and can include any of the other files."""
+    if yes or not source.files:
+        return
+    click.echo("This study brings input files, whose commands would run with all your rights.", err=True)
+    for name, path in source.paths.items():
+        with path.open("rb") as stream:
+            start = stream.read(_MOST_SHOWN + 1)
+        text = start.decode(errors="replace") if len(start) <= _MOST_SHOWN else "(too long to show)"
+        click.echo(printable(f"\n{name}:\n{text}"), err=True)
+    if not _agrees("Run them?"):
+        raise BadInput("the study's files have no consent to run", "If you trust them, add --yes.")
 
 
 def confirm_changes(changes: str, yes: bool) -> None:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from fabrepro.cli.options import Callback, strict_option, yes_option
+from fabrepro.cli.options import pairs_option, strict_option, yes_option
 from fabrepro.cli.reproduce import report_again
 from fabrepro.cli.terminal import printable
 from fabrepro.errors import BadInput
@@ -21,26 +21,13 @@ if TYPE_CHECKING:
     from fabrepro.study.load import Source
 
 
-def _pairs(_: click.Context, option: click.Parameter, given: Sequence[str]) -> dict[str, str]:
-    pairs: dict[str, str] = {}
-    for left, _sign, right in (text.partition("=") for text in given):
-        if not (left.strip() and right.strip()) or left.strip() in pairs:
-            raise click.BadParameter(f"write {option.metavar}, once for each name")
-        pairs[left.strip()] = right.strip()
-    return pairs
-
-
-def _repeated(flag: str, name: str, metavar: str, text: str) -> Callable[[Callback], Callback]:
-    return click.option(flag, name, multiple=True, metavar=metavar, callback=_pairs, help=text)
-
-
 @click.command("import")
 @click.argument("study")
 @click.argument("table", metavar="TABLE.csv", type=click.Path(path_type=Path))
 @click.option("--out", required=True, type=click.Path(path_type=Path), metavar="DIR", help="The record.")
-@_repeated("--column", "columns", "NAME=HEADING[:UNIT]", "The column of a name, as in rtt=delay:ms.")
-@_repeated("--set", "constants", "NAME=VALUE", "A value that every row has, as in rate=100Mbit.")
-@_repeated("--word", "words", "THEIRS=OURS", "A word of the table in the study's terms, as in bbr=bbr1.")
+@pairs_option("--column", "columns", "NAME=HEADING[:UNIT]", "The column of a name, as in rtt=delay:ms.")
+@pairs_option("--set", "constants", "NAME=VALUE", "A value that every row has, as in rate=100Mbit.")
+@pairs_option("--word", "words", "THEIRS=OURS", "A word of the table in the study's terms, as in bbr=bbr1.")
 @click.option(
     "--decimal",
     type=click.Choice(["point", "comma"], case_sensitive=False),
@@ -83,17 +70,19 @@ def import_table(
 def _read(
     source: Source, raw: bytes, table: Path, options: Imported, profile: str | None
 ) -> tuple[Plan, Reading]:
+    from fabrepro.plan.checks import NEEDS
     from fabrepro.plan.plan import make_plan
     from fabrepro.record.importing.runs import read_table
-    from fabrepro.testbed import congestion
 
     def under(name: str | None) -> tuple[Plan, Reading]:
-        plan = make_plan(source, congestion.KNOWN, name)
+        plan = make_plan(source, NEEDS, name)
         return plan, read_table(raw, str(table), options, plan)
 
     whole = next((name for name, each in source.study.profiles.items() if each.whole), None)
-    if profile or not whole:
+    if profile:
         return under(profile)
+    if not whole:
+        return _under_its_profile(source, under)
     plan, reading = under(whole)
     # A table that stays within the study's scope is judged as the study's own runs would be.
     with suppress(BadInput):
@@ -103,3 +92,20 @@ def _read(
         printable(f"The table goes beyond the study's scope, so the profile '{whole}' is used."), err=True
     )
     return plan, reading
+
+
+def _under_its_profile(
+    source: Source, under: Callable[[str | None], tuple[Plan, Reading]]
+) -> tuple[Plan, Reading]:
+    """A table with no row of the study itself may be wholly of one of its profiles."""
+    from fabrepro.claims.verdicts import SMOKE_TEST
+
+    try:
+        return under(None)
+    except BadInput:
+        for name in (name for name in source.study.profiles if name != SMOKE_TEST):
+            with suppress(BadInput):
+                if not (found := under(name))[1].left_out:
+                    click.echo(printable(f"The table fits the profile '{name}', so that is used."), err=True)
+                    return found
+        raise

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.option("--backend", default="lab", metavar="NAME", help="lab, ssh or fabric.  [default: lab]")
+@click.option("--backend", default="lab", metavar="NAME", help="lab, local, ssh or fabric.  [default: lab]")
 def doctor(backend: str) -> None:
     """Say what is missing, and how to get it."""
     from fabrepro import backends
@@ -28,14 +28,26 @@ def doctor(backend: str) -> None:
 
 @click.command()
 @click.option("--no-kernel", is_flag=True, help="Leave the kernel to the first run that needs it.")
-def setup(no_kernel: bool) -> None:
-    """Install system packages and build the lab kernel.
+@click.option("--backend", metavar="NAME", help="lab, or local for LAMMPS and MPI.  [default: lab]")
+@click.option("--study", metavar="STUDY", help="Set up the back end that this study takes by default.")
+def setup(no_kernel: bool, backend: str | None, study: str | None) -> None:
+    """Install system packages and build the lab kernel, or install LAMMPS.
 
     Packages are installed as root or through sudo, on Debian and Ubuntu. Otherwise the command to run is
     printed. What is already there is left alone.
     """
+    from fabrepro import backends
+    from fabrepro.backends import software
     from fabrepro.backends.lab import build, host, packages
+    from fabrepro.cli.options import backend_for
+    from fabrepro.study.load import load
 
+    name = backend_for(load(study), backend) if study else (backend or "lab").lower()
+    if name != "lab":
+        backends.choose(name, backends.Choice()).require_support()
+        if name == "local":
+            software.install()
+        return
     host.require_support()
     packages.install([*_programs(), *build.tools_needed()])
     if not no_kernel:
@@ -45,6 +57,4 @@ def setup(no_kernel: bool) -> None:
 def _programs() -> Programs:
     from fabrepro import workloads
 
-    return {
-        name: flags for kind in workloads.KINDS for name, flags in workloads.workload(kind).PROGRAMS.items()
-    }
+    return workloads.workload("iperf3").PROGRAMS

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,8 +16,23 @@ if TYPE_CHECKING:
     from fabrepro.backends.seam import Backend
     from fabrepro.plan.plan import Plan
     from fabrepro.study.load import Source
+    from fabrepro.testbed.capacity import Capacity
 
 Callback = Callable[..., Any]
+
+
+def _pairs(_: click.Context, option: click.Parameter, given: Sequence[str]) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for left, _sign, right in (text.partition("=") for text in given):
+        if not (left.strip() and right.strip()) or left.strip() in pairs:
+            raise click.BadParameter(f"write {option.metavar}, once for each name")
+        pairs[left.strip()] = right.strip()
+    return pairs
+
+
+def pairs_option(flag: str, name: str, metavar: str, text: str) -> Callable[[Callback], Callback]:
+    return click.option(flag, name, multiple=True, metavar=metavar, callback=_pairs, help=text)
+
 
 yes_option = click.option(
     "--yes", "-y", is_flag=True, help="Run an outside study's code, and change hosts, without asking."
@@ -27,7 +42,12 @@ strict_option = click.option(
 )
 _OPTIONS = (
     click.argument("study"),
-    click.option("--backend", default="lab", metavar="NAME", help="lab, ssh or fabric.  [default: lab]"),
+    click.option(
+        "--backend", metavar="NAME", help="lab, local, ssh or fabric.  [default: lab; local for LAMMPS]"
+    ),
+    pairs_option(
+        "--program", "programs", "NAME=PATH", "Your own lmp or mpiexec, in place of the pinned one."
+    ),
     click.option(
         "--inventory", "-i", type=click.Path(path_type=Path), metavar="FILE", help="The hosts, for ssh."
     ),
@@ -84,7 +104,8 @@ def study_options(command: Callback) -> Callback:
 @dataclass(frozen=True)
 class Options:
     study: str
-    backend: str
+    backend: str | None
+    programs: Mapping[str, str]
     inventory: Path | None
     sites: tuple[str, ...]
     kernel_sources: tuple[str, ...]
@@ -110,21 +131,31 @@ class Options:
 
     def plan(self) -> tuple[Plan, Backend]:
         from fabrepro import backends
+        from fabrepro.backends.software import PINNED
         from fabrepro.study.fields import split_message
         from fabrepro.study.load import load
+        from fabrepro.testbed.graph import merged
 
         source = load(self.study)
         site = next(iter(self.site_names()), None)
         choice = backends.Choice(
-            self.jobs, self.hang_limit, self.inventory, site, self.keep, self.kernel_sources
+            self.jobs, self.hang_limit, self.inventory, site, self.keep, self.kernel_sources, self.programs
         )
-        backend = backends.choose(self.backend.lower(), choice, source.study.fabric)
-        plan = self.plan_for(source, backend.congestion_controls)
+        backend = backends.choose(backend_for(source, self.backend), choice, source.study.fabric)
+        plan = self.plan_for(source, backend.offers)
+        for name in self.programs.keys() - (plan.programs().keys() & PINNED):
+            raise BadInput(
+                f"the study takes no program '{name}'", "LAMMPS takes lmp and mpiexec.", "--program"
+            )
         for cell in plan.chosen:
             if obstacle := backend.obstacle(cell.topology):
                 own = source.study.experiments.get(cell.experiment)
                 node = (own and own.topology) or source.study.topology
                 raise source.document.error(node, *split_message(ValueError(obstacle)))
+            if backend.name == "local" and not cell.computation:
+                raise BadInput(f"{cell.kind} needs a network", "Use --backend ssh or fabric.")
+        if any(cell.computation for cell in plan.chosen):
+            plan = cut_to(plan, backend.capacity(merged(plan.topologies())))
         return plan, backend
 
     def plan_for(
@@ -133,7 +164,7 @@ class Options:
         from fabrepro.plan.plan import DEFAULT_SEED, make_plan
 
         seed = DEFAULT_SEED if self.seed is None else self.seed
-        profile = self.profile or source.study.default_profile(self.backend.lower())
+        profile = self.profile or source.study.default_profile(backend_for(source, self.backend))
         return make_plan(source, available, profile, self.repeats, seed, self.where, why_not)
 
     def folder(self, plan: Plan, backend: Backend) -> Path:
@@ -141,10 +172,11 @@ class Options:
 
         place = self.inventory.stem if self.inventory else "-".join(self.site_names())
         trees = [Path(given).resolve().name.partition(".tar")[0] for given in self.kernel_sources]
+        trees += [Path(self.programs["lmp"]).name] if "lmp" in self.programs else []
         parts = [backend.name, place, *trees, plan.profile, f"seed{plan.seed}" * (plan.seed != DEFAULT_SEED)]
         return self.out or Path("reports", plan.source.name, "-".join(filter(None, parts)))
 
-    def arguments(self) -> list[str]:
+    def arguments(self, backend: str) -> list[str]:
         """Those that lead to the same record."""
         given = {
             "inventory": self.inventory,
@@ -155,4 +187,18 @@ class Options:
         }
         chosen = [f"--{name}={value}" for name, value in given.items() if value is not None]
         trees = [f"--kernel-source={given}" for given in self.kernel_sources]
-        return [self.study, f"--backend={self.backend}", *chosen, *trees]
+        programs = [f"--program={name}={path}" for name, path in self.programs.items()]
+        return [self.study, f"--backend={backend}", *chosen, *trees, *programs]
+
+
+def backend_for(source: Source, named: str | None) -> str:
+    blocks = (each.workload for each in (source.study, *source.study.experiments.values()))
+    kinds = {str(block.get("kind")).lower() for block in blocks if isinstance(block, dict)}
+    return named.lower() if named else "local" if "lammps" in kinds else "lab"
+
+
+def cut_to(plan: Plan, capacity: Capacity | None) -> Plan:
+    if not (cut := plan.on(capacity)).chosen:
+        cause = f"no cell fits: they take up to {cut.too_large(plan.chosen)}"
+        raise BadInput(cause, "Sweep fewer ranks, or use larger machines. Ranks never share a core.")
+    return cut

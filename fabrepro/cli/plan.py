@@ -38,7 +38,13 @@ def request_of(plan: Plan) -> Request:
     from fabrepro.backends.seam import Request
 
     needs = frozenset().union(*(cell.needs for cell in plan.cells))
-    return Request(plan.programs(), topologies=plan.topologies(), needs=needs, costs=plan.costs())
+    return Request(
+        plan.programs(),
+        topologies=plan.topologies(),
+        needs=needs,
+        costs=plan.costs(),
+        files=plan.source.paths,
+    )
 
 
 def overview(plan: Plan, backend: Backend, options: Options) -> str:
@@ -62,6 +68,7 @@ def overview(plan: Plan, backend: Backend, options: Options) -> str:
         *skipped_rows(plan),
         ["Claims", str(len(source.study.claims))],
         *[["Code", "analysis.py, which runs only with your consent"]] * is_outside_code(source),
+        *[["Files", f"{', '.join(source.files)}, which run only with your consent"]] * bool(source.files),
         *map(list, backend.describe(request)),
         *[["Sites", f"the same at each of {', '.join(sites)}, side by side"]] * (len(sites) > 1),
         [
@@ -75,7 +82,12 @@ def overview(plan: Plan, backend: Backend, options: Options) -> str:
 
 def skipped_rows(plan: Plan) -> list[list[str]]:
     skipped = _skipped(plan).items()
-    return [["Skipped", f"{cells:,} cells that need {need}. {plan.lacking[need]}"] for need, cells in skipped]
+    rows = [["Skipped", f"{cells:,} cells that need {need}. {plan.lacking[need]}"] for need, cells in skipped]
+    if cut := sum(map(plan.is_cut, plan.cells)):
+        rows.append(["Cut", f"{cut:,} cells. They take up to {plan.too_large(plan.cells)}."])
+    elif not plan.capacity and any(cell.computation for cell in plan.chosen):
+        rows.append(["Cut", "any cells that need more cores or GPUs than the machines turn out to have"])
+    return rows
 
 
 def _room(folder: Path, size: int) -> str:
@@ -112,6 +124,7 @@ def _as_data(plan: Plan, backend: Backend) -> dict[str, object]:
             {"need": need, "cells": cells, "how": plan.lacking[need]}
             for need, cells in _skipped(plan).items()
         ],
+        "cut": sum(map(plan.is_cut, plan.cells)),
         "request": dict(backend.describe(request_of(plan))),
         "claims": [claim.id for claim in plan.source.study.claims],
         "cells": [{"experiment": cell.experiment, **cell.columns} for cell in plan.chosen],

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from fabrepro.cli.options import Options, strict_option, study_options, yes_option
+from fabrepro.cli.options import Options, cut_to, strict_option, study_options, yes_option
 from fabrepro.cli.plan import overview, request_of, skipped_rows
 from fabrepro.cli.terminal import columns, printable
 from fabrepro.errors import BadInput
@@ -46,7 +46,7 @@ def reproduce(strict: bool, **given: Any) -> None:
 
         sys.exit(at_each_site(options, plan, options.folder(plan, backend), strict))
 
-    from fabrepro.cli.consent import confirm_changes, functions_of
+    from fabrepro.cli.consent import confirm_changes, confirm_files, functions_of
     from fabrepro.plan.kernels import offered, why_not
     from fabrepro.record.pooling import refuse_other_study
     from fabrepro.record.published import read_published
@@ -54,6 +54,7 @@ def reproduce(strict: bool, **given: Any) -> None:
     from fabrepro.sweep import begin
 
     functions = functions_of(plan.source, options.yes)
+    confirm_files(plan.source, options.yes)
     folder = options.folder(plan, backend)
     with writing(folder) as record:
         click.echo(overview(plan, backend, options) + "\n", err=True)
@@ -73,11 +74,12 @@ def reproduce(strict: bool, **given: Any) -> None:
             request = replace(request_of(plan), scratch=record.scratch, folder=folder, confirm=confirm)
             with backend.acquire(request) as lease:
                 found = offered(lease.kernels)
-                if found & request.needs != backend.congestion_controls & request.needs:
-                    plan = options.plan_for(plan.source, found, why_not(lease.kernels))
+                capacity = lease.facts.capacity
+                if found & request.needs != backend.offers & request.needs or capacity != plan.capacity:
+                    plan = cut_to(options.plan_for(plan.source, found, why_not(lease.kernels)), capacity)
                     for row in skipped_rows(plan):
                         click.echo(columns([row]), err=True)
-                sweep = begin(record, plan, backend.name, lease, options.arguments())
+                sweep = begin(record, plan, backend.name, lease, options.arguments(backend.name))
                 data_sets = read_published(record, plan, functions)
                 sweep.run(lease, after_pass=partial(write, sweep, data_sets))
         findings = write(sweep, data_sets)
@@ -120,18 +122,19 @@ def _if_complete(record: Record, options: Options, plan: Plan) -> Sweep | None:
     from fabrepro import backends
     from fabrepro.record.manifest import replanned
     from fabrepro.sweep import Sweep
+    from fabrepro.testbed.capacity import GPU
 
     manifest = record.manifest()
-    if not manifest or manifest.arguments != options.arguments():
+    if not manifest or manifest.arguments != options.arguments(manifest.backend):
         return None
     if options.keep or backends.holding(record.folder):
         return None
     try:
-        plan = options.plan_for(plan.source, manifest.available, manifest.why_not)
+        plan = options.plan_for(plan.source, manifest.available, manifest.why_not).on(manifest.capacity)
     except BadInput:
         return None
     # The machines may have what they were never asked for.
-    if {need for cell in plan.cells for need in plan.lacks(cell)} - manifest.why_not.keys():
+    if {need for cell in plan.cells for need in plan.lacks(cell)} - {*manifest.why_not, GPU}:
         return None
     if (sweep := Sweep(record, replanned(manifest, plan), plan)).lacking():
         return None

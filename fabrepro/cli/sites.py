@@ -45,7 +45,7 @@ def at_each_site(options: Options, plan: Plan, folder: Path, strict: bool) -> in
 
 
 def _start(options: Options, site: str, out: Path, strict: bool) -> subprocess.Popen[str]:
-    arguments = replace(options, sites=(site,), out=out).arguments()
+    arguments = replace(options, sites=(site,), out=out).arguments("fabric")
     given = {"--repeats": options.repeats, "--where": options.where, "--jobs": options.jobs}
     arguments += [f"{flag}={value}" for flag, value in given.items() if value]
     arguments += ["--keep"] * options.keep + ["--strict"] * strict

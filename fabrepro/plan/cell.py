@@ -14,7 +14,7 @@ from fabrepro.study.fields import Model
 from fabrepro.study.units import SUFFIX, Quantity, Value
 from fabrepro.study.where import Condition, Scopes
 from fabrepro.testbed.topology import Topology
-from fabrepro.workloads.seam import Metric, Workload
+from fabrepro.workloads.seam import Computation, Metric, Workload
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +38,11 @@ class Cell(Draft):
     topology: Topology
     settings: Model
     needs: frozenset[str]
+    computation: Computation | None
+
+    @property
+    def counts(self) -> Mapping[str, int]:
+        return self.computation.counts if self.computation else {}
 
     @property
     def workload(self) -> Workload:

@@ -18,11 +18,13 @@ from fabrepro.study.units import EXAMPLE, SUFFIX, ZERO, Kind, Quantity, Value
 from fabrepro.study.where import Condition, Scopes, listing
 from fabrepro.study.yamlfile import key_in
 from fabrepro.testbed import congestion
+from fabrepro.testbed.capacity import GPU
 from fabrepro.workloads.seam import Metric
 
 Swept = Mapping[str, Collection[Value]]
 _Path = tuple[str | int, ...]
 _SAMPLE = 200
+NEEDS = congestion.KNOWN | {GPU}
 
 
 def check_study(source: Source, cells: Sequence[Draft]) -> None:
@@ -187,8 +189,8 @@ def _require(what: str, name: str, known: Collection[str], key: str) -> None:
 def _check_needs(source: Source) -> None:
     study, document = source.study, source.document
     for need in (*study.needs, *study.optional, *(n for e in study.experiments.values() for n in e.needs)):
-        if need not in congestion.KNOWN:
-            way_out = "Write bbr1, bbr2 or bbr3." if need == "bbr" else suggest(need, congestion.KNOWN)
+        if need not in NEEDS:
+            way_out = "Write bbr1, bbr2 or bbr3." if need == "bbr" else suggest(need, NEEDS)
             place = key_in(document.data.get("optional"), need) or document.mention(need)
             raise document.error(place, f"unknown need '{need}'", way_out)
 

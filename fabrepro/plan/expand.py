@@ -107,6 +107,7 @@ class Expansion:
 
     def __init__(self, source: Source, profile: str | None, repeats: int, whole: bool) -> None:
         self.document = document = source.document
+        self._files = source.files
         self.sweeps = {sweep.name: sweep for sweep in sweeps(source, profile, whole)}
         _refuse_too_many(source, profile, self.sweeps.values(), repeats)
         self._blocks = {
@@ -147,9 +148,17 @@ class Expansion:
         for draft in self.drafts:
             topology, workload = (block.check(draft) for block in self._blocks[draft.experiment])
             setup = {"topology": topology.setup, "workload": workload.setup}
+            kind = workloads.workload(draft.kind)
+            if (computation := kind.computation(workload.settings)) and self._files:
+                setup["files"] = dict(self._files)
+            for name in set(computation.files if computation else ()) - self._files.keys():
+                cause, way_out = (
+                    f"'{name}' is not one of the study's files",
+                    f"Add, at the top: files: [{name}]",
+                )
+                raise self.document.error(self.document.mention(name), cause, way_out)
             identity = digest(setup)
             twins[identity] += 1
-            kind = workloads.workload(draft.kind)
             if misfit := kind.misfit(workload.settings, topology.topology):
                 raise self.document.error(self.sweeps[draft.experiment].workload, *split_message(misfit))
             cells.append(
@@ -165,6 +174,7 @@ class Expansion:
                     topology=kind.arrange(workload.settings, topology.topology),
                     settings=workload.settings,
                     needs=self.sweeps[draft.experiment].needs | kind.needs(workload.settings),
+                    computation=computation,
                 )
             )
         return cells

@@ -63,15 +63,15 @@ def sweeps(source: Source, profile_name: str | None, whole: bool) -> Iterator[Sw
                     axis.name, f"the profile's '{axis.name}' differs", f"Give: {', '.join(members)}."
                 )
             axes[axis.name] = axis
-        for key in (key for key in ("duration", "warmup") if getattr(profile, key) is not None):
+        for key, value in _workload_changes(document, profile).items():
             if isinstance(given := workload.get(key), str) and given.startswith("$"):
                 # Its cells would be labelled with durations that they did not have.
                 raise document.error(
-                    getattr(profile, key),
+                    value,
                     f"the study sweeps the {key}, as {given}, so a profile cannot fix it",
                     f"Give the profile sweep: {{{given[1:]}: [...]}} instead.",
                 )
-            workload = _like(workload, Keys(workload | {key: getattr(profile, key)}))
+            workload = _like(workload, Keys(workload | {key: value}))
             _check_references(document, axes, workload, all_used=False)
         exclude = [
             (condition, document.node(*path, "exclude", index))
@@ -89,6 +89,15 @@ def sweeps(source: Source, profile_name: str | None, whole: bool) -> Iterator[Sw
             raise document.error(
                 axis.name, f"the study does not sweep '{axis.name}'", suggest(axis.name, swept)
             )
+
+
+def _workload_changes(document: Document, profile: Profile) -> dict[str, Any]:
+    if not isinstance(profile.workload, Keys | None):
+        raise document.error(
+            profile.workload, "a profile's workload has no keys", "Write, say, {threads: 2}."
+        )
+    changes = {"duration": profile.duration, "warmup": profile.warmup, **(profile.workload or {})}
+    return {key: value for key, value in changes.items() if value is not None}
 
 
 def _block(document: Document, place: object, key: str, block: object) -> Keys:

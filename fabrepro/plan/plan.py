@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -16,6 +16,7 @@ from fabrepro.study.load import Source
 from fabrepro.study.model import Scope
 from fabrepro.study.where import parse_condition
 from fabrepro.testbed import congestion
+from fabrepro.testbed.capacity import GPU, HOW_TO_GET_GPUS, Capacity
 from fabrepro.testbed.job import Cost
 from fabrepro.testbed.topology import Topology
 
@@ -35,6 +36,8 @@ class Plan:
     lacking: dict[str, str]
     # The cells to run now: those that `--where` keeps and whose needs are met.
     chosen: Sequence[Cell]
+    # Of the machines, where it is known.
+    capacity: Capacity | None = None
 
     @property
     def scope(self) -> Scope | None:
@@ -48,6 +51,38 @@ class Plan:
 
     def lacks(self, cell: Cell) -> frozenset[str]:
         return cell.needs.intersection(self.lacking)
+
+    def is_cut(self, cell: Cell) -> bool:
+        """It has its needs, and the machines are too small for it."""
+        if not (self.capacity and cell.computation) or self.lacks(cell):
+            return False
+        # Fewer nodes may stand in for a cluster, but not where its size is what the study varies.
+        is_short = self._varies_nodes and len(self.capacity.of(cell.topology)) < len(cell.topology.nodes)
+        return is_short or not self.capacity.holds(cell.computation.demand, cell.topology)
+
+    @cached_property
+    def _varies_nodes(self) -> bool:
+        return len({len(cell.topology.nodes) for cell in self.cells if cell.computation}) > 1
+
+    def can_run(self, cell: Cell) -> bool:
+        return not (self.lacks(cell) or self.is_cut(cell))
+
+    def too_large(self, cells: Iterable[Cell]) -> str:
+        """What those of the cells that are cut would take."""
+        cut = [
+            (c.computation.demand, len(c.topology.nodes)) for c in cells if c.computation and self.is_cut(c)
+        ]
+        if not cut:
+            return ""
+        cores, gpus = max(each.cores for each, _ in cut), max(each.gpus for each, _ in cut)
+        nodes = f" on {max(count for _, count in cut)} nodes" * self._varies_nodes
+        on_gpus = f" and {gpus} GPUs in one node" * bool(gpus)
+        return f"{cores} core{'s' * (cores > 1)}{nodes}{on_gpus}, and the machines have {self.capacity}"
+
+    def on(self, capacity: Capacity | None) -> Plan:
+        """Without the cells that need more."""
+        plan = replace(self, capacity=capacity)
+        return replace(plan, chosen=[cell for cell in self.chosen if not plan.is_cut(cell)])
 
     def without(self, needs: Mapping[str, str]) -> Plan:
         """With optional needs that turned out to be absent, and why."""
@@ -87,12 +122,12 @@ def make_plan(
 
     lacking = {}
     for need in sorted({need for cell in (*cells, *full) for need in cell.needs}.difference(available)):
-        how = congestion.HOW_TO_GET.get(need, "Use a kernel that has it.")
-        why = (why_not or {}).get(need, "")
+        how = {**congestion.HOW_TO_GET, GPU: HOW_TO_GET_GPUS}.get(need, "Use a kernel that has it.")
+        why, whose = (why_not or {}).get(need, ""), "'s kernel" * (need != GPU)
         if need not in study.optional and any(need in cell.needs for cell in cells):
             raise source.document.error(
                 source.document.mention(need),
-                f"the study needs {need}, which this back end's kernel lacks",
+                f"the study needs {need}, which this back end{whose} lacks",
                 f"{why} {how} To skip its cells, add optional: [{need}]".strip(),
             )
         lacking[need] = f"{why} {study.optional.get(need) or how}".strip()

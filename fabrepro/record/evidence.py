@@ -24,6 +24,8 @@ class Run:
     # Where its raw data is: a folder, or a line of an imported table.
     folder: Path | None = None
     line: int = 0
+    # The cell that its speed-up is measured against.
+    base: str = ""
 
     @property
     def is_valid(self) -> bool:
@@ -34,6 +36,7 @@ class Run:
 class CellEvidence:
     by_repeat: dict[int, Metrics] = field(default_factory=dict)
     failures: int = 0
+    base: str = ""
 
     @property
     def attempts(self) -> int:
@@ -72,6 +75,7 @@ def evidence_of(runs: Iterable[Run]) -> Evidence:
         cell = evidence.setdefault(run.cell.id, CellEvidence())
         if run.is_valid:
             cell.by_repeat.setdefault(run.stored.repeat, run.judgement.metrics)
+            cell.base = cell.base or run.base
         else:
             cell.failures += 1
     return evidence
@@ -85,7 +89,10 @@ def write_tables(record: Record, plan: Plan, runs: Sequence[Run]) -> None:
     place = {cell.id: index for index, cell in enumerate(plan.cells)}
     runs = sorted(runs, key=lambda run: (place[run.cell.id], run.stored.repeat, run.stored.attempt))
     metrics = [metric.column for metric in metrics_of(plan.cells).values()]
-    columns = [*swept_columns(plan.cells), *RUN_COLUMNS, *metrics, *ORIGIN_COLUMNS]
+    counts = (name for cell in plan.cells for name in cell.counts)
+    columns = list(
+        dict.fromkeys([*swept_columns(plan.cells), *RUN_COLUMNS, *metrics, *counts, *ORIGIN_COLUMNS])
+    )
     record.write("runs.csv", as_csv(columns, map(_row, runs)))
     flows = [{"key": run.stored.job.key, **flow} for run in runs for flow in run.judgement.flows]
     record.write("flows.csv", as_csv(list(flows[0]) if flows else ["key", "flow", "cc"], flows))
@@ -99,6 +106,7 @@ def as_csv(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> str:
 
 def _row(run: Run) -> dict[str, object]:
     return {
+        **run.cell.counts,
         **run.cell.columns,
         "repeat": run.stored.repeat,
         "status": run.judgement.status,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from fabrepro.plan.scope import groups
 from fabrepro.record.importing.options import Imported
 from fabrepro.study.claim import Claim, describe
 from fabrepro.study.load import from_text
+from fabrepro.testbed.capacity import Capacity
 from fabrepro.testbed.job import Facts, Kernel
 
 FORMAT_VERSION = 1
@@ -26,6 +28,7 @@ class StoredStudy(BaseModel):
     name: str
     text: str
     analysis: str | None
+    files: dict[str, str] = {}
     # For readers without fabrepro: each cell's id, swept values and settings, in base units.
     resolved: list[dict[str, Any]]
 
@@ -58,6 +61,9 @@ class Manifest(BaseModel):
     failed: dict[str, str] = {}
     versions: dict[str, str]
     hosts: dict[str, str]
+    # For timed runs: the cores that were found, and what else their times depend on.
+    capacity: Capacity | None = None
+    fixed: dict[str, str] = {}
     # The study's key of that name, for a record that was made there.
     fabric: dict[str, Any] = {}
     started: str
@@ -73,8 +79,9 @@ class Manifest(BaseModel):
         """From the record's own copy of the study."""
         place = f"the study in {folder / 'record.json'}"
         source = from_text(self.study.name, self.study.text, self.study.analysis, place)
+        source = replace(source, files=self.study.files)
         plan = make_plan(source, self.available, self.profile, self.repeats, self.seed, None, self.why_not)
-        return plan.without(
+        return plan.on(self.capacity).without(
             dict.fromkeys(plan.lacking, "The table has no rows for it.") if self.imported else self.failed
         )
 
@@ -113,6 +120,8 @@ def make_manifest(
         offered=sorted(kernels.offered(on_offer)),
         why_not=kernels.why_not(on_offer),
         hosts=dict(facts.details),
+        capacity=facts.capacity,
+        fixed=dict(facts.fixed),
         fabric=plan.source.study.fabric.model_dump() if backend == "fabric" else {},
         started=earlier.started if earlier else now(),
         arguments=arguments,
@@ -157,7 +166,13 @@ def _of_the_plan(plan: Plan) -> dict[str, Any]:
     resolved = [
         {"cell": c.id, "experiment": c.experiment, "values": c.columns, **c.setup} for c in plan.cells
     ]
-    study = StoredStudy(name=source.name, text=source.text, analysis=source.analysis, resolved=resolved)
+    study = StoredStudy(
+        name=source.name,
+        text=source.text,
+        analysis=source.analysis,
+        files=dict(source.files),
+        resolved=resolved,
+    )
     return {
         "study": study,
         "profile": plan.profile,

@@ -34,6 +34,8 @@ def refuse_other_study(record: Record, plan: Plan, backend: str, site: str | Non
 
 def refuse_other_machines(folder: Path, earlier: Manifest, facts: Facts) -> None:
     _refuse(folder, "site", earlier.site, facts.site)
+    for what, value in earlier.fixed.items():
+        _refuse(folder, what, value, facts.fixed.get(what, value))
     then, now = (set(details.get("hosts", "").split(", ")) for details in (earlier.hosts, facts.details))
     # One experiment may take more of the hosts than another.
     if not (then <= now or now <= then):

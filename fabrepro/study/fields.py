@@ -114,3 +114,6 @@ Name = Annotated[
 Prose = Annotated[str, AfterValidator(_one_line)]
 Cores = Annotated[int, Field(ge=1, le=64)]
 Memory = Annotated[float, BeforeValidator(quantity("size", 1e9, 256 << 30))]
+FileName = Annotated[
+    str, matching(r"\w[\w.+-]{0,99}(/\w[\w.+-]{0,99}){0,9}", "Name a file beside the study, or below it.")
+]

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from fabrepro import places
@@ -13,6 +15,7 @@ from fabrepro.study.model import Study
 from fabrepro.study.yamlfile import Document
 
 ANALYSIS = "analysis.py"
+MOST_FILE_BYTES = 200_000_000
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,13 @@ class Source:
     study: Study
     # The text of analysis.py, if the study uses it.
     analysis: str | None
+    # The SHA-256 of each of its `files`.
+    files: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def paths(self) -> dict[str, Path]:
+        """Of its files, for a study that was read from its folder."""
+        return {name: Path(self.document.file_name).absolute().parent / name for name in self.files}
 
 
 def bundled_studies() -> list[str]:
@@ -49,6 +59,7 @@ def load(wanted: str) -> Source:
     name = re.sub(r"[^\w.-]+", "-", stem).strip(".-") or "study"
     beside = file.with_name(ANALYSIS)
     source = from_text(name, _read(file), None, str(file))
+    source = replace(source, files={name: _digest(source, file.parent, name) for name in source.study.files})
     return (
         replace(source, analysis=_read(beside))
         if functions_used(source.study) and beside.is_file()
@@ -86,3 +97,15 @@ def _read(file: Path) -> str:
             return yamlfile.decode(stream.read(yamlfile.MOST_BYTES + 1), str(file))
     except OSError as error:
         raise BadInput(f"cannot be read: {error.strerror}", "Check its permissions.", str(file)) from None
+
+
+def _digest(source: Source, folder: Path, name: str) -> str:
+    path = folder / name
+    # A link could take any of the user's files into a run, and to other machines.
+    if not path.is_file() or not path.resolve().is_relative_to(folder.resolve()):
+        cause, way_out = f"there is no file '{name}' in the study's folder", "Copy it there."
+    elif path.stat().st_size > MOST_FILE_BYTES:
+        cause, way_out = f"'{name}' is over the limit of {MOST_FILE_BYTES:,} bytes", "Compress it."
+    else:
+        return hashlib.sha256(path.read_bytes()).hexdigest()
+    raise source.document.error(source.document.mention(name), cause, way_out)

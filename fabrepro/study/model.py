@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from fabrepro.study.claim import Claim, Where
 from fabrepro.study.fields import (
     Cores,
+    FileName,
     Label,
     LowerCase,
     Memory,
@@ -23,7 +24,7 @@ from fabrepro.study.fields import (
 
 Nic = Literal["NIC_Basic", "NIC_ConnectX_5", "NIC_ConnectX_6"]
 Repeats = Annotated[int, Field(ge=1, le=1000)]
-Backend = Annotated[Literal["lab", "ssh", "fabric"], LowerCase]
+Backend = Annotated[Literal["lab", "local", "ssh", "fabric"], LowerCase]
 Names = Annotated[tuple[Name, ...], OneOrMore]
 Exclude = Annotated[tuple[Where, ...], Field(max_length=200), OneOrMore]
 
@@ -35,6 +36,8 @@ class Experiment(Model):
     sweep: Any = None
     exclude: Exclude = ()
     needs: Names = ()
+    # What it puts in the place of the paper's own. A claim on it is at best partially supported.
+    stand_in: Prose = ""
 
 
 class Profile(Model):
@@ -42,6 +45,8 @@ class Profile(Model):
     exclude: Exclude = ()
     duration: Any = None
     warmup: Any = None
+    # Keys that replace those of each workload.
+    workload: Any = None
     repeats: Repeats | None = None
     # Every cell, and not only those in the study's scope.
     whole: bool = False
@@ -165,6 +170,8 @@ class Study(Experiment):
         default_factory=dict
     )
     repeats: Repeats = 5
+    # Put in each run's working folder.
+    files: Annotated[tuple[FileName, ...], Field(max_length=100), OneOrMore] = ()
     scope: Scope | None = None
     fabric: OnFabric = Field(default_factory=OnFabric)
     # From each optional need to the way to get it.

@@ -73,7 +73,7 @@ class Document:
         return _deepest(self.data, path)
 
     def mention(self, word: str) -> object:
-        return next((text for text in texts(self.data) if text.lower() == word), None)
+        return next((text for text in texts(self.data) if text.lower() == word.lower()), None)
 
     def validate(self, model: type[_M], data: object, context: str = "", written: object = None) -> _M:
         """`context` is added where values are wrong together. `written` is the data with `$name` unfilled."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from fabrepro.study.units import show
-from fabrepro.testbed.graph import ports_along
+from fabrepro.testbed.graph import ports_along, within
 from fabrepro.testbed.job import Wiring
 from fabrepro.testbed.readback import is_same_rtt
 from fabrepro.testbed.topology import Path, Port, Topology
@@ -20,6 +20,7 @@ def fitted(topology: Topology, wiring: Wiring | None) -> Topology:
     """With the machines' device names, and with only the delay that each real path lacks."""
     if wiring is None:
         return topology
+    topology = within(topology, wiring.devices)
     delays: dict[Port, float] = {}
     for each in topology.paths:
         asked = {p: p.netem.delay_s for p in ports_along(each, topology) if p.netem and p.netem.delay_s}

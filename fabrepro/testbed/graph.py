@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ipaddress
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
@@ -80,6 +80,20 @@ def merged(topologies: Sequence[Topology]) -> Topology:
     first, *others = paths.values() or (None,)
     return Topology(
         tuple(nodes[name] for name in order), joined, first, other_paths=tuple(filter(None, others))
+    )
+
+
+def within(topology: Topology, present: Collection[str]) -> Topology:
+    """Without the spare nodes that are absent."""
+    absent = {node.name for node in topology.nodes if node.is_spare and node.name not in present}
+    if not absent:
+        return topology
+    links = (tuple(port for port in link if port.node not in absent) for link in topology.links)
+    return replace(
+        topology,
+        nodes=tuple(node for node in topology.nodes if node.name not in absent),
+        links=tuple(link for link in links if len(link) > 1),
+        path=None if absent.intersection(topology.ends) else topology.path,
     )
 
 

@@ -10,6 +10,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from fabrepro.testbed import congestion
+from fabrepro.testbed.capacity import GPU, Capacity
 from fabrepro.testbed.topology import Path as NetworkPath
 from fabrepro.testbed.topology import Topology
 
@@ -117,6 +118,9 @@ class Facts:
     details: Mapping[str, str]
     site: str = ""
     wiring: Wiring | None = None
+    capacity: Capacity | None = None
+    # What a timed run's result depends on, and so must not change within a record.
+    fixed: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def kernel(self) -> str:
@@ -142,7 +146,9 @@ class Kernel:
 
     @classmethod
     def found(cls, name: str, facts: Facts) -> Kernel:
-        offers = frozenset(facts.congestion_controls)
+        offers = frozenset(
+            [*facts.congestion_controls, *[GPU] * bool(facts.capacity and facts.capacity.gpus)]
+        )
         return cls(name, offers, facts.kernel, congestion.why_not(facts.evidence))
 
 

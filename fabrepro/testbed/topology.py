@@ -47,6 +47,8 @@ class Node:
     site: int = 0
     cores: int = 0
     memory_bytes: int = 0
+    # Where there are too few hosts, the topology does without it.
+    is_spare: bool = False
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,14 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from fabrepro.workloads.seam import Workload
 
-KINDS = ("iperf3",)
+KINDS = ("iperf3", "lammps")
 
 
 def workload(kind: str) -> Workload:
+    if kind == "lammps":
+        from fabrepro.workloads.lammps import workload as lammps
+
+        return lammps
     from fabrepro.workloads.iperf3 import workload as iperf3
 
-    known: dict[str, Workload] = {"iperf3": iperf3}
-    return known[kind]
+    return iperf3

@@ -9,6 +9,7 @@ from typing import Any, Literal, Protocol
 
 from fabrepro.study.fields import Model
 from fabrepro.study.units import SUFFIX, Kind
+from fabrepro.testbed.capacity import Demand
 from fabrepro.testbed.job import Cost, Facts, Job, Outcome
 from fabrepro.testbed.topology import Topology
 
@@ -25,6 +26,9 @@ class Metric:
     headline: bool = False
     # Of the flows with this name, and not of the whole run.
     group: str = ""
+    # Its name among the parts that a run's time is broken into.
+    part: str = ""
+    signed: bool = False
 
     @property
     def title(self) -> str:
@@ -33,6 +37,28 @@ class Metric:
     @property
     def column(self) -> str:
         return self.name + SUFFIX[self.kind]
+
+
+# These come from two runs, so the record fills them in.
+SPEEDUP = Metric("speedup", "number", "speed-up", headline=True)
+EFFICIENCY = Metric("efficiency", "fraction", "efficiency", headline=True)
+
+
+@dataclass(frozen=True)
+class Computation:
+    """A run that is timed on cores or GPUs of its own."""
+
+    demand: Demand
+    # Its ranks, atoms and the like. runs.csv has them, and an imported row must agree with them.
+    counts: Mapping[str, int]
+    # Those of the study's that it names.
+    files: Sequence[str]
+    # The same for runs that differ only in their number of ranks or GPUs.
+    problem: str
+    # The problem grows with that number.
+    is_weak: bool
+    # The column that speed-up is taken from.
+    time: str
 
 
 @dataclass(frozen=True)
@@ -80,6 +106,8 @@ class Workload(Protocol):
 
     def arrange(self, settings: Any, topology: Topology) -> Topology:
         """The builder's topology, with what the workload sets in it."""
+
+    def computation(self, settings: Any) -> Computation | None: ...
 
     def cost(self, settings: Any, topology: Topology) -> Cost: ...
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -18,6 +18,8 @@ from fabrepro.backends.ssh.backend import Ssh, kernels_line
 from fabrepro.backends.ssh.holding import HELD
 from fabrepro.errors import BadInput, Failure
 from fabrepro.study.model import OnFabric
+from fabrepro.testbed import congestion
+from fabrepro.testbed.capacity import Capacity
 from fabrepro.testbed.job import Cost
 from fabrepro.testbed.topology import Topology
 
@@ -32,10 +34,15 @@ class Fabric:
     keep: bool = False
     copies: int = 1
     asked: OnFabric = field(default_factory=OnFabric)
+    programs: Mapping[str, str] = field(default_factory=dict)
 
     name = "fabric"
     is_remote = True
-    congestion_controls = Ssh.congestion_controls
+    # It asks for no GPUs.
+    offers = congestion.KNOWN
+
+    def capacity(self, topology: Topology) -> Capacity:
+        return Capacity({vm.node: vm.cores for vm in shape_of([topology], (), self.asked).vms})
 
     def require_support(self) -> None:
         doctor.require_tools()
@@ -90,7 +97,7 @@ class Fabric:
                 access.write(settings, folder, note)
                 access.wait_for_sshd(folder, note.machines)
                 each = (
-                    Ssh(access.inventory(folder, n), note.site, n, self.keep)
+                    Ssh(access.inventory(folder, n), note.site, n, self.keep, self.programs)
                     for n in range(note.shape.copies)
                 )
                 # The machines are the record's own, so there is nothing to ask.

@@ -37,8 +37,11 @@ class Lab:
     is_remote = False
 
     @property
-    def congestion_controls(self) -> frozenset[str]:
+    def offers(self) -> frozenset[str]:
         return congestion.KNOWN if any(self.trees) else congestion.MAINLINE
+
+    def capacity(self, topology: Topology) -> None:
+        return None
 
     def require_support(self) -> None:
         host.require_support()
@@ -46,7 +49,7 @@ class Lab:
     def obstacle(self, topology: Topology) -> str:
         path = topology.path
         if any(len(link) > 2 for link in topology.links) or any(node.cores for node in topology.nodes):
-            return "this topology is of real machines, which the lab has not. Use --backend ssh or fabric."
+            return "this topology is of real machines, unlike the lab. Use --backend local, ssh or fabric."
         if lacking := path and ("rate" if not path.bottleneck else "rtt" if path.rtt_s is None else ""):
             return (
                 f"the key '{lacking}' is missing, and the lab has no real path. Add it, or use --backend ssh."

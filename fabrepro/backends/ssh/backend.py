@@ -7,21 +7,21 @@ import secrets
 import shlex
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from fabrepro.backends.seam import Estimate, Finding, Programs, Request
 from fabrepro.backends.ssh.holding import Held, holding, note_of, record_of
-from fabrepro.backends.ssh.inventory import read_hosts
 from fabrepro.backends.ssh.jobs import OVERHEAD_S
 from fabrepro.backends.ssh.lease import Hosts
 from fabrepro.backends.ssh.queue import ask
-from fabrepro.backends.ssh.site import Site, look_at
+from fabrepro.backends.ssh.site import Site, hosts_of, look_at
 from fabrepro.backends.ssh.survey import HOME
 from fabrepro.errors import BadInput, Failure
 from fabrepro.testbed import congestion
+from fabrepro.testbed.capacity import GPU
 from fabrepro.testbed.graph import merged
 from fabrepro.testbed.job import Cost
 from fabrepro.testbed.topology import Topology
@@ -38,10 +38,18 @@ class Ssh:
     site: str = ""
     copy: int = 0
     outlives: bool = True
+    # The user's own, by the name of the pinned one.
+    programs: Mapping[str, str] = field(default_factory=dict)
 
     name = "ssh"
     is_remote = True
-    congestion_controls = congestion.KNOWN
+
+    @property
+    def offers(self) -> frozenset[str]:
+        return congestion.KNOWN.union([GPU] if "lmp" in self.programs else [])
+
+    def capacity(self, topology: Topology) -> None:
+        return None
 
     def require_support(self) -> None:
         for finding in self.examine({}):
@@ -69,14 +77,14 @@ class Ssh:
         nodes = [node.name for node in merged(request.topologies).nodes]
         where = f"on a host each for {', '.join(nodes)}"
         if self.inventory != Path() and importlib.util.find_spec("ansible"):
-            hosts = read_hosts(self.inventory, nodes).values()
+            hosts = hosts_of(self.inventory, merged(request.topologies)).values()
             where = "on " + ", ".join(f"{host.node} ({host.address})" for host in hosts)
         return [("Back end", f"ssh, one run at a time, {where}"), *kernels_line(request)]
 
     @contextmanager
     def acquire(self, request: Request) -> Iterator[Hosts]:
         site = look_at(self.inventory, request)
-        hosts = Hosts(site, _hold(site, self.copy), self.site)
+        hosts = Hosts(site, _hold(site, self.copy), self.site, self.programs)
         with closing(hosts.channel):
             was_ready = hosts.held.is_ready
             try:

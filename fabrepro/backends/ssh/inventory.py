@@ -10,7 +10,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -59,13 +59,18 @@ def as_ansible_reads(inventory: Path, scratch: Path) -> Path:
     return copy
 
 
-def read_hosts(inventory: Path, nodes: Sequence[str]) -> dict[str, Host]:
-    """By node, in the order given."""
+def read_hosts(inventory: Path, nodes: Sequence[str], spare: Collection[str] = ()) -> dict[str, Host]:
+    """By node, in the order given. A spare node may have none."""
     listed, groups = _listed(inventory)
+    unnamed = [name for name in groups.get("workers", []) if _node_of(name, listed[name]) not in nodes]
     hosts = {}
     for node in nodes:
-        names = [name for name, own in listed.items() if str(own.get("fabrepro_node", name)).lower() == node]
+        names = [name for name, own in listed.items() if _node_of(name, own) == node]
         names = names or groups.get(node, [])
+        if not names and node in spare:
+            if not unnamed:
+                continue
+            names = [unnamed.pop(0)]
         if len(names) != 1:
             cause = f"{len(names) or 'no'} host{'s are' if names else ' is'} the study's node '{node}'"
             way_out = f"Name one host each {', '.join(nodes)}, or give it fabrepro_node={node}."
@@ -74,6 +79,10 @@ def read_hosts(inventory: Path, nodes: Sequence[str]) -> dict[str, Host]:
             )
         hosts[node] = _host(node, names[0], listed[names[0]], inventory)
     return hosts
+
+
+def _node_of(name: str, variables: Mapping[str, Any]) -> str:
+    return str(variables.get("fabrepro_node", name)).lower()
 
 
 def _listed(inventory: Path) -> tuple[dict[str, dict[str, Any]], dict[str, list[str]]]:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import hashlib
 import sys
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pydantic import BaseModel
 
-from fabrepro.backends.ssh import kernels, path
+from fabrepro.backends.ssh import cluster, kernels, path
 from fabrepro.backends.ssh.connection import Channel, resolved
 from fabrepro.backends.ssh.holding import Held
 from fabrepro.backends.ssh.jobs import Devices, decode
@@ -31,6 +32,8 @@ class Measured(BaseModel):
     releases: dict[str, str]
     modules: dict[str, list[str]]
     devices: Devices
+    # The study's files and the user's programs, as the cluster was given them.
+    given: dict[str, str] = {}
 
 
 @dataclass
@@ -39,6 +42,7 @@ class Hosts:
     held: Held
     # The site's name in the record. Without one it is the inventory's, and the hosts' addresses are noted.
     label: str
+    programs: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         first = next(iter(self.site.surveys.values()))
@@ -51,7 +55,13 @@ class Hosts:
         self.measured = Measured.model_validate(state["measured"]) if state.get("measured") else None
         if state.get("stopped"):
             _say(f"The sweep had stopped: {state['stopped']}")
-        if state.get("running") and self.measured and self._has_modules(self.measured.modules):
+        is_as_given = self.measured and self.measured.given == self._given()
+        if (
+            state.get("running")
+            and self.measured
+            and is_as_given
+            and self._has_modules(self.measured.modules)
+        ):
             _say("The sweep is still going on the hosts.")
             self._queue = Queue(self.channel, self.measured.devices)
         elif not (self.measured and self.held.own_releases):
@@ -110,7 +120,7 @@ class Hosts:
             ask(self.channel, "stop")
         _say("Provisioning the hosts")
         modules = {node: site.modules(node) for node in site.hosts}
-        provision(site.inventory, site.hosts, site.topology, self.held.owner, site.request.programs, modules)
+        provision(site.inventory, site.hosts, site.topology, self.held.owner, site.packaged, modules)
         self.held = replace(self.held, is_ready=True).save()
         equipment = site.inspect()
         site.refuse_unfit(equipment)
@@ -135,7 +145,12 @@ class Hosts:
             _say(f"Unshaped path: {details['unshaped path']}")
         found = equipment[site.senders[0]]
         facts = Facts(found.evidence, found.tools, details, self.label or site.inventory.stem, wiring)
+        if site.is_cluster:
+            _say("Setting up the MPI cluster")
+            cluster.set_up(site, self.programs)
+            facts = cluster.with_machines(site, facts, self.programs)
         self.measured = Measured(
+            given=self._given(),
             kernel=kernel,
             facts=facts,
             own_facts=earlier.own_facts if earlier and kernel != kernels.OWN else facts,
@@ -145,6 +160,13 @@ class Hosts:
         )
         ask(self.channel, "keep", measured=self.measured.model_dump(mode="json"))
         self._queue = queue
+
+    def _given(self) -> dict[str, str]:
+        files = self.site.request.files.items()
+        return {
+            **{f"./{name}": hashlib.sha256(path.read_bytes()).hexdigest() for name, path in files},
+            **self.programs,
+        }
 
     def _has_modules(self, loaded: Mapping[str, Sequence[str]]) -> bool:
         """A run in flight is disturbed only where the study now needs more of the hosts."""

@@ -16,12 +16,14 @@ from fabrepro.testbed.fit import REAL_PREFIX
 from fabrepro.testbed.topology import Topology
 
 _KEY_MARK = "fabrepro-conductor"
+MPI_KEY_MARK = "fabrepro-mpi"
 # The agent, given no request, puts back whatever an earlier one left changed.
 _TIDY = f"""
 if [ "$(cat {HOME}/owner 2>/dev/null)" = "$1" ]; then
     [ "$(id -u)" = 0 ] || sudo='sudo -n'
     [ ! -e {HOME}/agent.py ] || $sudo {HOME}/python {HOME}/agent.py </dev/null || exit
-    [ ! -e ~/.ssh/authorized_keys ] || sed -i --follow-symlinks '/ {_KEY_MARK}$/d' ~/.ssh/authorized_keys
+    [ ! -e ~/.ssh/authorized_keys ] || sed -i --follow-symlinks \\
+        '/ {_KEY_MARK}$/d; / {MPI_KEY_MARK}$/d' ~/.ssh/authorized_keys
     $sudo rm -r {HOME}
 fi
 """

@@ -7,15 +7,16 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from fabrepro.backends.seam import Request
+from fabrepro.backends import software
+from fabrepro.backends.seam import Programs, Request
 from fabrepro.backends.ssh.connection import resolved
 from fabrepro.backends.ssh.inventory import Host, read_hosts
 from fabrepro.backends.ssh.jobs import Devices
-from fabrepro.backends.ssh.survey import HOME, Equipment, Survey, inspect, survey
+from fabrepro.backends.ssh.survey import HOME, SOFTWARE_HOME, Equipment, Survey, inspect, survey
 from fabrepro.errors import BadInput
 from fabrepro.testbed import congestion
 from fabrepro.testbed.fit import REAL_PREFIX, fitted
-from fabrepro.testbed.graph import merged
+from fabrepro.testbed.graph import merged, within
 from fabrepro.testbed.job import Wiring
 from fabrepro.testbed.topology import Topology
 
@@ -47,6 +48,18 @@ class Site:
         can = all(self.surveys[node].can_boot_another for node in self.topology.ends)
         return [name for name in congestion.BBRS if can and name in self.request.needs]
 
+    @property
+    def is_cluster(self) -> bool:
+        return software.is_wanted(self.request.programs)
+
+    @property
+    def packaged(self) -> Programs:
+        """The programs that come from the hosts' distribution. A cluster's only measure its network."""
+        if not self.is_cluster:
+            return self.request.programs
+        own = {name: flags for name, flags in self.request.programs.items() if name not in software.PINNED}
+        return own | ({"iperf3": ("--version",), "ping": ("-V",)} if self.topology.path else {})
+
     def queues(self, node: str) -> list[str]:
         ports = [port for topology in self.request.topologies for port in topology.ports(node)]
         return ["netem"] * any(port.netem for port in ports) + ["htb"] * any(
@@ -72,22 +85,27 @@ class Site:
             f"If a run needs {' or '.join(bbrs)} and their kernel lacks it, {ends} will be REBOOTED",
             "into another, and back at the end. That kernel, its build tools and GRUB's new settings stay.",
         ]
+        cluster = [
+            "A second such line lets it log in to them, to start MPI ranks.",
+            f"LAMMPS and MPICH (0.4 GB) will be installed in {SOFTWARE_HOME}, and stay.",
+        ]
         return "\n".join(
             [
                 "These addresses and routes will be added, and last until a reboot:",
                 *lines,
-                f"If missing, {', '.join(self.request.programs)} and modules will be installed.",
+                f"If missing, {', '.join([*self.packaged, 'ssh'])} and modules will be installed.",
                 "During runs only: queues, offloads and forwarding on those devices, and TCP's sysctls.",
                 f"Until the sweep is collected: files in {HOME}, and a line in authorized_keys that lets",
                 f"{next(iter(self.hosts))} run the experiment's commands as root on the other hosts.",
                 *kernels * bool(bbrs),
+                *cluster * self.is_cluster,
             ]
         )
 
     def inspect(self) -> dict[str, Equipment]:
         def one(node: str) -> Equipment:
             devices = list(self.wiring.devices[node].values())
-            return inspect(self.hosts[node], self.request.programs, devices, self.queues(node))
+            return inspect(self.hosts[node], self.packaged, devices, self.queues(node))
 
         with ThreadPoolExecutor() as pool:
             return dict(zip(self.surveys, pool.map(one, self.surveys), strict=True))
@@ -160,10 +178,17 @@ class Site:
         return ["ssh", "-T", "-F", "/dev/null", *flags, self.topology.ports(node)[0].address]
 
 
+def hosts_of(inventory: Path, topology: Topology) -> dict[str, Host]:
+    return read_hosts(
+        inventory, [n.name for n in topology.nodes], [n.name for n in topology.nodes if n.is_spare]
+    )
+
+
 def look_at(inventory: Path, request: Request) -> Site:
     """Nothing is changed yet."""
     topology = merged(request.topologies)
-    hosts = read_hosts(inventory, [node.name for node in topology.nodes])
+    hosts = hosts_of(inventory, topology)
+    topology = within(topology, hosts)
     # One by one, since ssh may ask about each host's key.
     surveys = {node: survey(host) for node, host in hosts.items()}
     if len({each.identity for each in surveys.values()}) < len(surveys):

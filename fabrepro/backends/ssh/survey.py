@@ -17,8 +17,11 @@ from fabrepro.testbed import congestion
 from fabrepro.testbed.job import by_path
 
 HOME = "/var/lib/fabrepro"
+# It stays when a host is released.
+SOFTWARE_HOME = "/var/lib/fabrepro-software"
 _FIRST_LOOK = {
     "kernel": "uname -r",
+    "machine": "uname -m",
     "boot": "cat /proc/sys/kernel/random/boot_id",
     "system": '. /etc/os-release; echo "$PRETTY_NAME, $(nproc) cores"',
     "links": "ip -d -j address",
@@ -46,6 +49,7 @@ class Survey:
     identity: str
     # Whether the kernel playbook can work on it.
     can_boot_another: bool
+    machine: str
 
     def device_for(self, port: str, ports: int) -> str:
         """`ports` is how many the node has."""
@@ -98,7 +102,7 @@ def survey(host: Host) -> Survey:
     keys = _KEY.findall(found["keys"])
     identity = f"{found['boot']} {address} {sorted(link.get('address', '') for link in links.values())}"
     about = found["kernel"], found["system"], links, frozenset(used), found["owner"]
-    return Survey(host, *about, port, keys, identity, bool(found["boots"]))
+    return Survey(host, *about, port, keys, identity, bool(found["boots"]), found["machine"])
 
 
 def inspect(host: Host, programs: Programs, devices: Sequence[str], queues: Sequence[str]) -> Equipment:

@@ -69,7 +69,8 @@ def vocabulary(cells: Sequence[Cell]) -> Vocabulary:
     swept = {(name, getattr(value, "kind", None)) for cell in cells for name, value in cell.values.items()}
     for name, kind in sorted(swept, key=str):
         kinds[name] = ["size", "bdp"] if kind in ("size", "bdp") else [kind] if kind else []
-    numbered: Vocabulary = {"repeat": ["number"], "attempt": ["number"]}
+    counts = {name for cell in cells for name in cell.counts}
+    numbered: Vocabulary = {name: ["number"] for name in ("repeat", "attempt", *sorted(counts))}
     return {**SETTINGS, **kinds, **numbered, **{name: [m.kind] for name, m in metrics_of(cells).items()}}
 
 

@@ -67,6 +67,7 @@ def placed(
 
 def _setting(cell: Cell) -> Mapping[Key, Value]:
     own: dict[Key, Value] = {("experiment", ""): cell.experiment}
+    own |= {(name, ""): Quantity(float(count), "number") for name, count in cell.counts.items()}
     bdp = cell.names.get("bdp")
     for name, value in cell.names.items():
         if name in cell.values or name in SETTINGS:

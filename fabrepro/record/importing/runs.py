@@ -32,7 +32,8 @@ def read_table(raw: bytes, name: str, options: Imported, plan: Plan) -> Reading:
     sheet = table.parse(raw, name, lambda heading: columns.is_wanted(heading, known, options))
     used = columns.columns_of(sheet, known, options)
     if not any(column.name in metrics for column in used):
-        way_out = f"Name one, as in --column goodput=HEADING:Mbit. {suggest('', metrics)}"
+        example = "goodput=HEADING:Mbit" if "goodput" in metrics else "loop_time=HEADING:s"
+        way_out = f"Name one, as in --column {example}. {suggest('', metrics)}"
         raise sheet.error(sheet.header[0], "no column is one of the study's metrics", way_out)
     entries, index = rows.entries(sheet, used, metrics, options), matching.Index(plan.cells)
     cells = matching.placed(sheet, entries, index, plan.source.study.optional)
@@ -123,7 +124,10 @@ def _judged(entry: Entry, cell: Cell) -> Judgement:
     given = {m.column: entry.metrics[m.column] for m in cell.metrics if m.column in entry.metrics}
     if not given:
         return Judgement("failed", "the row has no result")
-    if odd := [f"{column} is {value:g}" for column, value in given.items() if not 0 <= value < math.inf]:
+    signed = {metric.column for metric in cell.metrics if metric.signed}
+    if odd := [
+        f"{c} is {v:g}" for c, v in given.items() if not (math.isfinite(v) and (v >= 0 or c in signed))
+    ]:
         return Judgement("invalid", f"{', '.join(odd)}, which cannot be")
     metrics = cell.workload.complete(cell.settings, cell.topology, given)
     doubts = list(cell.workload.doubts(cell.settings, cell.topology, metrics))

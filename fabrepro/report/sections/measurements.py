@@ -8,6 +8,7 @@ from dataclasses import replace
 from fabrepro.claims.intervals import metric_interval
 from fabrepro.claims.reasons import show_interval
 from fabrepro.plan.cell import Cell, label, matching
+from fabrepro.plan.scaling import curves
 from fabrepro.plan.scope import Group, gather
 from fabrepro.report.blocks import Block, Folded, Heading, Paragraph, capital, count, table
 from fabrepro.report.datafiles import group_columns
@@ -64,7 +65,10 @@ def _of_experiment(
 ) -> Iterator[Block]:
     # The groups of flows share a figure.
     alike: dict[str, list[Metric]] = {}
-    for metric in (metric for metric in cells[0].metrics if metric.headline):
+    headline = [metric for metric in cells[0].metrics if metric.headline]
+    # The section on scaling has the rest.
+    scales = any(curve.base.experiment == cells[0].experiment for curve in curves(findings.plan))
+    for metric in headline[:1] if scales else headline:
         alike.setdefault(metric.label, []).append(metric)
     for metrics in alike.values():
         points = [point for metric in metrics for point in _points(findings, cells, metric)]

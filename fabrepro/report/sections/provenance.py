@@ -27,6 +27,8 @@ def blocks(findings: Findings) -> Iterator[Block]:
         "back end": manifest.backend,
         "kernel": f"Linux {findings.kernel}",
         **manifest.hosts,
+        **manifest.fixed,
+        **{f"SHA-256 of {name}": sha256 for name, sha256 in source.files.items()},
         **{tool: _versions(findings, tool) for tool in manifest.versions},
         "seed": str(manifest.seed),
         "record began": manifest.started,
@@ -48,7 +50,7 @@ def blocks(findings: Findings) -> Iterator[Block]:
     if repeats and repeats[0] != source.study.repeats_under(manifest.profile):
         arguments.append(f"--repeats={repeats[0]}")
     yield Code(shlex.join(["fabrepro", "reproduce", *arguments]))
-    runnable = sum(not findings.plan.lacks(cell) for cell in findings.plan.cells)
+    runnable = sum(map(findings.plan.can_run, findings.plan.cells))
     if len(repeats) > 1 or 0 < len(findings.evidence) < runnable:
         yield Paragraph(
             "That runs every cell equally often, which this record does not; cells.csv has its counts."

@@ -15,6 +15,7 @@ from fabrepro.study.units import show
 _WHERE = {
     "lab": "in the lab: a real kernel in virtual time, on an ideal machine with no NIC, no CPU limit and no"
     " cross traffic. Repeats differ only in their seed, so intervals are narrower than a testbed's.",
+    "local": "on one machine, one run at a time.",
     "ssh": "on the SSH hosts '{site}', in real time.",
     "fabric": "on FABRIC at {site}, in real time.",
 }
@@ -61,6 +62,9 @@ def blocks(findings: Findings) -> Iterator[Block]:
             f"The verdicts are about a part of the paper's matrix. {plan.scope.says}{''.join(whole[:1])}",
             "Scope.",
         )
+    tests = (test for judged in findings.claims for test in judged.result.tests)
+    if stand_ins := dict.fromkeys(text for test in tests for text in test.stand_ins):
+        yield Paragraph(" ".join(f"{capital(text)}." for text in stand_ins), "The evidence is a stand-in.")
     if says := plan.profile and plan.source.study.profiles[plan.profile].says:
         yield Paragraph(capital(says).rstrip(".") + ".", f"The profile '{plan.profile}'.")
     for warning in warnings(findings):
@@ -83,7 +87,7 @@ def blocks(findings: Findings) -> Iterator[Block]:
 def warnings(findings: Findings) -> Iterator[str]:
     plan, study = findings.plan, findings.plan.source.study
     asked = min(study.repeats_under(plan.profile), plan.repeats)
-    cells = [cell for cell in plan.cells if not plan.lacks(cell)]
+    cells = [cell for cell in plan.cells if plan.can_run(cell)]
     done = sum(min(asked, len(findings.evidence[c.id].by_repeat)) for c in cells if c.id in findings.evidence)
     if findings.manifest.imported:
         if invalid := sum(not run.is_valid for run in findings.runs):
@@ -92,6 +96,10 @@ def warnings(findings: Findings) -> Iterator[str]:
             yield f"Flagged, and kept: {count(doubted, 'row')} with doubtful figures."
     elif done < asked * len(cells):
         yield f"Unfinished: the record has {done:,} of {asked * len(cells):,} runs, so verdicts may change."
+    if cut := sum(map(plan.is_cut, plan.cells)):
+        yield f"Cut: {count(cut, 'cell')}. They take up to {plan.too_large(plan.cells)}."
+    if busy := sum(run.is_valid and bool(run.judgement.reason and run.folder) for run in findings.runs):
+        yield f"The machine was busy during {count(busy, 'valid run')}, whose times may be too long."
     if flagged := sum(cell.is_flagged for cell in findings.evidence.values()):
         yield f"In {count(flagged, 'cell')}, over a fifth of the attempts failed. Such cells decide no claim."
     yield from findings.notes
@@ -111,10 +119,12 @@ def _evidence(findings: Findings) -> str:
             " fabrepro made none of these runs, and could not check their set-up."
         )
     path = f"Unshaped path: {manifest.hosts['unshaped path']}." if "unshaped path" in manifest.hosts else ""
+    if manifest.capacity:
+        path += f" The machines had {manifest.capacity} ({manifest.fixed['processor']})."
     return (
         f"{count(valid, 'valid run')} in {count(len(findings.evidence), 'cell')}{profile}"
         f" ({bad or 'none'} invalid or failed), measured on Linux {findings.kernel}"
-        f" {_WHERE.get(manifest.backend, '{backend}.').format_map(vars(manifest))} {path}"
+        f" {_WHERE.get(manifest.backend, '{backend}.').format_map(vars(manifest))} {path.strip()}"
     ).strip()
 
 

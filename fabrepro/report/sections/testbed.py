@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from fabrepro.plan.cell import Cell
 from fabrepro.report.blocks import Block, Heading, Paragraph, count
 from fabrepro.report.findings import Findings
 from fabrepro.report.plots import topology
 from fabrepro.report.plots.gallery import Gallery
+from fabrepro.testbed.capacity import Capacity
+from fabrepro.testbed.graph import within
+from fabrepro.testbed.topology import Topology
 
 _MOST_DRAWN = 4
 
 
 def blocks(findings: Findings, gallery: Gallery) -> Iterator[Block]:
-    if findings.manifest.imported:
+    if findings.manifest.imported or findings.manifest.backend == "local":
         return
     alike: dict[object, list[Cell]] = {}
     for cell in (cell for cell in findings.plan.cells if cell.id in findings.evidence):
@@ -29,9 +33,11 @@ def blocks(findings: Findings, gallery: Gallery) -> Iterator[Block]:
         )
         whose = f" of {', '.join(experiments)}" * bool(findings.plan.source.study.experiments)
         caption = f"The {builder} topology of {count(len(cells), 'cell')}{whose}."
-        if findings.manifest.backend != "lab":
-            caption += " The delay includes the real path's own."
         topologies = [cell.topology for cell in cells]
+        if capacity := findings.manifest.capacity:
+            topologies = [_as_found(each, capacity) for each in topologies]
+        elif findings.manifest.backend != "lab":
+            caption += " The delay includes the real path's own."
         if findings.manifest.backend == "lab":
             # A run may have drawn its own RTTs.
             ids = {cell.id for cell in cells}
@@ -40,3 +46,9 @@ def blocks(findings: Findings, gallery: Gallery) -> Iterator[Block]:
         yield gallery.add("topology" if len(alike) == 1 else f"topology-{number}", drawing)
     if len(alike) > _MOST_DRAWN:
         yield Paragraph(f"{len(alike) - _MOST_DRAWN} more are not drawn; record.json has them.", tone="aside")
+
+
+def _as_found(asked: Topology, capacity: Capacity) -> Topology:
+    there = within(asked, capacity.cores)
+    nodes = (replace(node, cores=capacity.cores[node.name], memory_bytes=0) for node in there.nodes)
+    return replace(there, nodes=tuple(nodes))

@@ -41,9 +41,13 @@ def blocks(findings: Findings) -> Iterator[Block]:
 
 def _doubtful_rows(findings: Findings) -> Iterator[Block]:
     yield Heading(2, "Doubtful rows")
-    checks = (
-        "Only the figures themselves could be checked: that none is negative, or more than the link carries."
+    is_timed = any(cell.computation for cell in findings.plan.cells)
+    what = (
+        "that they add up, and any final energy"
+        if is_timed
+        else "that none is negative, or more than the link carries"
     )
+    checks = f"Only the figures themselves could be checked: {what}."
     runs = sorted(
         (run for run in findings.runs if run.judgement.reason), key=lambda run: (run.is_valid, run.line)
     )
@@ -64,4 +68,6 @@ def _deviations(findings: Findings) -> Iterator[str]:
             experiments = ", ".join(dict.fromkeys(cell.experiment for cell in skipped))
             where = f" of {experiments}" if plan.source.study.experiments else ""
             yield f"Skipped for lack of {need}: {count(len(skipped), 'cell')}{where}. {how}"
+    if cut := sum(map(plan.is_cut, plan.cells)):
+        yield f"Cut: {count(cut, 'cell')}, which take up to {plan.too_large(plan.cells)}."
     yield from plan.source.study.deviations

@@ -15,7 +15,7 @@ _ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 def parse_output(data: bytes) -> list[Result]:
     """One result for each distinct test, in order, and at least one. Bad input is a failed result."""
-    text = _decode(data)
+    text = decode(data)
     if not text.strip():
         return [Result(reason="empty: there is no output")]
     pieces = distinct(split_documents(text))
@@ -29,7 +29,7 @@ def parse_output(data: bytes) -> list[Result]:
     return results or [Result(reason=NOT_IPERF3)]
 
 
-def _decode(data: bytes) -> str:
+def decode(data: bytes) -> str:
     utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     text = data.decode("utf-16" if utf16 else "utf-8", errors="replace")
     # Dropping NULs also reads UTF-16 that has no byte order mark, since iperf3 prints ASCII.

@@ -15,6 +15,7 @@ __all__ = [
     "Settings",
     "arrange",
     "complete",
+    "computation",
     "cost",
     "doubts",
     "job",
@@ -37,3 +38,7 @@ PROGRAMS = {
 def needs(settings: Settings) -> frozenset[str]:
     """An empty group's too, so that a sweep over its count stays on one kernel."""
     return frozenset(flow.cc for flow in settings.flows)
+
+
+def computation(settings: Settings) -> None:
+    return None

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from fabrepro.workloads.iperf3.parse import _decode
+from fabrepro.workloads.iperf3.parse import decode
 from fabrepro.workloads.iperf3.result import printable
 from fabrepro.workloads.lammps.log_tables import (
     LOOP_TIME,
@@ -74,7 +74,7 @@ class _Log:
 
 def is_lammps(data: bytes) -> bool:
     """Whether this holds a LAMMPS log or screen output, even a failed or partial one."""
-    text = _decode(data)
+    text = decode(data)
     if not any(mark in text for mark in ("LAMMPS (", "Loop time of", "lammps.cpp:")):
         return False
     return any(_banner(line) or _begins_log(line) for line in _lines(text))
@@ -82,7 +82,7 @@ def is_lammps(data: bytes) -> bool:
 
 def parse_log(data: bytes) -> list[Loop]:
     """One result for each loop, in order, and at least one. Bad input is a failed loop."""
-    text = _decode(data)
+    text = decode(data)
     loops: list[Loop] = []
     log, known = _Log(), False
     for line in _lines(text):

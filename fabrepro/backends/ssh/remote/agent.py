@@ -10,6 +10,7 @@ import fcntl
 import json
 import os
 import select
+import shutil
 import signal
 import subprocess
 import sys
@@ -21,6 +22,8 @@ from typing import IO, Any
 # A reboot clears these along with the changes.
 _UNDO = Path("/run/fabrepro-undo.json")
 _LOCK = Path("/run/fabrepro-agent.lock")
+# Only an MPI cluster has it.
+_KIT = Path(__file__).absolute().with_name("mpi")
 
 
 class Agent:
@@ -28,6 +31,7 @@ class Agent:
         self.undo: list[dict[str, Any]] = json.loads(_UNDO.read_text()) if _UNDO.exists() else []
         self.running: dict[str, tuple[subprocess.Popen[bytes], IO[bytes], IO[bytes]]] = {}
         self.files: dict[str, str] = {}
+        self.work: str | None = None
 
     def hello(self) -> str:
         return os.uname().release
@@ -44,11 +48,18 @@ class Agent:
     def start(self, name: str, argv: list[str], stdin: str, listens_on: int) -> None:
         # A host's Python may have another name.
         argv = [sys.executable, *argv[1:]] if argv[0] == "python3" else argv
+        if _KIT.is_dir() and not self.work:
+            self.work = tempfile.mkdtemp(prefix="fabrepro-")
+            self.promise(["rm", "-rf", self.work])
+            if (_KIT / "files").is_dir():
+                shutil.copytree(_KIT / "files", self.work, dirs_exist_ok=True)
         given, out, err = (tempfile.TemporaryFile() for _ in range(3))  # noqa: SIM115
         with given:
             given.write(stdin.encode())
             given.seek(0)
-            process = subprocess.Popen(argv, stdin=given, stdout=out, stderr=err, start_new_session=True)
+            process = subprocess.Popen(
+                argv, stdin=given, stdout=out, stderr=err, cwd=self.work, start_new_session=True
+            )
         self.running[name] = process, out, err
         self._remember({"group": process.pid, "began": _start_of(process.pid)})
         deadline = time.monotonic() + 30
@@ -85,6 +96,7 @@ class Agent:
                 _take_back(self.undo.pop())
         self._save()
         self.running.clear()
+        self.work = None
 
     def hand_over(self) -> dict[str, str]:
         files, self.files = self.files, {}
@@ -132,6 +144,9 @@ def _take_over(lock: IO[str]) -> None:
 
 def main() -> None:
     os.environ.update(PATH=f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin", LC_ALL="C")
+    if _KIT.is_dir():
+        software = json.loads((_KIT / "node.json").read_text())["software"]
+        os.environ.update(PATH=f"{_KIT}:{os.environ['PATH']}", FABREPRO_SOFTWARE=software)
     endings = (signal.SIGTERM, signal.SIGHUP)
     for number in endings:
         signal.signal(number, lambda *_: sys.exit())

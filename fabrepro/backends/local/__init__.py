@@ -1,0 +1,1 @@
+"""Timed runs as processes on this machine."""

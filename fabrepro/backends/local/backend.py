@@ -1,0 +1,152 @@
+"""The local back end: one run at a time, on the cores at hand."""
+
+from __future__ import annotations
+
+import platform
+import runpy
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from fabrepro import places
+from fabrepro.backends import software
+from fabrepro.backends.lab import host
+from fabrepro.backends.local import processes
+from fabrepro.backends.seam import Estimate, Finding, Programs, Request
+from fabrepro.errors import Failure
+from fabrepro.testbed import congestion
+from fabrepro.testbed.capacity import GPU, Capacity
+from fabrepro.testbed.job import Cost, Facts, Job, Kernel, Outcome
+from fabrepro.testbed.ranks import MPIRUN
+from fabrepro.testbed.topology import Topology
+
+_ELSEWHERE = "Use a Linux machine or virtual machine, or --backend ssh or fabric."
+
+
+@dataclass(frozen=True)
+class Local:
+    # The user's own, by the name of the pinned one.
+    programs: Mapping[str, str] = field(default_factory=dict)
+
+    name = "local"
+    is_remote = False
+
+    @property
+    def offers(self) -> frozenset[str]:
+        return frozenset([GPU] if "lmp" in self.programs and shutil.which("nvidia-smi") else [])
+
+    def capacity(self, topology: Topology) -> Capacity | None:
+        if sys.platform != "linux" or GPU in self.offers:
+            return None
+        return Capacity({topology.nodes[0].name: len(_mpirun()["cores"]())})
+
+    def require_support(self) -> None:
+        if sys.platform != "linux":
+            raise Failure(f"the local back end needs Linux, and this is {platform.system()}", _ELSEWHERE)
+
+    def obstacle(self, topology: Topology) -> str:
+        if all(node.cores for node in topology.nodes):
+            return ""
+        return "this topology is a network, and the local back end has one machine. Use --backend lab."
+
+    def examine(self, programs: Programs) -> list[Finding]:
+        if sys.platform != "linux":
+            return [Finding("machine", False, platform.system(), _ELSEWHERE)]
+        is_there, busy = software.local_folder().is_dir(), _busy_cores()
+        return [
+            Finding("machine", True, f"Linux, {len(_mpirun()['cores']())} cores, {busy:.1f} of them busy"),
+            Finding(
+                "LAMMPS and MPICH",
+                is_there,
+                "installed" if is_there else "not installed",
+                "Run: fabrepro setup --backend local",
+            ),
+        ]
+
+    def estimate(self, costs: Sequence[Cost]) -> Estimate:
+        memory = max((cost.memory_bytes for cost in costs), default=0)
+        return Estimate(sum(cost.seconds for cost in costs), 1, memory)
+
+    def describe(self, request: Request) -> Sequence[tuple[str, str]]:
+        memory = f"about {self.estimate(request.costs).memory_bytes / 1e9:.1f} GB of memory"
+        return [("Back end", f"local, one run at a time, each rank on a core of its own, {memory}")]
+
+    @contextmanager
+    def acquire(self, request: Request) -> Iterator[Machine]:
+        installed, node = software.install(), request.topologies[0].nodes[0].name
+        with _only_sweep(), tempfile.TemporaryDirectory(prefix="fabrepro-") as name:
+            kit = Path(name)
+            own = {name: str(Path(p).absolute()) if "/" in p else p for name, p in self.programs.items()}
+            about = {"name": node, "device": "", "management": [], "asked": request.programs}
+            software.write_kit(kit, sys.executable, {**about, "programs": software.paths(installed, own)})
+            # Now, so that an edit in mid-sweep changes no run.
+            software.copy_files(request.files, kit / "files")
+            described = subprocess.run([kit / MPIRUN, "--describe"], stdout=subprocess.PIPE, text=True).stdout
+            details = {"host system": host.describe()["host system"]}
+            facts = Facts({congestion.RELEASE: platform.release()}, {}, details)
+            facts = software.with_machines(facts, {node: described}, self.programs)
+            if (busy := _busy_cores()) >= 0.5:
+                warning = (
+                    f"Warning: other work keeps {busy:.1f} cores busy. Runs that it disturbs do not count."
+                )
+                print(warning, file=sys.stderr)
+            yield Machine(facts, processes.Setting(kit, installed))
+
+
+@dataclass(frozen=True)
+class Machine:
+    facts: Facts
+    setting: processes.Setting
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return [Kernel.found("own", self.facts)]
+
+    def boot(self, kernel: Kernel) -> list[Facts]:
+        return [self.facts]
+
+    def announce(self, jobs: Iterable[Job]) -> None:
+        """A run that started early would share its cores with the report."""
+
+    def execute(self, jobs: Sequence[Job], into: Path) -> Generator[tuple[Job, Outcome], None, None]:
+        for job in jobs:
+            yield job, processes.carry_out(job, into / job.key, self.setting)
+
+    def leftovers(self, into: Path) -> Iterator[tuple[Job, Outcome]]:
+        return iter(())
+
+
+@contextmanager
+def _only_sweep() -> Iterator[None]:
+    lock = FileLock(places.cache() / "timing.lock")
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        print("Waiting for another fabrepro, which is timing runs on this machine.", file=sys.stderr)
+        lock.acquire(poll_interval=1)
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _mpirun() -> dict[str, Any]:
+    """So that a plan counts cores as the ranks do."""
+    return runpy.run_path(str(software.scripts() / "mpirun.py"))
+
+
+def _busy_cores() -> float:
+    mpirun = _mpirun()
+    before = mpirun["busy_s"]()
+    time.sleep(0.5)
+    after = mpirun["busy_s"]()
+    return float(sum(after[cpu] - before[cpu] for cpu in host.cores() if cpu in before) / 0.5)

@@ -1,0 +1,91 @@
+"""A job's steps as processes, in a working folder that ends with the job."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from fabrepro.testbed.job import PYTHON, Command, Job, Outcome, Read
+from fabrepro.testbed.ranks import SOFTWARE
+
+_PR_SET_PDEATHSIG = 1
+
+
+@dataclass(frozen=True)
+class Setting:
+    # Programs that come first on the PATH, and the study's files in files/.
+    kit: Path
+    software: Path
+
+
+def carry_out(job: Job, folder: Path, setting: Setting) -> Outcome:
+    folder.mkdir()
+    began = time.monotonic()
+    statuses: dict[str, int] = {}
+    running: dict[str, subprocess.Popen[bytes]] = {}
+    timed_out = False
+    with ExitStack() as stack:
+        work = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fabrepro-")))
+        if (setting.kit / "files").is_dir():
+            shutil.copytree(setting.kit / "files", work, dirs_exist_ok=True)
+        for step in job.steps:
+            if isinstance(step, Read):
+                _read(step, folder)
+                continue
+            if isinstance(step, Command):
+                running[step.name] = _start(step, folder, work, setting)
+                stack.callback(_end, running[step.name])
+            for name in [step.name] * (not step.background) if isinstance(step, Command) else list(running):
+                process = running.pop(name)
+                try:
+                    process.wait(max(0.0, began + job.time_limit_s - time.monotonic()))
+                except subprocess.TimeoutExpired:
+                    timed_out = True
+                    _end(process)
+                statuses[name] = process.returncode if process.returncode >= 0 else 128 - process.returncode
+    return Outcome(statuses, timed_out=timed_out, wall_s=round(time.monotonic() - began, 3))
+
+
+def _start(step: Command, folder: Path, work: Path, setting: Setting) -> subprocess.Popen[bytes]:
+    path = os.pathsep.join([str(setting.kit), os.environ.get("PATH", os.defpath)])
+    prctl = ctypes.CDLL(None).prctl
+    with (
+        tempfile.TemporaryFile() as given,
+        (folder / f"{step.name}.out").open("wb") as out,
+        (folder / f"{step.name}.err").open("wb") as err,
+    ):
+        given.write(step.stdin.encode())
+        given.seek(0)
+        return subprocess.Popen(
+            [sys.executable, *step.argv[1:]] if step.argv[0] == PYTHON else step.argv,
+            stdin=given,
+            stdout=out,
+            stderr=err,
+            cwd=work,
+            env={**os.environ, "PATH": path, SOFTWARE: str(setting.software), "LC_ALL": "C"},
+            start_new_session=True,
+            # Even a fabrepro that is killed leaves no ranks behind.
+            preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
+        )
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    if process.poll() is None:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def _read(step: Read, folder: Path) -> None:
+    found = (path for path in step.paths if Path(path).exists())
+    lines = (f"{path}:{line}\n" for path in found for line in Path(path).read_text().splitlines())
+    (folder / f"{step.name}.out").write_text("".join(lines))

@@ -1,0 +1,1 @@
+"""Molecular dynamics by LAMMPS, under MPI."""

@@ -1,0 +1,51 @@
+"""The bundled LAMMPS study on two sshd hosts, each with one core."""
+
+import json
+import os
+
+import pytest
+from hosts import hosts_for
+from support import fabrepro, rows, verdicts
+
+from fabrepro.backends.ssh.inventory import read_hosts
+from fabrepro.plan.builders import builder
+
+CLUSTER = builder("mpi_cluster")
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="it takes two cores")
+def test_ranks_run_on_both_hosts_and_talk_on_the_data_network(tmp_path):
+    with hosts_for(CLUSTER.build(CLUSTER.Settings(workers=1)), tmp_path / "hosts") as hosts:
+        for node, cpu in zip(("head", "worker1"), sorted(os.sched_getaffinity(0)), strict=False):
+            os.sched_setaffinity(hosts.pids[node], {cpu})
+        command = ["reproduce", "lammps-scaling", "--profile=quick", "--backend=ssh", "--out=record", "--yes"]
+        where = "--where=benchmark == lj and experiment == strong"
+        done = fabrepro(*command, where, f"--inventory={hosts.inventory}", cwd=tmp_path)
+        assert "the machines have 2 cores on 2 nodes" in done.stderr
+        for node in ("head", "worker1"):
+            assert "fabrepro" not in hosts.on(node, "cat /root/.ssh/authorized_keys")
+            assert hosts.on(node, "ls /var/lib").split() == ["fabrepro-software"]
+
+    record = tmp_path / "record"
+    one, two = rows(record / "runs.csv")
+    assert [(row["ranks"], row["status"], row["total_energy"]) for row in (one, two)] == [
+        (ranks, "valid", "-4.6226965") for ranks in "12"
+    ]
+    said = (record / "runs" / two["key"] / "lammps.err").read_text().splitlines()
+    ranks = sorted(
+        (json.loads(line.split(" ", 1)[1]) for line in said if line.startswith("fabrepro-rank")), key=str
+    )
+    assert [rank["node"] for rank in ranks] == ["head", "worker1"]
+    # Ghost atoms are megabytes.
+    assert all(rank["data_bytes"] > 1e6 > 10 * rank["other_bytes"] for rank in ranks)
+    assert "2 machines stood in for 5" in verdicts(record)["claims"][0]["reason"]
+    fabrepro("report", record)
+    assert rows(record / "runs.csv") == [one, two]
+
+
+def test_workers_are_taken_from_a_group_and_may_be_fewer(tmp_path):
+    inventory = tmp_path / "hosts.ini"
+    inventory.write_text("[head]\nbig\n[workers]\nb\nworker2\na\n")
+    nodes = ["head", "worker1", "worker2", "worker3", "worker4"]
+    found = {node: host.name for node, host in read_hosts(inventory, nodes, nodes[1:]).items()}
+    assert found == {"head": "big", "worker1": "b", "worker2": "worker2", "worker3": "a"}

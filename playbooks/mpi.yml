@@ -90,7 +90,7 @@
         mode: "0600"
       when: not is_head
 
-    - name: Check that ranks on all the nodes work together (a firewall must admit TCP on the data network)
+    - name: Run a small LAMMPS with a rank on each node
       ansible.builtin.command:
         chdir: "{{ kit }}"
         argv:
@@ -107,6 +107,15 @@
       when: is_head
       register: check
       changed_when: false
+      failed_when: false
+
+    - name: Check that the ranks reached each other
+      ansible.builtin.assert:
+        that: check.rc == 0
+        fail_msg: >-
+          {{ check.stderr_lines | select | reject('match', 'fabrepro-rank') | join(' ') | truncate(280) }}
+          (status {{ check.rc }}). A firewall must admit all TCP ports on the data network.
+      when: is_head
 
     # With another MPI than its own, LAMMPS runs once on each node, and each thinks itself alone.
     - name: Check that they were one LAMMPS

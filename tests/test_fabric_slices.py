@@ -19,6 +19,8 @@ from fabrepro.backends.fabric.holding import holding
 from fabrepro.backends.fabric.shape import lease_hours, shape_of
 from fabrepro.errors import Failure
 from fabrepro.plan.builders import builder
+from fabrepro.plan.plan import make_plan
+from fabrepro.study.load import load
 from fabrepro.study.model import OnFabric
 from fabrepro.testbed.job import Cost
 
@@ -366,15 +368,16 @@ def test_a_study_chooses_the_image_the_nic_and_distinct_hosts(fabric, tmp_path):
 
 def test_the_cluster_of_the_lammps_paper_and_a_single_node(fabric, tmp_path):
     fabric.state(tags=["VM.NoLimit"], sites={"A": 100})
-    sizes = "workers: 4, cores: 16, memory: 64GB, head_cores: 32, head_memory: 128GiB"
-    cluster = shape_for(f"builder: mpi_cluster, {sizes}")
+    plan = make_plan(source := load("lammps-scaling"), ())
+    cluster = shape_of(plan.topologies(), plan.costs(), source.study.fabric)
     assert (cluster.totals()["cores"], cluster.totals()["ram"]) == (96, 384)
     alone = builder("single_node").build(builder("single_node").Settings(cores=3))
     for name, shape in {"cluster": cluster, "alone": shape_of([alone], [], OnFabric())}.items():
         (tmp_path / name).mkdir()
         obtain(tmp_path / name, shape=shape)
     five, one = fabric.live()
-    assert [size for _, *size in five["nodes"].values()] == [[32, 128], *[[16, 64]] * 4]
+    image = "default_rocky_8"
+    assert list(five["nodes"].values()) == [[image, 32, 128], *[[image, 16, 64]] * 4]
     assert [len(network) for network in five["networks"]] == [5]
     assert (one["nodes"], one["networks"]) == ({"node": ["default_ubuntu_22", 4, 8]}, [])
 

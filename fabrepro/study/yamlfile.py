@@ -47,6 +47,8 @@ _SPACE_AFTER_COLON = "Write key: value, with a colon and a space."
 
 
 class Text(str):
+    # Of a key, in its own letter case.
+    spelt: str
     line = 1
     column = 0
 
@@ -260,6 +262,7 @@ class _Builder:
                 way_out = "Check the brackets and colons. A swept value is written $name."
                 raise self.error(given or start, "a key must be a word", way_out)
             key = Text(given.strip().lower())
+            key.spelt = given.strip()
             key.line = given.line
             if value is None and re.search(r"[:$%]|^\d+[a-z]+$", key):
                 comma = "Inside {...} a comma ends the value: quote text, and write decimals with a point."

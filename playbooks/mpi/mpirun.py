@@ -82,12 +82,12 @@ def launch(node: dict[str, Any], placement: str, threads: str, command: list[str
         hosts, own = ",".join(f"{addresses[name]}:{n}" for name, n in shares.items()), addresses[node["name"]]
         subnet = own.rpartition(".")[0] + ".0/24"
         if is_hydra:
-            argv += ["-hosts", hosts, "-launcher", "ssh", "-launcher-exec", str(HERE / "ssh")]
+            argv += ["-hosts", hosts, "-launcher", "ssh", "-launcher-exec", str(HERE / "remote-shell")]
             argv += ["-localhost", own]
         else:
             argv += ["--host", hosts]
             environment.update(
-                OMPI_MCA_plm_rsh_agent=str(HERE / "ssh"),
+                OMPI_MCA_plm_rsh_agent=str(HERE / "remote-shell"),
                 OMPI_MCA_plm_rsh_no_tree_spawn="1",
                 OMPI_MCA_oob_tcp_if_include=subnet,
                 OMPI_MCA_btl_tcp_if_include=subnet,
@@ -111,6 +111,8 @@ def rank(node: dict[str, Any], folder: str, placement: str, threads: int, comman
     environment = {**os.environ, "OMP_NUM_THREADS": str(threads)}
     if len(set(names)) > 1:
         environment.update(FI_PROVIDER="tcp", FI_TCP_IFACE=node["device"], UCX_NET_DEVICES=node["device"])
+        # MPICH's default, UCX, would share memory between two nodes that are containers on one machine.
+        environment.update(MPIR_CVAR_CH4_NETMOD="ofi")
     argv = [node["programs"].get(command[0], command[0]), *command[1:]]
 
     began, before, sent = time.monotonic(), busy_s(), _sent_bytes()

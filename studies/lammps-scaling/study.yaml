@@ -13,7 +13,7 @@ optional:
 
 experiments:
   strong:
-    stand_in: &cpus CPU cores take the place of the paper's GPUs, on problems 125 times smaller
+    stand_in: &cpus CPU cores take the place of the paper's GPUs, on far smaller problems
     workload: {kind: lammps, benchmark: $benchmark, atoms: $size, ranks: $ranks}
     sweep:
       benchmark: {lj: {size: 256000}, eam: {size: 256000}, rhodo: {size: 32000}, spce: {size: 36000}}

@@ -77,8 +77,9 @@ class Local:
         return Estimate(sum(cost.seconds for cost in costs), 1, memory)
 
     def describe(self, request: Request) -> Sequence[tuple[str, str]]:
-        memory = f"about {self.estimate(request.costs).memory_bytes / 1e9:.1f} GB of memory"
-        return [("Back end", f"local, one run at a time, each rank on a core of its own, {memory}")]
+        size = self.estimate(request.costs).memory_bytes
+        memory = f", about {max(size / 1e9, 0.1):.1f} GB of memory" * bool(size)
+        return [("Back end", f"local, one run at a time, each rank on a core of its own{memory}")]
 
     @contextmanager
     def acquire(self, request: Request) -> Iterator[Machine]:

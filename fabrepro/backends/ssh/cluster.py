@@ -76,10 +76,10 @@ def _for_the_head(site: Site, kit: Path) -> None:
     lines += [f"IdentityFile {_KIT}/key", f"UserKnownHostsFile {_KIT}/known_hosts", ""]
     (kit / "ssh_config").write_text("\n".join(lines))
     (kit / "known_hosts").write_text(site.known_hosts())
-    (kit / "ssh").write_text(f'#!/bin/sh\nexec ssh -F {_KIT}/ssh_config "$@"\n')
+    (kit / "remote-shell").write_text(f'#!/bin/sh\nexec ssh -F {_KIT}/ssh_config "$@"\n')
     shutil.copyfile(software.scripts() / "check.lammps", kit / "check.lammps")
     for file in (kit / "ssh_config", kit / "known_hosts"):
         file.chmod(0o644)
-    (kit / "ssh").chmod(0o755)
+    (kit / "remote-shell").chmod(0o755)
     # Only the first rank reads files.
     software.copy_files(site.request.files, kit / "files")

@@ -97,7 +97,7 @@ def survey(host: Host) -> Survey:
     address = address.partition("%")[0]
     used |= {n for n, link in links.items() if any(a.get("local") == address for a in link["addr_info"])}
     for _ in links:
-        used |= {links[name].get("link") for name in used & links.keys()}
+        used |= {links[name].get("link", name) for name in used & links.keys()}
         used |= {name for name, link in links.items() if link.get("master", "") in used}
     keys = _KEY.findall(found["keys"])
     identity = f"{found['boot']} {address} {sorted(link.get('address', '') for link in links.values())}"

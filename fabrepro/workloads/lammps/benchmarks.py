@@ -18,12 +18,16 @@ class Benchmark:
     block_atoms: int
     # TotEng at the last step, by atoms. docs/lammps.md says where these come from.
     energies: Mapping[int, float]
-    # How far another size's energy per atom may be from the stock size's.
+    # How far a larger size's energy per atom may be from the stock size's.
     spread: float
     # Rough, for `plan` and the time limit.
     core_s_per_atom: float
     bytes_per_atom: int
     is_energy_per_atom: bool = False
+
+    def tolerance(self, atoms: int) -> float:
+        # Fewer atoms average over less.
+        return 1e-6 if atoms in self.energies else self.spread * (3 if atoms < self.atoms else 1)
 
     def energy(self, atoms: int) -> float:
         scale = 1 if self.is_energy_per_atom else atoms / self.atoms
@@ -32,16 +36,16 @@ class Benchmark:
 
 BENCHMARKS = {
     "lj": Benchmark(
-        "in.lj", (), 32_000, 4000, {32_000: -4.6223613, 256_000: -4.6223461}, 2e-4, 5e-5, 500, True
+        "in.lj", (), 32_000, 4000, {32_000: -4.6223613, 256_000: -4.6223461}, 5e-5, 5e-5, 500, True
     ),
     "eam": Benchmark(
-        "in.eam", ("Cu_u3.eam",), 32_000, 4000, {32_000: -106640.77, 256_000: -853124.32}, 2e-4, 1.3e-4, 600
+        "in.eam", ("Cu_u3.eam",), 32_000, 4000, {32_000: -106640.77, 256_000: -853124.32}, 5e-5, 1.3e-4, 600
     ),
     "rhodo": Benchmark(
         "in.rhodo.scaled", ("data.rhodo",), 32_000, 32_000, {32_000: -25290.7364}, 0.005, 8e-4, 5000
     ),
     "spce": Benchmark(
-        "POTENTIALS/in.spce", ("POTENTIALS/data.spce",), 36_000, 4500, {36_000: -116730.69}, 0.02, 1e-3, 5000
+        "POTENTIALS/in.spce", ("POTENTIALS/data.spce",), 36_000, 4500, {36_000: -116730.69}, 0.01, 1e-3, 5000
     ),
 }
 

@@ -6,20 +6,28 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from fabrepro.study.fields import FileName, LowerCase, Misfit, Model, Name, matching, quantity
+from fabrepro.study.fields import FileName, LowerCase, Misfit, Model, matching, quantity
 from fabrepro.testbed.capacity import Demand
 from fabrepro.workloads.lammps.benchmarks import BENCHMARKS, STEPS
 
 _MOST_ATOMS = 2_000_000_000
 Atoms = Annotated[int, Field(ge=1, le=_MOST_ATOMS)]
+Variable = Annotated[str, matching(r"\w{1,64}", "Use letters, digits and '_'.")]
 Word = Annotated[str, matching(r"[\w.+][\w.+-]{0,99}|-\d[\d.eE+-]{0,30}", "Give a number or a plain word.")]
+
+
+def _as_spelt(variables: object) -> object:
+    """A study's keys are read in lower case, and to LAMMPS T is not t."""
+    if not isinstance(variables, dict):
+        return variables
+    return {getattr(name, "spelt", name): value for name, value in variables.items()}
 
 
 class Settings(Model):
     benchmark: Annotated[Literal["lj", "eam", "rhodo", "spce"], LowerCase] | None = None
     # Or one of the study's files.
     input: FileName | None = None
-    variables: dict[Name, Word] = Field(default_factory=dict)
+    variables: Annotated[dict[Variable, Word], BeforeValidator(_as_spelt)] = Field(default_factory=dict)
     # In all, for strong scaling, or else for each rank.
     atoms: Atoms | None = None
     atoms_per_rank: Atoms | None = None

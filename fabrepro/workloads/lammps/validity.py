@@ -90,8 +90,7 @@ def _energy_faults(settings: Settings, energy: float | None) -> Iterator[str]:
     known, within = settings.energy or 0.0, settings.energy_within
     if settings.benchmark:
         about, atoms = BENCHMARKS[settings.benchmark], settings.total_atoms
-        known, within = about.energy(atoms), within if atoms in about.energies else about.spread
-        within = max(within, _ON_GPUS * bool(settings.gpus))
+        known, within = about.energy(atoms), max(about.tolerance(atoms), _ON_GPUS * bool(settings.gpus))
     if energy is None:
         yield "it printed no TotEng at its last step, so its answer is unknown"
     elif not abs(energy - known) <= within * abs(known):

@@ -1,0 +1,198 @@
+"""Speed-up, Amdahl's law, and what too few cores do to a plan and its verdicts."""
+
+import json
+import re
+
+import numpy
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import SHARED, fabrepro, plan_of, rows, verdicts
+
+from fabrepro.claims import amdahl
+from fabrepro.claims.measures import Measurer
+from fabrepro.claims.reasons import explain
+from fabrepro.claims.verdicts import judge_claims
+from fabrepro.errors import BadInput
+from fabrepro.plan.cell import metrics_of
+from fabrepro.plan.plan import make_plan
+from fabrepro.record.evidence import Run, evidence_of
+from fabrepro.record.speedup import with_speedups
+from fabrepro.record.store import StoredRun
+from fabrepro.study.load import load
+from fabrepro.testbed.capacity import Capacity
+from fabrepro.testbed.job import Facts
+from fabrepro.workloads.lammps.benchmarks import BENCHMARKS, box
+from fabrepro.workloads.seam import Judgement
+
+JURECA = SHARED / "data/lammps/jureca"
+CLUSTER = Capacity({"head": 32, **{f"worker{n}": 16 for n in range(1, 5)}})
+OWN = """
+topology: {builder: single_node}
+workload: {kind: lammps, benchmark: lj, ranks: $ranks}
+sweep: {ranks: [1, 2, 4]}
+repeats: 3
+claims: [{id: efficient, says: It scales., where: ranks == 4, measure: {value: efficiency}, expect: ">= 50%"}]
+profiles: {threaded: {workload: {threads: 2}}}
+"""
+
+
+def synthetic(cell, repeat, status="valid", attempt=1):
+    """Made-up figures in which every conclusion about CPUs holds."""
+    ranks, noise = cell.counts["ranks"], 1 + repeat / 100
+    comm = ranks / (1000 if cell.settings.benchmark == "rhodo" else 200) * noise
+    metrics = {
+        "loop_time_s": (1 + 99 / ranks) * noise,
+        "comm_fraction": comm,
+        "comm_and_kspace_fraction": comm,
+    }
+    stored = StoredRun.model_construct(repeat=repeat, attempt=attempt)
+    return Run(cell, stored, Judgement(status, "", metrics), "simulated")
+
+
+def judged(plan, runs=None):
+    runs = runs or [synthetic(cell, repeat) for cell in plan.chosen for repeat in (1, 2, 3)]
+    measurer = Measurer(evidence_of(with_speedups(runs, plan)), metrics_of(plan.cells), {})
+    return [
+        (result.verdict, explain(result, plan, ["study"]).text) for result in judge_claims(plan, measurer)
+    ]
+
+
+def test_two_cores_cannot_decide_a_claim_about_96():
+    plan = make_plan(load("lammps-scaling"), ()).on(Capacity({"head": 2}))
+    assert {cell.counts["ranks"] for cell in plan.chosen} == {1, 2}
+    (first, why), second, third, (fourth, its_why) = judged(plan)
+    assert first == "undecided" and "leans for" in why and "96 cores, and the machines have 2 cores" in why
+    assert all(
+        verdict == "undecided" and text.startswith("Untested: it needs gpu")
+        for verdict, text in (second, third)
+    )
+    assert fourth == "partially supported" and "only 1 of the 8 cells" in its_why
+    assert "1 machine stood in for 5" in its_why and "would settle it" not in its_why
+
+
+def test_the_whole_cluster_is_still_a_stand_in_for_gpus():
+    plan = make_plan(load("lammps-scaling"), ()).on(CLUSTER)
+    first, _, _, fourth = judged(plan)
+    for verdict, why in (first, fourth):
+        assert (
+            verdict == "partially supported" and "CPU cores take the place" in why and "stood in" not in why
+        )
+
+
+def test_ranks_fill_the_nodes_in_order_and_gpus_keep_to_the_first():
+    capacity = Capacity(CLUSTER.cores, gpus=8)
+    plan = make_plan(load("lammps-scaling"), ["gpu"]).on(capacity)
+    commands = {
+        tuple(map(str, cell.values.values())): " ".join(
+            cell.workload.job("key", 1, cell.settings, cell.topology, Facts({}, {}, {}, capacity=capacity))
+            .steps[-1]
+            .argv
+        )
+        for cell in plan.chosen
+    }
+    assert commands["lj", "256000", "64"].startswith("fabrepro-mpirun head:32,worker1:16,worker2:16 1 lmp")
+    on_gpus = {
+        (key[2], key[-1]): command for key, command in commands.items() if key[0] == "lj" and len(key) > 3
+    }
+    assert re.search("head:8 1 .* -k on g 8 t 1 -sf kk -var x 10 -var y 10 -var z 10", on_gpus["kokkos", "8"])
+    assert re.search("head:32 1 .* -sf gpu -pk gpu 4 ", on_gpus["gpu", "4"])
+    assert not {("kokkos", "10"), ("gpu", "8")} & on_gpus.keys()
+
+
+def test_fewer_nodes_never_stand_in_where_their_number_is_swept():
+    text = "topology: {builder: mpi_cluster, workers: $n}\nsweep: {n: [1, 2]}\n"
+    text += "workload: {kind: lammps, benchmark: lj}"
+    assert [cell.columns for cell in plan_of(text).on(Capacity({"head": 9, "worker1": 9})).chosen] == [
+        {"n": 1}
+    ]
+
+
+def test_efficiency_is_against_the_smallest_cell_or_not_at_all():
+    plan = plan_of(OWN)
+    runs = [synthetic(cell, repeat) for cell in plan.cells for repeat in (1, 2, 3)]
+    assert judged(plan, runs)[0][0] == "supported"
+    assert judged(plan, runs[3:])[0][0] == "undecided"
+    # Its retries may have picked lucky runs.
+    assert judged(plan, [*runs, synthetic(plan.cells[0], 1, "invalid", 2)])[0][0] == "undecided"
+    assert judged(plan_of(OWN, profile="threaded"))[0][0] == "partially supported"
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ("benchmark: rhodo, atoms: 50000", "rhodo cannot have 50,000 atoms"),
+        ("benchmark: lj, atoms: 4000, atoms_per_rank: 4000", "the size is given twice"),
+        ("benchmark: lj, steps: 10", "a stock benchmark fixes its steps"),
+        ("benchmark: lj, gpus: 2", "half described"),
+        ("ranks: 2", "names no single problem"),
+        ("input: in.melt, atoms: 10", "Add steps and energy"),
+        ("input: in.melt, atoms: 10, steps: 1, energy: -1.5", "is not one of the study's files"),
+        ("input: ../in.melt", "cannot be used here"),
+    ],
+)
+def test_a_mistake_is_shown_at_its_line(keys, message):
+    with pytest.raises(BadInput) as raised:
+        plan_of(f"topology: {{builder: single_node}}\nworkload: {{kind: lammps, {keys}}}")
+    assert str(raised.value).startswith("study.yaml:2: ") and message in str(raised.value)
+
+
+def test_more_ranks_than_cores_are_refused_and_fabric_gets_the_papers_cluster(tmp_path):
+    (tmp_path / "study.yaml").write_text(OWN.replace("[1, 2, 4]", "[4, 4096]"))
+    said = fabrepro("plan", tmp_path, "--where", "ranks > 4", status=2).stderr
+    assert "no cell fits: they take up to 4096 cores" in said
+    plan = json.loads(fabrepro("plan", "lammps-scaling", "--backend", "fabric", "--json").stdout)
+    assert (plan["request"]["Slice"], plan["cut"]) == ("5 nodes, 96 cores and 384 GB of memory", 0)
+
+
+@settings(derandomize=True, max_examples=40, deadline=None)
+@given(st.floats(0, 0.9), st.floats(0.01, 1000), st.sets(st.integers(1, 240), min_size=4, max_size=10))
+def test_amdahls_law_is_recovered(serial, total_s, counts):
+    found = amdahl.fit({ranks: total_s * (serial + (1 - serial) / ranks) for ranks in counts})
+    assert found.serial_fraction == pytest.approx(serial, abs=1e-6)
+    assert amdahl.fit(dict.fromkeys(list(counts)[:3], 1.0)) is None
+
+
+@settings(derandomize=True, max_examples=40)
+@given(st.sampled_from(sorted(BENCHMARKS)), st.integers(1, 10_000))
+def test_a_box_has_the_atoms_asked_for(name, blocks):
+    assert numpy.prod(box(name, blocks * BENCHMARKS[name].block_atoms)) == blocks
+
+
+@pytest.mark.skipif(not JURECA.is_dir(), reason="JURECA's logs are not beside the checkout")
+def test_the_series_from_jureca(tmp_path):
+    logs = sorted(JURECA.glob("*.log"))
+    (tmp_path / "table.csv").write_text(fabrepro("parse", *logs).stdout)
+    command = ["import", "lammps-scaling", "table.csv", "--set"]
+    fabrepro(*command, "benchmark=lj", "--out", "record", cwd=tmp_path)
+
+    # Worked out from the logs' own words, with none of fabrepro's code.
+    times, shares = {}, {}
+    for lines in ([line.split() for line in log.read_text().splitlines()] for log in logs):
+        [loop], [comm] = (
+            [words for words in lines if words[:2] == start] for start in (["Loop", "time"], ["Comm", "|"])
+        )
+        times[int(loop[5])], shares[int(loop[5])] = float(loop[3]), float(comm[-1]) / 100
+
+    def drawn(figure, origin="imported"):
+        found = rows(tmp_path / f"record/figures/strong-{figure}.csv")
+        return {int(row["ranks"]): float(row["value"]) for row in found if row["origin"] == origin}
+
+    assert len(times) == 13
+    assert drawn("speedup") == pytest.approx({n: times[4] / time for n, time in times.items()}, rel=1e-5)
+    assert drawn("speedup", "modelled: ideal") == {n: n / 4 for n in times}
+    assert drawn("communication") == pytest.approx(shares)
+    assert (round(drawn("efficiency")[240], 2), shares[4], shares[240]) == pytest.approx(
+        (0.38, 0.0349, 0.3213)
+    )
+    ranks, seconds = numpy.array(list(times)), numpy.array(list(times.values()))
+    parallel, serial = numpy.polyfit(1 / ranks, seconds, 1, w=1 / seconds)
+    assert f"{100 * serial / (serial + parallel):.4g}%" in (tmp_path / "record/report.md").read_text()
+    assert [verdicts(tmp_path / "record")["claims"][0][key] for key in ("verdict", "lean")] == [
+        "undecided",
+        "for",
+    ]
+
+    # Rhodopsin has as many atoms, and another energy.
+    fabrepro(*command, "benchmark=rhodo", "--set", "experiment=strong", "--out", "wrong", cwd=tmp_path)
+    assert {row["status"] for row in rows(tmp_path / "wrong/runs.csv")} == {"invalid"}

@@ -11,6 +11,7 @@ from support import plan_of
 
 from fabrepro.backends.fabric.backend import Fabric
 from fabrepro.backends.lab.backend import Lab
+from fabrepro.backends.local.backend import Local
 from fabrepro.backends.seam import Request
 from fabrepro.backends.ssh.backend import Ssh
 from fabrepro.testbed.fit import fitted
@@ -45,6 +46,38 @@ def test_jobs_are_carried_out_as_given(name, tmp_path):
             assert [each["state"] for each in fabric.state()["slices"].values()] == ["Dead"]
 
 
+def test_jobs_are_carried_out_as_given_on_this_machine(tmp_path):
+    plan = plan_of("topology: {builder: single_node}\nworkload: {kind: lammps, benchmark: lj}")
+    with Local().acquire(Request(plan.programs(), topologies=plan.topologies())) as lease:
+        jobs = plain_jobs(plan.cells[0].topology, {}, "node", "node", "node")
+        check_plain_jobs(tmp_path, {job.key: outcome for job, outcome in lease.execute(jobs, tmp_path)})
+    assert list(files_read(tmp_path / "endless", "look")) == [sysctl_path(SYSCTL)]
+
+
+def plain_jobs(topology, sysctls, first, second, third):
+    look = Read("look", third, (sysctl_path(SYSCTL), "/no/such/file"))
+    steps = (
+        Command("text", first, ("echo", "$HOME; `x` 'é'")),
+        Command("input", second, ("sh", "-c", "cat; echo bad >&2; exit 7"), "given\n"),
+        Command("slow", third, ("sh", "-c", "sleep 1; echo late"), background=True),
+        Wait(),
+        look,
+    )
+    endless = (Command("z", second, ("sleep", "1d"), background=True), Wait(), look)
+    return [
+        Job("steps", 1, topology, sysctls, steps, 60, Cost(1)),
+        Job("endless", 1, topology, {}, endless, 1, Cost(1)),
+    ]
+
+
+def check_plain_jobs(into, outcomes):
+    assert output_of(into / "steps", "text") == "$HOME; `x` 'é'\n"
+    assert [output_of(into / "steps", "input", stream) for stream in ("out", "err")] == ["given\n", "bad\n"]
+    assert output_of(into / "steps", "slow") == "late\n"
+    assert outcomes["steps"].exit_statuses.items() >= {("text", 0), ("input", 7), ("slow", 0)}
+    assert (outcomes["steps"].timed_out, outcomes["endless"].timed_out) == (False, True)
+
+
 def check(backend, tmp_path):
     plan = plan_of(STUDY)
     [cell], into = plan.cells, tmp_path / "scratch"
@@ -54,25 +87,8 @@ def check(backend, tmp_path):
         [kernel] = lease.kernels
         [facts] = lease.boot(kernel)
         topology = fitted(cell.topology, facts.wiring)
-        look = Read("look", "receiver", (sysctl_path(SYSCTL), "/no/such/file"))
-        steps = (
-            Command("text", "sender", ("echo", "$HOME; `x` 'é'")),
-            Command("input", "router", ("sh", "-c", "cat; echo bad >&2; exit 7"), "given\n"),
-            Command("slow", "receiver", ("sh", "-c", "sleep 1; echo late"), background=True),
-            Wait(),
-            look,
-        )
         jobs = [
-            Job("steps", 1, topology, {"receiver": {SYSCTL: "1"}}, steps, 60, Cost(1)),
-            Job(
-                "endless",
-                1,
-                topology,
-                {},
-                (Command("z", "router", ("sleep", "1d"), background=True), Wait(), look),
-                1,
-                Cost(1),
-            ),
+            *plain_jobs(topology, {"receiver": {SYSCTL: "1"}}, "sender", "router", "receiver"),
             cell.workload.job("iperf3", 1, cell.settings, topology, facts),
         ]
         lease.announce(jobs)
@@ -83,11 +99,7 @@ def check(backend, tmp_path):
         facts.kernel and facts.tools["iperf3"].startswith("iperf 3") and "cubic" in facts.congestion_controls
     )
     assert (kernel.release, kernel.offers) == (facts.kernel, set(facts.congestion_controls))
-    assert output_of(into / "steps", "text") == "$HOME; `x` 'é'\n"
-    assert [output_of(into / "steps", "input", stream) for stream in ("out", "err")] == ["given\n", "bad\n"]
-    assert output_of(into / "steps", "slow") == "late\n"
-    assert outcomes["steps"].exit_statuses.items() >= {("text", 0), ("input", 7), ("slow", 0)}
-    assert (outcomes["steps"].timed_out, outcomes["endless"].timed_out) == (False, True)
+    check_plain_jobs(into, outcomes)
     # One job's settings do not reach the next.
     assert [files_read(into / key, "look") for key in ("steps", "endless")] == [
         {sysctl_path(SYSCTL): v} for v in "10"

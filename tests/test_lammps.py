@@ -105,6 +105,16 @@ def test_a_run_that_is_not_the_one_asked_for_never_counts(run, change, status, r
     assert reason in judgement.reason
 
 
+def test_ranks_that_do_not_find_each_other_are_named_as_the_cause(run):
+    alone = (
+        "sh",
+        "-c",
+        '"$FABREPRO_SOFTWARE/lammps/lmp" -in in.benchmark -skiprun -log none >one; cat one one',
+    )
+    judgement = run(lambda job: with_step(job, "lammps", lambda step: replace(step, argv=alone)))
+    assert judgement.status == "failed" and "each rank ran alone" in judgement.reason
+
+
 def test_a_busy_core_is_noticed(run):
     spin = f"import os\nos.sched_setaffinity(0, [{min(os.sched_getaffinity(0))}])\nwhile True: pass"
     hog = Command("hog", "node", (sys.executable, "-c", spin), background=True)

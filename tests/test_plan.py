@@ -304,7 +304,7 @@ def test_a_folder_with_another_spelling(tmp_path, name):
 
 def documented():
     """Each YAML example as a study. One without a title adds to the first on its page."""
-    for page in ("studies.md", "flows.md", "claims.md", "topologies.md"):
+    for page in ("studies.md", "flows.md", "claims.md", "topologies.md", "lammps.md"):
         text = (ROOT / "docs" / page).read_text(encoding="utf-8")
         code = "\n".join(re.findall(r"(?s)```python\n(.*?)```", text))
         first, *others = re.findall(r"(?s)```yaml\n(.*?)```", text)

@@ -16,7 +16,9 @@ from fabrepro.claims.verdicts import judge_claims
 from fabrepro.errors import BadInput
 from fabrepro.plan.cell import metrics_of
 from fabrepro.plan.plan import make_plan
+from fabrepro.plan.scaling import curves
 from fabrepro.record.evidence import Run, evidence_of
+from fabrepro.record.manifest import wording
 from fabrepro.record.speedup import with_speedups
 from fabrepro.record.store import StoredRun
 from fabrepro.study.load import load
@@ -118,6 +120,23 @@ def test_efficiency_is_against_the_smallest_cell_or_not_at_all():
     assert judged(plan_of(OWN, profile="threaded"))[0][0] == "partially supported"
 
 
+def test_a_curve_has_one_problem_and_may_grow_its_cluster():
+    plan = plan_of("""
+topology: {builder: mpi_cluster, workers: $workers}
+workload: {kind: lammps, benchmark: lj, ranks: $ranks, most_contention: $most}
+sweep: {size: [{ranks: 8, workers: 3}, {ranks: 4, workers: 1}], most: [5%, 50%]}
+""")
+    found = [[tuple(cell.columns.values()) for cell in curve.cells] for curve in curves(plan)]
+    assert found == [[(4, 1, most), (8, 3, most)] for most in (0.05, 0.5)]
+
+
+def test_taking_a_stand_in_away_is_an_edit_of_the_claim():
+    plain, marked = plan_of(OWN), plan_of(OWN + "stand_in: a laptop")
+    [claim] = plain.source.study.claims
+    assert wording(claim, plain) != wording(claim, marked)
+    assert judged(marked)[0][0] == "partially supported"
+
+
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
@@ -192,6 +211,9 @@ def test_the_series_from_jureca(tmp_path):
         "undecided",
         "for",
     ]
+
+    fabrepro(*command, "benchmark=lj", "--out", "again", cwd=tmp_path)
+    assert "speed-up" in fabrepro("compare", "record", "again", "--out", "both", cwd=tmp_path).stdout
 
     # Rhodopsin has as many atoms, and another energy.
     fabrepro(*command, "benchmark=rhodo", "--set", "experiment=strong", "--out", "wrong", cwd=tmp_path)

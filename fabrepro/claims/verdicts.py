@@ -164,8 +164,7 @@ def _judge_test(plan: Plan, measurer: Measurer, test: Test, tests: int) -> TestR
 
 
 def _stand_ins(plan: Plan, cell: Cell) -> Iterator[str]:
-    study = plan.source.study
-    if says := study.experiments.get(cell.experiment, study).stand_in or study.stand_in:
+    if says := plan.source.study.stand_in_of(cell.experiment):
         yield says.rstrip(".")
     asked = len(cell.topology.nodes)
     is_spread = cell.computation and not cell.computation.demand.gpus

@@ -64,7 +64,7 @@ def reproduce(strict: bool, **given: Any) -> None:
             from fabrepro.record.contents import Contents
             from fabrepro.report.build import write_report
 
-            contents = Contents.measured(sweep.runs, sweep.unused)
+            contents = Contents.measured(sweep.plan, sweep.runs, sweep.unused)
             return write_report(record, sweep.manifest, sweep.plan, contents, data_sets, functions)
 
         if sweep := _if_complete(record, options, plan) if backend.is_remote else None:

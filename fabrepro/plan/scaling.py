@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from fabrepro.plan.cell import Cell
 from fabrepro.plan.plan import Plan
+from fabrepro.study.units import Quantity
 
 
 @dataclass(frozen=True)
@@ -27,27 +28,26 @@ def size_of(cell: Cell) -> int:
 
 
 def curves(plan: Plan) -> list[Curve]:
-    found: dict[tuple[str, str, str, bool], dict[str, Cell]] = {}
-    for cell in (*plan.cells, *plan.full):
-        if about := cell.computation:
-            unit = "gpus" if about.demand.gpus else "ranks"
-            found.setdefault((cell.experiment, about.problem, unit, about.is_weak), {}).setdefault(
-                cell.id, cell
-            )
-    ordered = ((sorted(cells.values(), key=size_of), *key[2:]) for key, cells in found.items())
-    return [
-        Curve(tuple(part), unit, is_weak)
-        for cells, unit, is_weak in ordered
-        for part in _by_topology(cells)
-        if size_of(part[0]) < size_of(part[-1])
-    ]
+    by_experiment: dict[str, list[Cell]] = {}
+    for cell in (cell for cell in (*plan.cells, *plan.full) if cell.computation):
+        by_experiment.setdefault(cell.experiment, []).append(cell)
+    return [curve for cells in by_experiment.values() for curve in _of_experiment(cells)]
 
 
-def _by_topology(cells: list[Cell]) -> Iterable[list[Cell]]:
-    """A cluster that grows with the ranks is one curve. The same ranks on several are a curve each."""
-    if len(set(map(size_of, cells))) == len(cells):
-        return [cells]
-    parts: dict[object, list[Cell]] = {}
+def _of_experiment(cells: Sequence[Cell]) -> Iterator[Curve]:
+    # Whatever is bundled with the ranks, such as the number of nodes, grows along the curve.
+    along = {
+        axis
+        for name, axis in cells[0].axes.items()
+        if all(cell.values[name] == Quantity(size_of(cell), "number") for cell in cells)
+    }
+    found: dict[object, dict[object, Cell]] = {}
     for cell in cells:
-        parts.setdefault(cell.topology, []).append(cell)
-    return parts.values()
+        assert cell.computation
+        others = tuple(value for name, value in cell.values.items() if cell.axes[name] not in along)
+        found.setdefault((others, cell.computation.problem), {}).setdefault(
+            frozenset(cell.values.items()), cell
+        )
+    for own in (sorted(each.values(), key=size_of) for each in found.values()):
+        if (about := own[0].computation) and len(set(map(size_of, own))) == len(own) > 1:
+            yield Curve(tuple(own), "gpus" if about.demand.gpus else "ranks", about.is_weak)

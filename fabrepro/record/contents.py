@@ -10,6 +10,7 @@ from fabrepro.record.importing.options import TABLE
 from fabrepro.record.importing.runs import read_table
 from fabrepro.record.importing.table import read_bytes
 from fabrepro.record.manifest import Manifest
+from fabrepro.record.speedup import with_speedups
 from fabrepro.record.store import Record
 
 
@@ -20,14 +21,14 @@ class Contents:
     notes: list[str] = field(default_factory=list)
 
     @classmethod
-    def measured(cls, runs: list[Run], unused: int) -> Contents:
+    def measured(cls, plan: Plan, runs: list[Run], unused: int) -> Contents:
         note = f"Left out: {unused:,} run{'s' * (unused != 1)} of cells that the study no longer has."
-        return cls(runs, [note] * bool(unused))
+        return cls(with_speedups(runs, plan), [note] * bool(unused))
 
 
 def read_contents(record: Record, manifest: Manifest, plan: Plan) -> Contents:
     if not manifest.imported:
-        return Contents.measured(*read_runs(record, plan))
+        return Contents.measured(plan, *read_runs(record, plan))
     file = record.folder / TABLE
     reading = read_table(read_bytes(file), str(file), manifest.imported, plan)
-    return Contents(reading.runs, reading.notes)
+    return Contents(with_speedups(reading.runs, plan), reading.notes)

@@ -96,7 +96,10 @@ def now() -> str:
 
 def wording(claim: Claim, plan: Plan) -> Wording:
     covered = [group for test in claim.tests for group in groups(test, plan.full, plan.known_names)]
-    settings = digest(sorted(cell.id for group in covered for cell in group.members))
+    cells = [cell for group in covered for cell in group.members]
+    # Taking one away would lift the verdict.
+    stand_ins = {cell.experiment for cell in cells if plan.source.study.stand_in_of(cell.experiment)}
+    settings = digest(sorted(cell.id for cell in cells), *sorted(stand_ins))
     code = digest(plan.source.analysis) if any(test.measure.function for test in claim.tests) else ""
     tests = [describe(test) for test in claim.tests]
     return Wording(says=claim.says, tests=tests, code=code, cells=len(covered), settings=settings)

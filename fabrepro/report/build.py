@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from fabrepro.plan.plan import Plan
 from fabrepro.record.contents import Contents
 from fabrepro.record.evidence import write_tables
 from fabrepro.record.manifest import Manifest
 from fabrepro.record.published import DataSet
-from fabrepro.record.speedup import with_speedups
 from fabrepro.record.store import Record
 from fabrepro.report import datafiles, html, markdown
 from fabrepro.report.findings import Findings, find
@@ -38,7 +36,6 @@ def write_report(
     data_sets: Sequence[DataSet],
     functions: Functions,
 ) -> Findings:
-    contents = replace(contents, runs=with_speedups(contents.runs, plan))
     write_tables(record, plan, contents.runs)
     findings = find(manifest, plan, contents, data_sets, functions)
     with open_gallery(

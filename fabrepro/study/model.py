@@ -188,5 +188,8 @@ class Study(Experiment):
     def default_profile(self, backend: str) -> str | None:
         return next((name for name, profile in self.profiles.items() if profile.default_on == backend), None)
 
+    def stand_in_of(self, experiment: str) -> str:
+        return self.experiments.get(experiment, self).stand_in or self.stand_in
+
     def repeats_under(self, profile: str | None) -> int:
         return (self.profiles[profile].repeats if profile else None) or self.repeats

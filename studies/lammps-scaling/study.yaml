@@ -52,7 +52,7 @@ claims:
   - id: data-movement-limits-scaling
     says: Data movement limits scaling. As ranks are added, communication's share rises and efficiency falls.
     cites: conclusion 1, as the FABRIC paper lists them
-    because: The directions are the paper's. That a steady trend from 1 to 96 ranks shows them is this project's reading.
+    because: The directions are the paper's. That a trend from 1 to 96 ranks shows them is this project's reading.
     tests:
       - {where: &papers experiment == strong and benchmark != spce, measure: {trend: comm, along: ranks}, expect: "> 0"}
       - {where: *papers, measure: {trend: efficiency, along: ranks}, expect: "< 0"}

@@ -42,6 +42,8 @@ def judge(settings: Settings, job: Job, outcome: Outcome, folder: Path) -> Judge
         return Judgement(
             "failed", f"the input could not be laid out: {output_of(folder, 'input', 'err').strip()}"
         )
+    if len(re.findall(r"(?m)^LAMMPS \(\d", said)) == settings.demand.ranks > 1:
+        return Judgement("failed", "each rank ran alone, so mpiexec is not the one that LAMMPS was built for")
     loops = parse_log(said.encode()) if is_lammps(said.encode()) else []
     reasons = [loop.reason for loop in loops if loop.status != "valid"]
     status = outcome.exit_statuses.get(RUN)

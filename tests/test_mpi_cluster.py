@@ -2,13 +2,17 @@
 
 import json
 import os
+from pathlib import Path
 
 import pytest
 from hosts import hosts_for
 from support import fabrepro, rows, verdicts
 
+from fabrepro.backends.seam import Request
 from fabrepro.backends.ssh.inventory import read_hosts
+from fabrepro.backends.ssh.site import Site
 from fabrepro.plan.builders import builder
+from fabrepro.testbed.job import Wiring
 
 CLUSTER = builder("mpi_cluster")
 
@@ -41,6 +45,12 @@ def test_ranks_run_on_both_hosts_and_talk_on_the_data_network(tmp_path):
     assert "2 machines stood in for 5" in verdicts(record)["claims"][0]["reason"]
     fabrepro("report", record)
     assert rows(record / "runs.csv") == [one, two]
+
+
+def test_a_gpu_is_not_taken_for_a_congestion_control():
+    topology = CLUSTER.build(CLUSTER.Settings())
+    site = Site(Path(), Request({}, needs=frozenset(["gpu", "htcp"])), {}, Wiring({}), topology)
+    assert site.modules("head") == ["tcp_htcp"]
 
 
 def test_workers_are_taken_from_a_group_and_may_be_fewer(tmp_path):

@@ -21,7 +21,7 @@ def on_offer(site: Site, own_facts: Facts) -> list[Kernel]:
         Kernel(name, congestion.MAINLINE | {name}) for name in site.installable if name not in own.offers
     ]
     why_not = {}
-    for need in site.request.needs - own.offers:
+    for need in (site.request.needs & congestion.KNOWN) - own.offers:
         fixed = " No other can be installed on hosts that do not boot through GRUB and systemd."
         lacks = own.why_not.get(need, f"The hosts' Linux {own.release} has no {need}.")
         why_not[need] = lacks + fixed * (need in congestion.BBRS)

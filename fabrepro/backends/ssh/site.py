@@ -67,7 +67,7 @@ class Site:
         )
 
     def modules(self, node: str) -> list[str]:
-        needs = self.request.needs if node in self.topology.ends else frozenset()
+        needs = self.request.needs & congestion.KNOWN if node in self.topology.ends else frozenset()
         # The probe loads whichever other BBRs there are.
         algorithms = {"bbr" if need in congestion.BBRS else need for need in needs - {"reno"}}
         return [f"sch_{queue}" for queue in self.queues(node)] + [

@@ -75,6 +75,10 @@ def curves(shown: Sequence[Panel], label: str, origin: str, is_log: bool = False
         axes.set(title=wrapped(panel.title, 38), ylabel=label + " (%)" * (scale > 1))
         plain_numbers(axes.yaxis)
         axes.grid(axis="y")
+    # One scale, since the panels are there to be compared.
+    top = max(axes.get_ylim()[1] for axes in all_axes)
+    for axes in all_axes:
+        axes.set_ylim(top=top)
     _legend(figure, all_axes)
     return Drawing(figure, "Markers are each cell's typical run, and bars any 95% interval.", rows)
 

@@ -288,7 +288,7 @@ def test_both_tools_in_one_call(tmp_path):
         tmp_path / "log", ROOT / "tests/fixtures/iperf3/tcp.txt", tmp_path / "notes", tmp_path / "empty"
     )
     assert ",".join(list(good.values())[1:]) == (
-        f"lammps,valid,,,,,,1,{VERSION},,,,,0.25,2,2,10,500,0.0706,,0.88,,,,,,0.0494,4,40,-4.6166043"
+        f"lammps,valid,,,,,,1,{VERSION},,,,,0.25,2,2,10,500,0.0706,,0.88,,,,,,0.0494,4,40,-4.6166043,"
     )
     assert {f"{section}_fraction" for section in SECTIONS} < set(good)
     assert (bad["tool"], bad["test"], bad["status"], bad["loop_time_s"]) == ("lammps", "2", "failed", "")

@@ -16,8 +16,9 @@ from fabrepro.claims.verdicts import judge_claims
 from fabrepro.errors import BadInput
 from fabrepro.plan.cell import metrics_of
 from fabrepro.plan.plan import make_plan
-from fabrepro.plan.scaling import curves
 from fabrepro.record.evidence import Run, evidence_of
+from fabrepro.record.importing.options import Imported
+from fabrepro.record.importing.runs import read_table
 from fabrepro.record.manifest import wording
 from fabrepro.record.speedup import with_speedups
 from fabrepro.record.store import StoredRun
@@ -126,7 +127,7 @@ topology: {builder: mpi_cluster, workers: $workers}
 workload: {kind: lammps, benchmark: lj, ranks: $ranks, most_contention: $most}
 sweep: {size: [{ranks: 8, workers: 3}, {ranks: 4, workers: 1}], most: [5%, 50%]}
 """)
-    found = [[tuple(cell.columns.values()) for cell in curve.cells] for curve in curves(plan)]
+    found = [[tuple(cell.columns.values()) for cell in curve.cells] for curve in plan.curves]
     assert found == [[(4, 1, most), (8, 3, most)] for most in (0.05, 0.5)]
 
 
@@ -157,7 +158,7 @@ def test_a_mistake_is_shown_at_its_line(keys, message):
 
 
 def test_more_ranks_than_cores_are_refused_and_fabric_gets_the_papers_cluster(tmp_path):
-    (tmp_path / "study.yaml").write_text(OWN.replace("[1, 2, 4]", "[4, 4096]"))
+    (tmp_path / "study.yaml").write_text(OWN.replace("[1, 2, 4]", "[1, 4, 4096]"))
     said = fabrepro("plan", tmp_path, "--where", "ranks > 4", status=2).stderr
     assert "no cell fits: they take up to 4096 cores" in said
     plan = json.loads(fabrepro("plan", "lammps-scaling", "--backend", "fabric", "--json").stdout)
@@ -218,3 +219,38 @@ def test_the_series_from_jureca(tmp_path):
     # Rhodopsin has as many atoms, and another energy.
     fabrepro(*command, "benchmark=rhodo", "--set", "experiment=strong", "--out", "wrong", cwd=tmp_path)
     assert {row["status"] for row in rows(tmp_path / "wrong/runs.csv")} == {"invalid"}
+
+
+def test_the_smallest_cell_is_no_evidence_of_efficiency():
+    every = OWN.replace("where: ranks == 4, ", "")
+    assert judged(plan_of(every).on(Capacity({"node": 1})))[0][0] == "undecided"
+    faster = every.replace("{value: efficiency}", "{value: speedup}").replace(">= 50%", "> 1")
+    assert judged(plan_of(faster))[0][0] == "supported"
+    for text in (OWN.replace("ranks == 4", "ranks == 1"), every.replace("ranks: $ranks", "threads: $ranks")):
+        with pytest.raises(BadInput, match="has no cell with more ranks"):
+            plan_of(text.partition("profiles")[0])
+    with pytest.raises(BadInput, match="no figures over time"):
+        plan_of(OWN + "figures: [{kind: series}]")
+
+
+@pytest.mark.parametrize(
+    ("second", "message"),
+    [
+        ("b.log,2016,4,0.3,", "are of one experiment, and differ in version"),
+        ("copy.log,2025,1,1.0,", "could be a repeat or a copy"),
+    ],
+)
+def test_an_import_mixes_no_builds_and_counts_no_copies(second, message):
+    table = f"file,version,ranks,loop_time_s,accelerator\na.log,2025,1,1.0,\n{second}\n"
+    with pytest.raises(BadInput, match=message):
+        read_table(table.encode(), "table.csv", Imported(file="table.csv"), plan_of(OWN))
+
+
+@pytest.mark.skipif(not JURECA.is_dir(), reason="the logs are not beside the checkout")
+def test_a_log_from_a_gpu_is_no_run_on_cpus():
+    table = fabrepro("parse", *sorted(JURECA.parent.glob("upstream/*1Feb14*"))).stdout
+    assert [line.rpartition(",")[2] for line in table.splitlines()] == ["accelerator", "gpu", "kokkos"]
+    plan = plan_of(OWN.replace("benchmark: lj", "benchmark: lj, threads: 6"))
+    header, _, kokkos = table.splitlines()
+    with pytest.raises(BadInput, match="no cell has the accelerator kokkos"):
+        read_table(f"{header}\n{kokkos}".encode(), "table.csv", Imported(file="table.csv"), plan)

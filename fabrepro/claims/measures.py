@@ -7,12 +7,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from fabrepro.claims.intervals import Sample
+from fabrepro.plan.scaling import is_relative
 from fabrepro.plan.scope import Group
 from fabrepro.record.evidence import Evidence
 from fabrepro.study import analysis
 from fabrepro.study.claim import Measure
 from fabrepro.study.units import Quantity
-from fabrepro.workloads.seam import EFFICIENCY, SPEEDUP, Metric
+from fabrepro.workloads.seam import Metric
 
 FLAGGED = "over a fifth of the attempts failed"
 GAPS = "over a fifth of the runs give no"
@@ -29,8 +30,8 @@ class Measurer:
 
     def sample(self, measure: Measure, group: Group) -> Sample:
         members = [self.evidence[cell.id] for cell in group.members]
-        is_relative = measure.function or {SPEEDUP.name, EFFICIENCY.name}.intersection(measure.subjects)
-        bases = [self.evidence[member.base] for member in members if member.base and is_relative]
+        takes_base = measure.function or is_relative(measure)
+        bases = [self.evidence[member.base] for member in members if member.base and takes_base]
         obstacle = FLAGGED if any(each.is_flagged for each in (*members, *bases)) else ""
         repeats = sorted(set.intersection(*(set(member.by_repeat) for member in members)))
         if measure.function:

@@ -13,6 +13,7 @@ from fabrepro.claims.measures import Measurer
 from fabrepro.plan.cell import Cell
 from fabrepro.plan.checks import measure_kind
 from fabrepro.plan.plan import Plan
+from fabrepro.plan.scaling import informative
 from fabrepro.plan.scope import Group, groups
 from fabrepro.study.claim import Claim, Test
 from fabrepro.study.units import Kind, Quantity
@@ -124,8 +125,10 @@ def overall(verdicts: Sequence[Verdict], untested: int, profile: str | None) -> 
 
 
 def _judge_test(plan: Plan, measurer: Measurer, test: Test, tests: int) -> TestResult:
-    needed = groups(test, plan.full, plan.known_names)
-    planned = groups(test, plan.cells, plan.known_names)
+    needed, planned = (
+        informative(test.measure, groups(test, cells, plan.known_names), plan.curves)
+        for cells in (plan.full, plan.cells)
+    )
     tried = [group for group in planned if measurer.was_tried(group)]
     samples = [measurer.sample(test.measure, group) for group in tried]
 

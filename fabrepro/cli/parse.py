@@ -46,6 +46,7 @@ COLUMNS = (
     "procs",
     "timesteps_per_s",
     "total_energy",
+    "accelerator",
 )
 
 

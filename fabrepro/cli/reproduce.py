@@ -166,7 +166,8 @@ def _conclude(findings: Findings, folder: Path, strict: bool, lacking: int) -> N
         notes.append(f"The verdicts are about a part of the paper's matrix. {findings.plan.scope.says}")
     if lacking:
         notes.append(
-            f"{lacking:,} runs are still not valid. The report gives the reasons; reproduce tries again."
+            f"{lacking:,} run{' is' if lacking == 1 else 's are'} still not valid."
+            " The report gives the reasons; reproduce tries again."
         )
     for note in notes:
         click.echo(printable(note), err=True)

@@ -9,7 +9,8 @@ from random import Random
 from fabrepro.errors import suggest
 from fabrepro.plan.axes import ORIGIN_COLUMNS, RUN_COLUMNS
 from fabrepro.plan.cell import Cell, Draft, matching, metrics_of, vocabulary
-from fabrepro.plan.scope import gather, is_on, is_same
+from fabrepro.plan.scaling import curves_of, informative, is_relative
+from fabrepro.plan.scope import gather, groups, is_on, is_same
 from fabrepro.study.claim import Claim, Measure, Test
 from fabrepro.study.fields import Misfit
 from fabrepro.study.load import Source
@@ -122,6 +123,20 @@ def check_profile(source: Source, cells: Sequence[Draft], known: Collection[str]
         if data.apart:
             with document.at(document.node("published", index, "apart", "where")):
                 table.where(data.apart.where)
+
+
+def check_computations(source: Source, cells: Sequence[Cell], known: Collection[str]) -> None:
+    """What shows only once the cells' settings are known."""
+    document, curves = source.document, curves_of(cells)
+    for claim, test, path in _tests(source):
+        if is_relative(test.measure) and not informative(test.measure, groups(test, cells, known), curves):
+            cause = f"the claim '{claim.id}' has no cell with more ranks or GPUs than another of its problem"
+            way_out = "Sweep ranks or gpus, with fixed atoms or atoms_per_rank. Otherwise compare loop_time."
+            raise document.error(document.node(*path, "measure"), cause, way_out)
+    for index, figure in enumerate(source.study.figures):
+        if figure.kind == "series" and all(cell.computation for cell in matching(figure.where, cells, known)):
+            cause = "these runs have no figures over time"
+            raise document.error(document.node("figures", index, "kind"), cause, "Use kind: line.")
 
 
 def select(condition: Condition, cells: Sequence[Cell], known: set[str], words: set[str]) -> list[Cell]:

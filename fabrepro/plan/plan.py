@@ -10,6 +10,7 @@ from fabrepro.errors import BadInput, suggest
 from fabrepro.plan import checks
 from fabrepro.plan.cell import Cell, digest, vocabulary
 from fabrepro.plan.expand import Expansion, check_excluded_values
+from fabrepro.plan.scaling import Curve, curves_of
 from fabrepro.study import analysis
 from fabrepro.study.fields import split_message
 from fabrepro.study.load import Source
@@ -48,6 +49,10 @@ class Plan:
     @cached_property
     def known_names(self) -> set[str]:
         return vocabulary(cell.names for cell in self.full)[0]
+
+    @cached_property
+    def curves(self) -> list[Curve]:
+        return curves_of([*self.cells, *self.full])
 
     def lacks(self, cell: Cell) -> frozenset[str]:
         return cell.needs.intersection(self.lacking)
@@ -167,6 +172,7 @@ def _checked_cells(source: Source, profile: str | None, repeats: int) -> tuple[l
         expansion.check_all()
         checks.check_profile(source, expansion.drafts, full.known)
     cells = full.cells()
+    checks.check_computations(source, cells, full.known)
     return cells, by_profile[profile].cells() if profile else cells
 
 

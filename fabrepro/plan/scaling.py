@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from fabrepro.plan.cell import Cell
-from fabrepro.plan.plan import Plan
+from fabrepro.plan.scope import Group
+from fabrepro.study.claim import Measure
 from fabrepro.study.units import Quantity
+from fabrepro.workloads.seam import EFFICIENCY, SPEEDUP
 
 
 @dataclass(frozen=True)
@@ -27,11 +29,24 @@ def size_of(cell: Cell) -> int:
     return cell.computation.demand.gpus or cell.computation.demand.ranks
 
 
-def curves(plan: Plan) -> list[Curve]:
+def curves_of(every: Iterable[Cell]) -> list[Curve]:
+    """A profile's cells come before the whole study's."""
     by_experiment: dict[str, list[Cell]] = {}
-    for cell in (cell for cell in (*plan.cells, *plan.full) if cell.computation):
+    for cell in (cell for cell in every if cell.computation):
         by_experiment.setdefault(cell.experiment, []).append(cell)
     return [curve for cells in by_experiment.values() for curve in _of_experiment(cells)]
+
+
+def is_relative(measure: Measure) -> bool:
+    return not measure.function and not {SPEEDUP.name, EFFICIENCY.name}.isdisjoint(measure.subjects)
+
+
+def informative(measure: Measure, found: list[Group], curves: Iterable[Curve]) -> list[Group]:
+    """A curve's smallest cell has a speed-up of 1 by definition, which is evidence of nothing."""
+    if not is_relative(measure):
+        return found
+    larger = {cell.id for curve in curves for cell in curve.cells[1:]}
+    return [group for group in found if any(cell.id in larger for cell in group.members)]
 
 
 def _of_experiment(cells: Sequence[Cell]) -> Iterator[Curve]:

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from fabrepro.plan.plan import Plan
-from fabrepro.plan.scaling import curves, size_of
+from fabrepro.plan.scaling import size_of
 from fabrepro.record.evidence import Run, evidence_of
 from fabrepro.workloads.seam import EFFICIENCY, SPEEDUP
 
 
 def with_speedups(runs: Sequence[Run], plan: Plan) -> list[Run]:
     """Without that cell there are none: against another, a claim's threshold would mean something else."""
-    curve_of, evidence = {cell.id: curve for curve in curves(plan) for cell in curve.cells}, evidence_of(runs)
+    curve_of, evidence = {cell.id: curve for curve in plan.curves for cell in curve.cells}, evidence_of(runs)
 
     def one(run: Run) -> Run:
         curve, about = curve_of.get(run.cell.id), run.cell.computation

@@ -25,7 +25,10 @@ SETTINGS: dict[str, Sequence[Kind]] = {
     "loss": ["fraction"],
     "duration": ["time"],
     "cc": [],
+    "accelerator": [],
 }
+# Of a timed program.
+VERSION = "version"
 # What each name can hold. No kind means a word.
 Vocabulary = Mapping[str, Sequence[Kind]]
 _BRACKETED = re.compile(r"(.{1,80}?) ?[(\[](.{1,12})[)\]]")
@@ -66,6 +69,8 @@ class Column:
 
 def vocabulary(cells: Sequence[Cell]) -> Vocabulary:
     kinds: dict[str, list[Kind]] = {name: [] for name in (*RUN_COLUMNS, *ORIGIN_COLUMNS)}
+    if any(cell.computation for cell in cells):
+        kinds[VERSION] = []
     swept = {(name, getattr(value, "kind", None)) for cell in cells for name, value in cell.values.items()}
     for name, kind in sorted(swept, key=str):
         kinds[name] = ["size", "bdp"] if kind in ("size", "bdp") else [kind] if kind else []

@@ -37,6 +37,8 @@ class Index:
     def why_none(self, entry: Entry) -> str:
         for key, value in entry.setting.items():
             values = dict.fromkeys(own[key] for own in self._settings.values() if key in own)
+            if key[0] == "accelerator" and not values:
+                return f"no cell has the accelerator {str(value)[:50]}"
             if values and _identity([value]) not in {_identity([each]) for each in values}:
                 return f"no cell has {key[0]} {str(value)[:50]}; the study has {listing(values)}"
         examples = {cell.experiment: cell for cell in self.cells}.values()

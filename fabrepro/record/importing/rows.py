@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from fabrepro.plan.axes import ORIGIN_COLUMNS, RUN_COLUMNS
 from fabrepro.record.importing import numbers
-from fabrepro.record.importing.columns import Column
+from fabrepro.record.importing.columns import VERSION, Column
 from fabrepro.record.importing.options import Imported
 from fabrepro.record.importing.table import Table
 from fabrepro.study.fields import split_message
@@ -71,7 +71,7 @@ def _take(
                 f"'{field[:50]}' is none of {', '.join(choices)}. Say which, with --word THEIRS=OURS."
             )
         entry.about[name] = word
-    elif name != "experiment" and name in (*RUN_COLUMNS, *ORIGIN_COLUMNS):
+    elif name != "experiment" and name in (*RUN_COLUMNS, *ORIGIN_COLUMNS, VERSION):
         entry.about[name] = "".join(filter(str.isprintable, field[:500]))
     elif column.kinds:
         value: Quantity = column.quantity(field, mark)

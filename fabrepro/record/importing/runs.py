@@ -67,20 +67,25 @@ def read_table(raw: bytes, name: str, options: Imported, plan: Plan) -> Reading:
 def _refuse_copies(sheet: table.Table) -> None:
     """A run that was pasted three times would decide a claim."""
     first: dict[tuple[str, ...], int] = {}
+    # A copy of a log has another name.
+    told = [place for place, heading in enumerate(sheet.header[1]) if heading.lower() != "file"]
     for line, fields in sheet.rows:
-        if (earlier := first.setdefault(tuple(fields), line)) != line:
+        if (earlier := first.setdefault(tuple(fields[n] for n in told if n < len(fields)), line)) != line:
             cause = f"this row is the same as line {earlier}, and could be a repeat or a copy"
             raise sheet.error(line, cause, "Remove copies, or number the runs in a column 'repeat'.")
 
 
 def _runs(sheet: table.Table, matched: Sequence[tuple[Entry, Cell]], is_numbered: bool) -> Iterator[Run]:
     seen: Counter[object] = Counter()
-    firsts: dict[Cell, Entry] = {}
+    firsts: dict[Cell | str, Entry] = {}
     valid: dict[tuple[Cell, int], int] = {}
     for entry, cell in matched:
-        first, about = firsts.setdefault(cell, entry), entry.about
-        for name in (n for n in ("backend", "site", "kernel") if about.get(n) != first.about.get(n)):
-            cause = f"this row and line {first.line} are of one cell, and differ in {name}"
+        # A speed-up sets one cell's time against another's.
+        pool, whole = (cell.experiment, "experiment") if cell.computation else (cell, "cell")
+        first, about = firsts.setdefault(pool, entry), entry.about
+        shared = ("backend", "site", "kernel", columns.VERSION)
+        for name in (name for name in shared if about.get(name) != first.about.get(name)):
+            cause = f"this row and line {first.line} are of one {whole}, and differ in {name}"
             raise sheet.error(
                 entry.line, cause, f"Import each {name} on its own, then use `fabrepro compare`."
             )

@@ -8,7 +8,6 @@ from dataclasses import replace
 from fabrepro.claims.intervals import metric_interval
 from fabrepro.claims.reasons import show_interval
 from fabrepro.plan.cell import Cell, label, matching
-from fabrepro.plan.scaling import curves
 from fabrepro.plan.scope import Group, gather
 from fabrepro.report.blocks import Block, Folded, Heading, Paragraph, capital, count, table
 from fabrepro.report.datafiles import group_columns
@@ -67,7 +66,7 @@ def _of_experiment(
     alike: dict[str, list[Metric]] = {}
     headline = [metric for metric in cells[0].metrics if metric.headline]
     # The section on scaling has the rest.
-    scales = any(curve.base.experiment == cells[0].experiment for curve in curves(findings.plan))
+    scales = any(curve.base.experiment == cells[0].experiment for curve in findings.plan.curves)
     for metric in headline[:1] if scales else headline:
         alike.setdefault(metric.label, []).append(metric)
     for metrics in alike.values():

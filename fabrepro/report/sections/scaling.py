@@ -10,7 +10,7 @@ from fabrepro.claims import amdahl
 from fabrepro.claims.intervals import metric_interval
 from fabrepro.claims.reasons import show_interval
 from fabrepro.plan.cell import label
-from fabrepro.plan.scaling import Curve, curves, size_of
+from fabrepro.plan.scaling import Curve, size_of
 from fabrepro.report.blocks import Block, Heading, Paragraph, Table
 from fabrepro.report.findings import Findings
 from fabrepro.report.plots import scaling as plot
@@ -23,7 +23,7 @@ _MOST_CURVES = 24
 
 def blocks(findings: Findings, gallery: Gallery) -> Iterator[Block]:
     by_experiment: dict[str, list[Curve]] = {}
-    for curve in curves(findings.plan):
+    for curve in findings.plan.curves:
         if any(cell.id in findings.evidence and findings.evidence[cell.id].by_repeat for cell in curve.cells):
             by_experiment.setdefault(curve.base.experiment, []).append(curve)
     if by_experiment:

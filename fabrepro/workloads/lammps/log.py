@@ -33,6 +33,7 @@ _ERROR = re.compile(r"ERROR(?: on proc \d+)?: ")
 _SOURCE = re.compile(r"\.(?:cpp|h):\d+\)$")
 _GRID = re.compile(r"(\d{1,6}) by (\d{1,6}) by (\d{1,6}) (?:MPI )?processor grid")
 _OPENMP = re.compile(r"using \d+ OpenMP thread")
+_ACCELERATOR = re.compile(r"KOKKOS mode .{0,60}is enabled|package\s+gpu\b|- Using acceleration for")
 _COMMAND = re.compile(r"(?:run|minimize)\s+[\d.][^$#]*(?:#|$)")  # a line with $ is echoed again, filled in
 
 
@@ -52,6 +53,7 @@ class Loop:
     shares: Mapping[str, float] = field(default_factory=dict)  # of the loop time, by section
     total_energy: float | None = None
     version: str = ""
+    accelerator: str = ""  # kokkos or gpu, where the log shows one
 
 
 @dataclass
@@ -64,6 +66,7 @@ class _Log:
     loops: list[Loop] = field(default_factory=list)
     grid_ranks: int = 0
     openmp: bool = False
+    accelerator: str = ""
     has_timeout: bool = False
     command: str = ""  # an echoed `run` or `minimize` that has no `Loop time` yet
     thermo: Thermo = field(default_factory=Thermo)
@@ -161,6 +164,8 @@ def _read(log: _Log, line: str) -> None:
         log.grid_ranks = math.prod(map(int, grid.groups()))
     elif _OPENMP.match(line):
         log.openmp = True
+    elif found := _ACCELERATOR.match(line):
+        log.accelerator = "kokkos" if found[0].startswith("KOKKOS") else "gpu"
     elif not line.startswith(("#", "WARNING")):
         read_thermo(log.thermo, line)
         if log.thermo.started:
@@ -198,6 +203,7 @@ def _close_summary(log: _Log) -> None:
             timesteps_per_s=summary.timesteps_per_s,
             shares=summary.shares,
             total_energy=summary.total_energy,
+            accelerator=log.accelerator,
             version=log.version,
         )
     )

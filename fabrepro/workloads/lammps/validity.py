@@ -96,7 +96,8 @@ def _energy_faults(settings: Settings, energy: float | None) -> Iterator[str]:
     if energy is None:
         yield "it printed no TotEng at its last step, so its answer is unknown"
     elif not abs(energy - known) <= within * abs(known):
-        yield f"its final energy is {energy:.9g}, not within {100 * within:g}% of {known:.9g}"
+        margin = f"{100 * within:g}%" + " (energy_within)" * (not settings.benchmark)
+        yield f"its final energy is {energy:.9g}, not within {margin} of {known:.9g}"
 
 
 def _gpu_faults(settings: Settings, said: str) -> Iterator[str]:

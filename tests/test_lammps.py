@@ -91,12 +91,20 @@ def test_the_quick_profile_ends_in_a_report(tmp_path):
     ("change", "status", "reason"),
     [
         # Quicker, and wrong.
-        (with_word("input", 4, "s/^timestep.*/timestep 0.001/"), "invalid", "its final energy is -13332.8"),
-        (with_word("input", 4, "s/^run.*/run 10/"), "invalid", "it had 10 steps, not 100"),
+        (
+            with_word("node-input", 4, "s/^timestep.*/timestep 0.001/"),
+            "invalid",
+            "its final energy is -13332.8",
+        ),
+        (with_word("node-input", 4, "s/^run.*/run 10/"), "invalid", "it had 10 steps, not 100"),
         (with_word("lammps", 1, "node:1"), "invalid", "it had 1 ranks, not 2"),
-        (with_word("input", 4, "s/20[*]/10*/"), "invalid", "it had 500 atoms, not 4000"),
-        (with_word("input", 4, "s/Cu_u3/absent/"), "failed", "cannot open eam potential file absent.eam"),
-        (with_word("input", 4, "s/^timestep.*/timestep 5/"), "failed", "Lost atoms"),
+        (with_word("node-input", 4, "s/20[*]/10*/"), "invalid", "it had 500 atoms, not 4000"),
+        (
+            with_word("node-input", 4, "s/Cu_u3/absent/"),
+            "failed",
+            "cannot open eam potential file absent.eam",
+        ),
+        (with_word("node-input", 4, "s/^timestep.*/timestep 5/"), "failed", "Lost atoms"),
     ],
 )
 def test_a_run_that_is_not_the_one_asked_for_never_counts(run, change, status, reason):
@@ -124,7 +132,7 @@ def test_a_busy_core_is_noticed(run):
 
 def test_a_run_is_ended_at_its_time_limit_with_all_its_ranks(run):
     mark = f"mark{os.getpid()}"
-    endless = with_word("input", 4, "s/^run.*/run 100000000/")
+    endless = with_word("node-input", 4, "s/^run.*/run 100000000/")
     marked = lambda job: with_step(job, "lammps", lambda s: replace(s, argv=(*s.argv, "-var", mark, "1")))  # noqa: E731
     judgement = run(lambda job: replace(marked(endless(job)), time_limit_s=6))
     assert judgement.status == "failed" and "time limit" in judgement.reason

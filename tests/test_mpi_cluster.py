@@ -23,7 +23,8 @@ def test_ranks_run_on_both_hosts_and_talk_on_the_data_network(tmp_path):
         for node, cpu in zip(("head", "worker1"), sorted(os.sched_getaffinity(0)), strict=False):
             os.sched_setaffinity(hosts.pids[node], {cpu})
         command = ["reproduce", "lammps-scaling", "--profile=quick", "--backend=ssh", "--out=record", "--yes"]
-        where = "--where=benchmark == lj and experiment == strong"
+        # It reads a data file, which every rank must see.
+        where = "--where=benchmark == spce"
         done = fabrepro(*command, where, f"--inventory={hosts.inventory}", cwd=tmp_path)
         assert "the machines have 2 cores on 2 nodes" in done.stderr
         for node in ("head", "worker1"):
@@ -33,7 +34,7 @@ def test_ranks_run_on_both_hosts_and_talk_on_the_data_network(tmp_path):
     record = tmp_path / "record"
     one, two = rows(record / "runs.csv")
     assert [(row["ranks"], row["status"], row["total_energy"]) for row in (one, two)] == [
-        (ranks, "valid", "-4.6226965") for ranks in "12"
+        (ranks, "valid", "-14498.299") for ranks in "12"
     ]
     said = (record / "runs" / two["key"] / "lammps.err").read_text().splitlines()
     ranks = sorted(

@@ -4,7 +4,8 @@
     fabrepro-mpirun --describe | --cores
 
 It runs on the nodes, with whatever Python they have. node.json beside it says which node this is, where its
-programs are and how the others are reached. Each rank ends with one line on stderr: MARK, then JSON.
+programs are and how the others are reached. Every node must have the working folder.
+Each rank ends with one line on stderr: MARK, then JSON.
 """
 
 from __future__ import annotations
@@ -94,8 +95,7 @@ def launch(node: dict[str, Any], placement: str, threads: str, command: list[str
             )
     argv += [str(HERE / "fabrepro-mpirun"), "--rank", str(Path.cwd()), placement, threads, *command]
     _settle()
-    # From a folder that every node has.
-    return _run(argv, environment, "/")
+    return _run(argv, environment)
 
 
 def rank(node: dict[str, Any], folder: str, placement: str, threads: int, command: list[str]) -> int:
@@ -116,8 +116,7 @@ def rank(node: dict[str, Any], folder: str, placement: str, threads: int, comman
     argv = [node["programs"].get(command[0], command[0]), *command[1:]]
 
     began, before, sent = time.monotonic(), busy_s(), _sent_bytes()
-    # Only the first rank reads and writes files.
-    status = _run(argv, environment, folder if node["name"] == names[0] else "/")
+    status = _run(argv, environment, folder)
     busy = {cpu: seconds - before.get(cpu, 0) for cpu, seconds in busy_s().items()}
     used = resource.getrusage(resource.RUSAGE_CHILDREN)
     sent = {device: size - sent.get(device, 0) for device, size in _sent_bytes().items()}
@@ -148,7 +147,7 @@ def _settle() -> None:
             return
 
 
-def _run(argv: list[str], environment: dict[str, str], folder: str) -> int:
+def _run(argv: list[str], environment: dict[str, str], folder: str = "/") -> int:
     def end_with_parent() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 

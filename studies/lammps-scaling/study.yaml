@@ -38,10 +38,10 @@ experiments:
 
 profiles:
   quick:
-    says: small LJ and EAM problems on up to 4 ranks, once each, and a busy machine only flags a run
+    says: small LJ, EAM and SPC/E problems on up to 4 ranks, once each, and a busy machine only flags a run
     workload: {most_contention: 100%}
-    sweep: {benchmark: {lj: {size: 4000}, eam: {size: 4000}}, ranks: [1, 2, 4]}
-    exclude: [experiment == accelerated]
+    sweep: {benchmark: {lj: {size: 4000}, eam: {size: 4000}, spce: {size: 4500}}, ranks: [1, 2, 4]}
+    exclude: [experiment == accelerated, experiment == weak and benchmark == spce]
     repeats: 1
   lj-32k:
     says: LJ at its stock size on 4 to 240 ranks, as in HPC Carpentry's logs from JURECA

@@ -37,6 +37,7 @@ def set_up(site: Site, own: Mapping[str, str]) -> int:
                 "asked": site.request.programs,
             }
             software.write_kit(Path(kits, node), f"{HOME}/python", about)
+            software.copy_files(site.request.files, Path(kits, node, "files"))
         _for_the_head(site, Path(kits, next(iter(site.hosts))))
         variables = {
             "fabrepro_home": HOME,
@@ -81,5 +82,3 @@ def _for_the_head(site: Site, kit: Path) -> None:
     for file in (kit / "ssh_config", kit / "known_hosts"):
         file.chmod(0o644)
     (kit / "remote-shell").chmod(0o755)
-    # Only the first rank reads files.
-    software.copy_files(site.request.files, kit / "files")

@@ -38,7 +38,9 @@ def job(key: str, seed: int, settings: Settings, topology: Topology, facts: Fact
     placement, expected = facts.capacity.place(settings.demand, topology), cost(settings, topology)
     # What LAMMPS prints is its log without the echo of the input.
     argv = ["lmp", "-in", settings.input or _STOCK_INPUT, "-log", "none", "-nocite", *_accelerator(settings)]
-    variables, steps = dict(settings.variables), []
+    variables = dict(settings.variables)
+    # A node's first step gives it a working folder, with the study's files.
+    lay_out: tuple[str, ...] = ("true",)
     if name := settings.benchmark:
         about, (x, y, z) = BENCHMARKS[name], box(name, settings.total_atoms)
         # SPC/E's input takes no variables, and those of LJ and EAM count in pairs of blocks.
@@ -46,7 +48,8 @@ def job(key: str, seed: int, settings: Settings, topology: Topology, facts: Fact
         unit = 2 if name in ("lj", "eam") else 1
         variables = {} if edit else {"x": f"{x / unit:g}", "y": f"{y / unit:g}", "z": f"{z / unit:g}"}
         lay_out = ("sh", "-ec", _LAY_OUT, "sh", edit, about.script, *about.data)
-        steps.append(Command("input", next(iter(placement)), lay_out))
+    # On every node: a rank that cannot see a data file stops, and the others wait for it for ever.
+    steps = [Command(f"{node}-input", node, lay_out) for node in placement]
     argv += [word for pair in variables.items() for word in ("-var", *pair)]
     steps.append(ranks.start(RUN, placement, settings.threads, argv))
     limit_s = settings.time_limit or (300 + 30 * expected.seconds if name else _OWN_LIMIT_S)

@@ -38,10 +38,8 @@ def judge(settings: Settings, job: Job, outcome: Outcome, folder: Path) -> Judge
         return Judgement(
             "failed", outcome.fault or f"it was ended at its time limit of {job.time_limit_s:.0f} s"
         )
-    if outcome.exit_statuses.get("input"):
-        return Judgement(
-            "failed", f"the input could not be laid out: {output_of(folder, 'input', 'err').strip()}"
-        )
+    for name in (name for name, status in outcome.exit_statuses.items() if status and name != RUN):
+        return Judgement("failed", f"{name} failed: {output_of(folder, name, 'err').strip()[:200]}")
     if len(re.findall(r"(?m)^LAMMPS \(\d", said)) == settings.demand.ranks > 1:
         return Judgement("failed", "each rank ran alone, so mpiexec is not the one that LAMMPS was built for")
     loops = parse_log(said.encode()) if is_lammps(said.encode()) else []

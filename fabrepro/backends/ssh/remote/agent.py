@@ -49,10 +49,9 @@ class Agent:
         # A host's Python may have another name.
         argv = [sys.executable, *argv[1:]] if argv[0] == "python3" else argv
         if _KIT.is_dir() and not self.work:
-            self.work = tempfile.mkdtemp(prefix="fabrepro-")
+            self.work = str(_KIT / "work")
             self.promise(["rm", "-rf", self.work])
-            if (_KIT / "files").is_dir():
-                shutil.copytree(_KIT / "files", self.work, dirs_exist_ok=True)
+            _make_working_folder(Path(self.work))
         given, out, err = (tempfile.TemporaryFile() for _ in range(3))  # noqa: SIM115
         with given:
             given.write(stdin.encode())
@@ -109,6 +108,16 @@ class Agent:
     def _save(self) -> None:
         _UNDO.with_suffix(".new").write_text(json.dumps(self.undo))
         _UNDO.with_suffix(".new").replace(_UNDO)
+
+
+def _make_working_folder(folder: Path) -> None:
+    """At one path on every node. A worker's ranks run as the user who logs in."""
+    shutil.rmtree(folder, ignore_errors=True)
+    if (_KIT / "files").is_dir():
+        shutil.copytree(_KIT / "files", folder)
+    folder.mkdir(exist_ok=True)
+    for path in (folder, *folder.rglob("*")):
+        os.chown(path, int(os.environ.get("SUDO_UID", 0)), -1)
 
 
 def _take_back(change: dict[str, Any]) -> None:

@@ -69,7 +69,7 @@ def sweep(repeats: int) -> tuple[float, float, int]:
 
 @click.command(help=__doc__)
 @click.option("--repeats", default=1, help="Passes over the grid.")
-@click.option("--pairs", default=12, type=click.IntRange(2), help="Of LAMMPS runs.")
+@click.option("--pairs", default=40, type=click.IntRange(2), help="Of LAMMPS runs.")
 @click.option("--only", type=click.Choice(["lab", "lammps"]))
 def main(repeats: int, pairs: int, only: str | None) -> None:
     os.sched_setaffinity(0, host.cores()[:2])

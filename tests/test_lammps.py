@@ -157,6 +157,8 @@ def test_an_own_input_needs_consent_and_an_edit_runs_it_again(tmp_path):
     (tmp_path / "in.Gas").write_text(GAS)
     command = ["reproduce", "study.yaml", "--out", "record"]
     assert "pair_style zero" in fabrepro(*command, cwd=tmp_path, status=2).stderr
+    # Each site's own process is told --yes.
+    assert "no consent" in fabrepro(*command, "--backend=fabric", "--site=A,B", cwd=tmp_path, status=2).stderr
     fabrepro(*command, "--yes", cwd=tmp_path)
     [first] = rows(tmp_path / "record/runs.csv")
     assert (first["status"], first["total_energy"]) == ("valid", "2.997")

@@ -23,8 +23,8 @@ def test_ranks_run_on_both_hosts_and_talk_on_the_data_network(tmp_path):
         for node, cpu in zip(("head", "worker1"), sorted(os.sched_getaffinity(0)), strict=False):
             os.sched_setaffinity(hosts.pids[node], {cpu})
         command = ["reproduce", "lammps-scaling", "--profile=quick", "--backend=ssh", "--out=record", "--yes"]
-        # It reads a data file, which every rank must see.
-        where = "--where=benchmark == spce"
+        # SPC/E reads a data file, which every rank must see.
+        where = "--where=experiment == strong and benchmark != eam"
         done = fabrepro(*command, where, f"--inventory={hosts.inventory}", cwd=tmp_path)
         assert "the machines have 2 cores on 2 nodes" in done.stderr
         for node in ("head", "worker1"):
@@ -32,7 +32,7 @@ def test_ranks_run_on_both_hosts_and_talk_on_the_data_network(tmp_path):
             assert hosts.on(node, "ls /var/lib").split() == ["fabrepro-software"]
 
     record = tmp_path / "record"
-    one, two = rows(record / "runs.csv")
+    *_, one, two = every = rows(record / "runs.csv")
     assert [(row["ranks"], row["status"], row["total_energy"]) for row in (one, two)] == [
         (ranks, "valid", "-14498.299") for ranks in "12"
     ]
@@ -45,7 +45,7 @@ def test_ranks_run_on_both_hosts_and_talk_on_the_data_network(tmp_path):
     assert all(rank["data_bytes"] > 1e6 > 10 * rank["other_bytes"] for rank in ranks)
     assert "2 machines stood in for 5" in verdicts(record)["claims"][0]["reason"]
     fabrepro("report", record)
-    assert rows(record / "runs.csv") == [one, two]
+    assert rows(record / "runs.csv") == every
 
 
 def test_a_gpu_is_not_taken_for_a_congestion_control():

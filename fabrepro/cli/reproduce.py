@@ -36,17 +36,20 @@ def reproduce(strict: bool, **given: Any) -> None:
 
     STUDY is a bundled name, a folder or a YAML file. Stop it at any time; the same command goes on.
     """
+    from fabrepro.cli.consent import confirm_files
+
     options = Options(**given)
     plan, backend = options.plan()
     if backend.name == "ssh" and not options.inventory:
         raise BadInput("the ssh back end needs hosts", "Name an Ansible inventory with --inventory FILE.")
+    confirm_files(plan.source, options.yes)
     backend.require_support()
     if len(options.site_names()) > 1:
         from fabrepro.cli.sites import at_each_site
 
         sys.exit(at_each_site(options, plan, options.folder(plan, backend), strict))
 
-    from fabrepro.cli.consent import confirm_changes, confirm_files, functions_of
+    from fabrepro.cli.consent import confirm_changes, functions_of
     from fabrepro.plan.kernels import offered, why_not
     from fabrepro.record.pooling import refuse_other_study
     from fabrepro.record.published import read_published
@@ -54,7 +57,6 @@ def reproduce(strict: bool, **given: Any) -> None:
     from fabrepro.sweep import begin
 
     functions = functions_of(plan.source, options.yes)
-    confirm_files(plan.source, options.yes)
     folder = options.folder(plan, backend)
     with writing(folder) as record:
         click.echo(overview(plan, backend, options) + "\n", err=True)

@@ -34,7 +34,7 @@ def draw(topologies: Sequence[Topology], sites: Sequence[str], caption: str) -> 
             for port, words in zip(link, shaping, strict=True)
         ]
     for node in first.nodes:
-        size = f", {node.cores} cores" * bool(node.cores)
+        size = f", {node.cores} core{'s' * (node.cores > 1)}" * bool(node.cores)
         box = {"boxstyle": "round,pad=0.45", "fc": "#eef0f2" if node.forwards else "#dcecf7", "ec": GREY}
         axes.text(*places[node.name], node.name + size, ha="center", va="center", bbox=box)
     for site in {node.site for node in first.nodes} if sites or any(n.site for n in first.nodes) else ():

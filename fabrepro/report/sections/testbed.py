@@ -43,6 +43,7 @@ def blocks(findings: Findings, gallery: Gallery) -> Iterator[Block]:
             ids = {cell.id for cell in cells}
             topologies = [run.stored.job.topology for run in findings.runs if run.cell.id in ids]
         drawing = topology.draw(list(dict.fromkeys(topologies)), sites, caption)
+        drawing = replace(drawing, origin="As it was found.") if capacity else drawing
         yield gallery.add("topology" if len(alike) == 1 else f"topology-{number}", drawing)
     if len(alike) > _MOST_DRAWN:
         yield Paragraph(f"{len(alike) - _MOST_DRAWN} more are not drawn; record.json has them.", tone="aside")

@@ -13,11 +13,12 @@ REMOTE := $(filter ssh fabric,$(BACKEND))
 SCHEDULER := $(filter --scheduler=%,$(subst --scheduler ,--scheduler=,$(strip $(subst ",,$(subst ',,$(value ARGS))))))
 NO_LAB := $(REMOTE)$(filter-out --scheduler=local,$(SCHEDULER))
 
-.PHONY: help reproduce setup setup-dask test test-tools test-vm test-fabric lint reference bench eval
+.PHONY: help reproduce setup setup-dask check test test-unit test-tools test-vm test-fabric lint reference bench eval
 
 help:
 	@echo 'make reproduce STUDY=bbr-paper-c [BACKEND=] [PROFILE=] [SITES=] [ARGS=]   set up, then reproduce'
 	@echo 'make test                                                                 set up, then lint and test'
+	@echo 'make check                                                                lint, and run the quick tests'
 	@echo 'make setup                                                                set up only'
 	@echo 'make setup-dask                                                           set up a Dask worker'
 	@echo 'make reference                                                            write docs/reference.md'
@@ -43,6 +44,14 @@ test: .venv/installed
 	@$(MAKE) --no-print-directory --jobs 3 setup lint test-tools
 	@$(BIN)/python -m compileall -q fabrepro
 	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(value ARGS)
+
+# Linting and the tests each take a core.
+check: .venv/installed-dev
+	@$(MAKE) --no-print-directory --jobs 2 --output-sync lint test-unit
+
+test-unit: .venv/installed-dev
+	@$(BIN)/python -m compileall -q fabrepro
+	$(BIN)/pytest --quiet --numprocesses 2 --dist loadfile tests/unit $(value ARGS)
 
 test-tools: .venv/installed-dev
 	@$(BIN)/python scripts/set_up_tests.py

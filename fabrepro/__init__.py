@@ -2,7 +2,7 @@
 
 from importlib import import_module
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Failure", "Record", "Study", "Verdicts", "load_study", "open_record", "reproduce"]
 
 

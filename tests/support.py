@@ -21,6 +21,10 @@ UPSTREAM = SHARED / "data/upstream"
 needs_snakemake = pytest.mark.skipif(sys.version_info < (3, 11), reason="Snakemake needs Python 3.11")
 COMMAND = [sys.executable, "-m", "fabrepro"]
 
+HOSTILE = (
+    "<img src=x onerror=alert(1)><script>alert(1)</script> {{7*7}} [a](javascript:x) | $\\frac$ `x` **b**"
+)
+
 LOSS_STUDY = """\
 title: Two algorithms on a lossy link
 topology: {builder: line, rate: 20Mbit, rtt: 40ms, buffer: 2bdp, loss: $loss}
@@ -57,6 +61,20 @@ def wait_until(condition, every_s=0.02):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(every_s)
+
+
+def opened(browser, record, width=1280):
+    page = browser.new_page(viewport={"width": width, "height": 720})
+    events = []
+    page.on(
+        "request",
+        lambda request: request.url.startswith(("data:", record.as_uri())) or events.append(request),
+    )
+    page.on("dialog", lambda dialog: (events.append(dialog), dialog.dismiss()))
+    page.on("console", events.append)
+    page.goto((record / "report.html").as_uri())
+    assert events == []
+    return page
 
 
 def rows(file):

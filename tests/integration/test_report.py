@@ -7,14 +7,11 @@ import shutil
 import statistics
 
 import pytest
-from support import LOSS_STUDY, SHARED, fabrepro, rows, verdicts
+from support import HOSTILE, LOSS_STUDY, SHARED, fabrepro, opened, rows, verdicts
 
 from fabrepro.report import markdown
 from fabrepro.report.blocks import Paragraph
 
-HOSTILE = (
-    "<img src=x onerror=alert(1)><script>alert(1)</script> {{7*7}} [a](javascript:x) | $\\frac$ `x` **b**"
-)
 FIGURES = """
 figures:
   - {name: goodput, kind: line, x: loss, y: goodput, facet: cc}
@@ -26,20 +23,6 @@ figures:
 def again(record, text, *arguments, **options):
     (record.parent / "study.yaml").write_text(text)
     return fabrepro("reproduce", "study.yaml", "--out", "record", *arguments, cwd=record.parent, **options)
-
-
-def opened(browser, record, width=1280):
-    page = browser.new_page(viewport={"width": width, "height": 720})
-    events = []
-    page.on(
-        "request",
-        lambda request: request.url.startswith(("data:", record.as_uri())) or events.append(request),
-    )
-    page.on("dialog", lambda dialog: (events.append(dialog), dialog.dismiss()))
-    page.on("console", events.append)
-    page.goto((record / "report.html").as_uri())
-    assert events == []
-    return page
 
 
 def test_the_first_screen_has_the_verdict_the_origin_and_the_claims(browser, finished_record, tmp_path):

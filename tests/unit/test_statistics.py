@@ -16,7 +16,7 @@ from fabrepro.study.claim import Bound
 from fabrepro.study.units import Quantity
 
 _spec = importlib.util.spec_from_file_location(
-    "simulate_verdicts", Path(__file__).parents[1] / "scripts" / "simulate_verdicts.py"
+    "simulate_verdicts", Path(__file__).parents[2] / "scripts" / "simulate_verdicts.py"
 )
 simulation = sys.modules[_spec.name] = importlib.util.module_from_spec(_spec)
 _spec.loader.exec_module(simulation)

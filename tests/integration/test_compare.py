@@ -9,8 +9,7 @@ import shutil
 import pytest
 from click.testing import CliRunner
 from scipy.stats import ttest_ind
-from support import LOSS_STUDY, fabrepro, rows
-from test_report import HOSTILE, opened
+from support import HOSTILE, LOSS_STUDY, fabrepro, opened, rows
 
 from fabrepro.claims.differences import Samples, difference_interval, differences
 from fabrepro.cli.compare import compare, write_comparison

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from fabric_stand_in import behind, slivers
 from hosts import line_of_hosts
-from support import plan_of
+from support import ROOT, plan_of
 
 from fabrepro.backends.fabric.backend import Fabric
 from fabrepro.backends.lab.backend import Lab
@@ -43,7 +43,8 @@ def test_jobs_are_carried_out_as_given(name, tmp_path):
             fabric.state(machines={"A": slivers(fabric, line)}, slow_looks=1)
             # In a process of its own, which is in the bastion's namespace and has the stand-in's home.
             argv = [*fabric.inside, sys.executable, __file__, tmp_path]
-            done = subprocess.run(argv, env=fabric.environment(), capture_output=True, text=True)
+            environment = fabric.environment() | {"PYTHONPATH": f"{ROOT}:{ROOT / 'tests'}"}
+            done = subprocess.run(argv, env=environment, capture_output=True, text=True)
             assert done.returncode == 0, done.stderr
             assert [each["state"] for each in fabric.state()["slices"].values()] == ["Dead"]
 

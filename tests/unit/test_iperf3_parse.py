@@ -16,8 +16,8 @@ from fabrepro.cli.parse import COLUMNS, LIMIT_MIB, parse
 from fabrepro.errors import BadInput
 from fabrepro.workloads.iperf3.parse import parse_output
 
-FIXTURES = Path(__file__).parent / "fixtures" / "iperf3"
-SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
+FIXTURES = Path(__file__).parents[1] / "fixtures" / "iperf3"
+SHARED = Path(__file__).resolve().parents[3] / "shared" / "data"
 SAMPLES = sorted(path.name for path in FIXTURES.iterdir() if path.suffix in (".json", ".txt"))
 METRICS = ("goodput_bps", "sender_bps", "retransmits", "received_bytes", "duration_s", "receiver_duration_s")
 

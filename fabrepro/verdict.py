@@ -4,3 +4,6 @@ from typing import Literal, get_args
 
 Verdict = Literal["supported", "partially supported", "not supported", "undecided"]
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
+
+# Raise this with any change that can give the same raw data another number or verdict.
+RULES_VERSION = 2

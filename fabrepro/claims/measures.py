@@ -36,6 +36,9 @@ class Measurer:
         takes_base = measure.function or is_relative(measure)
         bases = [self.evidence[member.base] for member in members if member.base and takes_base]
         obstacle = FLAGGED if any(each.is_flagged for each in (*members, *bases)) else ""
+        read = self.metrics.values() if measure.function else [self.metrics[n] for n in measure.subjects]
+        limits = (each.obstacles.get(metric.column) for each in (*members, *bases) for metric in read)
+        obstacle = obstacle or next(filter(None, limits), "")
         repeats = sorted(set.intersection(*(set(member.by_repeat) for member in members)))
         if measure.function:
             results = [self._call(measure.function, group, repeat) for repeat in repeats]

@@ -40,6 +40,8 @@ class CellEvidence:
     by_repeat: dict[int, Metrics] = field(default_factory=dict)
     failures: int = 0
     base: str = ""
+    # By column, why that metric cannot decide a claim in this cell although the runs are valid.
+    obstacles: dict[str, str] = field(default_factory=dict)
 
     @property
     def attempts(self) -> int:

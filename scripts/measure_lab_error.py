@@ -102,7 +102,8 @@ def lab_runs(plan: Plan, record: Path) -> dict[Cell, Runs]:
     swept = sorted({column for cell in plan.cells for column in cell.columns})
     for row in _rows(record / "runs.csv"):
         if row["status"] == "valid":
-            by_values[row["experiment"], *(_plain(row.get(column)) for column in swept)].append(row)
+            key = (row["experiment"], *(_plain(row.get(column)) for column in swept))
+            by_values[key].append(row)
     found: dict[Cell, Runs] = {}
     for cell in plan.cells:
         if rows := by_values.get((cell.experiment, *(_plain(cell.columns.get(column)) for column in swept))):
@@ -216,9 +217,8 @@ def print_agreement(pairs: Sequence[Pair]) -> None:
         (lab + COUNT_OFFSET) / (theirs + COUNT_OFFSET) for name, lab, theirs in means if name != "goodput"
     ]
     print(f"\nPaper C, Linux 5.15, {len(goodputs)} cells:")
-    print(
-        f"- goodput within 5%: {sum(each <= 0.05 for each in goodputs)}; median {statistics.median(goodputs):.2%}"
-    )
+    print(f"- goodput within 5%: {sum(each <= 0.05 for each in goodputs)}")
+    print(f"- median difference in goodput: {statistics.median(goodputs):.2%}")
     print(f"- retransmissions within a factor of 2: {sum(0.5 <= each <= 2 for each in counts)}")
 
 

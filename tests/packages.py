@@ -23,7 +23,8 @@ def run(*arguments, status=0):
 def shares(record, *options):
     """Its package verifies, with all its claims."""
     package = record.parent / "package.tar.gz"
-    run("export", record, "--out", package, "--weave", "--yes", *options)
+    run("export", record, "--out", package, "--weave", "--force", "--yes", *options)
     claims = json.loads((record / "verdicts.json").read_text())["claims"]
     assert f"{len(claims)} verdict" in run("verify", package, "--yes")
+    assert "NOT CHECKED" not in run("verify", record, "--yes")
     return package

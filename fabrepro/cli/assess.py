@@ -101,6 +101,7 @@ def audit(
     from fabrepro.assistant.audit.audit import audit as carry_out
     from fabrepro.assistant.domain import load_domains
     from fabrepro.record.assessment import CALLS
+    from fabrepro.record.store import AUDIT_LEDGER
 
     known, caller = load_domains(domains), ModelOptions(**model).caller(folder / CALLS) if critique else None
     with _opened(folder, yes) as (record, findings, report):
@@ -110,8 +111,7 @@ def audit(
             report()
         else:
             done = carry_out(findings, known)
-        record.write("audit.md", done.as_markdown())
-        record.write("audit.json", done.as_json())
+        record.write_own(AUDIT_LEDGER, {"audit.md": done.as_markdown(), "audit.json": done.as_json()})
     if done.findings:
         click.echo(
             columns([done.table.header, *([str(cell) for cell in row] for row in done.table.rows)]) + "\n"

@@ -129,11 +129,16 @@ def _saved_text(folder: Path) -> Text:
 def _clear(out: Path, saved: Path, replay: Path | None) -> None:
     """A draft that came to nothing may be tried again in its folder."""
     is_unfinished = out.is_dir() and list(out.iterdir()) == [saved] and (saved / "text.json").exists()
-    if is_unfinished and not (replay and replay.samefile(out)):
+    if is_unfinished and _has_only_drafted_files(saved) and not (replay and replay.samefile(out)):
         shutil.rmtree(saved)
     elif out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise BadInput("this already exists", "Choose a new folder with --out.", str(out))
     saved.mkdir(parents=True)
+
+
+def _has_only_drafted_files(saved: Path) -> bool:
+    own = {saved / "text.json", saved / "artifact.json", saved / "calls"}
+    return set(saved.rglob("*")) <= own.union(saved.glob("calls/[0-9][0-9][0-9]-*.json"))
 
 
 def _stopped(stop: Stop) -> Failure:

@@ -20,7 +20,8 @@ from fabrepro.plan.tasks import workspace_of
 from fabrepro.record.contents import Contents
 from fabrepro.record.manifest import replanned
 from fabrepro.record.pooling import refuse_other_study
-from fabrepro.record.store import Record, writing
+from fabrepro.record.recovery import recover_manifest
+from fabrepro.record.store import LostManifest, Record, writing
 from fabrepro.report.findings import Findings
 from fabrepro.study.load import Source
 from fabrepro.sweep import Sweep, begin
@@ -31,12 +32,16 @@ def reproduce(options: Options, source: Source, backend: Backend, folder: Path) 
     profile, seeds, seed, where = options.choices(source)
     plan, data = take_inventory(source, (profile, seeds, seed, where), fetch=True)
     # To drop seeds that have run would be to pick the evidence.
-    earlier = Record(folder).manifest() if (folder / "runs").is_dir() else None
+    try:
+        earlier = Record(folder).manifest() if (folder / "runs").is_dir() else None
+    except LostManifest:
+        earlier = None
     if earlier and earlier.profile == plan.profile and earlier.repeats > plan.repeats:
         click.echo(f"Note: the record has {earlier.repeats} seeds, and keeps them all.", err=True)
         plan = plan_pipeline(source, plan.stock, profile, earlier.repeats, seed, where)
     with writing(folder) as record:
         click.echo(overview(plan, backend, options) + "\n", err=True)
+        recover_manifest(record, plan, backend.name, options.arguments(backend.name))
         refuse_other_study(record, plan, backend.name, options.inventory.stem if options.inventory else None)
         if not (sweep := _if_complete(record, options, plan)):
             confirm, workspace = partial(confirm_changes, yes=options.yes), workspace_of(plan, data)

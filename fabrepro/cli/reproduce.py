@@ -72,12 +72,14 @@ def _sweep(options: Options, plan: Plan, backend: Backend, folder: Path) -> tupl
     from fabrepro.plan.kernels import offered, why_not
     from fabrepro.record.pooling import refuse_other_study
     from fabrepro.record.published import read_published
+    from fabrepro.record.recovery import recover_manifest
     from fabrepro.record.store import writing
     from fabrepro.sweep import begin
 
     functions = functions_of(plan.source, options.yes)
     with writing(folder) as record:
         click.echo(overview(plan, backend, options) + "\n", err=True)
+        recover_manifest(record, plan, backend.name, options.arguments(backend.name))
         refuse_other_study(record, plan, backend.name, options.inventory.stem if options.inventory else None)
 
         def write(sweep: Sweep, data_sets: Sequence[DataSet], pass_s: float = math.inf) -> Findings:

@@ -17,7 +17,8 @@ from fabrepro.errors import BadInput
 
 if TYPE_CHECKING:
     from fabrepro.report.findings import Findings
-    from fabrepro.sharing.verify import Checks, Subject
+    from fabrepro.sharing.checks import Checks
+    from fabrepro.sharing.verify import Subject
     from fabrepro.study.analysis import Functions
     from fabrepro.study.load import Source
 
@@ -43,6 +44,13 @@ _study = click.option(
 @click.option("--license", "licence", default="", metavar="SPDX", help="For reuse, as in CC-BY-4.0.")
 @_study
 @click.option("--any-size", is_flag=True, help="Allow more than the 75 MB of FABRIC's Artifact Manager.")
+@click.option(
+    "--throwaway",
+    multiple=True,
+    metavar="FILE",
+    help="A file of the study whose key protects nothing, and may be published; can be repeated.",
+)
+@click.option("--force", is_flag=True, help="Replace the file that --out names.")
 @_yes
 def export(folder: Path, out: Path, authors: tuple[str, ...], licence: str, yes: bool, **wishes: Any) -> None:
     """Package a record for other people.
@@ -105,10 +113,14 @@ def verify(path: Path, rerun: int | None, trees: tuple[str, ...], study: Path | 
 
 
 def _functions(source: Source, yes: bool) -> Functions | None:
+    """Return the study's functions, or None if they are not needed or may not run."""
     from fabrepro.cli.consent import NoConsent, functions_of
+    from fabrepro.sharing.derive import draws_with_code, judges_with_code
+    from fabrepro.study.analysis import is_outside_code
 
-    # Other functions read published data or draw figures, and are not needed.
-    if not any(test.measure.function for claim in source.study.claims for test in claim.tests):
+    # Figures alone are not worth a question.
+    may_draw = draws_with_code(source.study) and (yes or not is_outside_code(source))
+    if not (judges_with_code(source.study) or may_draw):
         return None
     try:
         return functions_of(source, yes)
@@ -163,15 +175,26 @@ def _conclude(checks: Checks, subject: Subject) -> None:
     kinds = {
         "ok": checks.passed,
         "DIFFERS": checks.differences,
-        "NOT CHECKED": checks.unchecked,
+        "RULES": checks.changed,
+        "NOT CHECKED": [*checks.unchecked, *checks.not_comparable],
         "note": checks.notes,
     }
     # On one line each, so that a package's own text cannot pose as a result.
     click.echo(columns([[kind, " ".join(text.split())] for kind, texts in kinds.items() for text in texts]))
+    if checks.verdicts:
+        rows = [[" ".join(text.split()) for text in row] for row in checks.verdicts]
+        click.echo("\n" + columns([["Claim", "Stored, not confirmed", "Under today's rules"], *rows]))
     if checks.differences:
         click.echo("\nNot verified: it differs.")
         sys.exit(1)
     if checks.unchecked:
         click.echo("\nNot verified: nothing differs, but not all was checked.")
         sys.exit(2 if checks.lacks_consent else 1)
-    click.echo("\nVerified." if subject.package else "\nThe record agrees with its raw data.")
+    if checks.changed:
+        click.echo(
+            "\nVerified: the measurements. The rules changed, so today's verdicts are the ones that stand."
+        )
+    elif checks.not_comparable:
+        click.echo("\nVerified: the numbers and verdicts. What is marked NOT CHECKED was not.")
+    else:
+        click.echo("\nVerified." if subject.package else "\nThe record agrees with its raw data.")

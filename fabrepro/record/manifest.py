@@ -84,6 +84,8 @@ class Manifest(BaseModel):
     # For a pipeline, what there was of each data set.
     inventory: dict[str, Stock] = {}
     approval: Approval | None = None
+    # This is when a lost record.json was made again. Edits to the claims before then are unknown.
+    recovered: str = ""
 
     def plan(self, folder: Path) -> Plan:
         """From the record's own copy of the study."""
@@ -149,6 +151,7 @@ def make_manifest(
         started=earlier.started if earlier else now(),
         arguments=arguments,
         first_claims=_first_claims(plan, earlier),
+        recovered=earlier.recovered if earlier else "",
     )
 
 

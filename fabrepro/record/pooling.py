@@ -38,7 +38,8 @@ def refuse_other_machines(folder: Path, earlier: Manifest, facts: Facts) -> None
         _refuse(folder, what, value, facts.fixed.get(what, value))
     then, now = (set(details.get("hosts", "").split(", ")) for details in (earlier.hosts, facts.details))
     # One experiment may take more of the hosts than another.
-    if not (then <= now or now <= then):
+    # A record.json that was made again from the runs names none.
+    if earlier.hosts and not (then <= now or now <= then):
         _refuse(folder, "set of hosts", earlier.hosts.get("hosts"), facts.details.get("hosts"))
 
 

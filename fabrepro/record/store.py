@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import json
+import os
+import re
 import shutil
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,12 +16,21 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 
 from fabrepro.errors import BadInput, Failure
+from fabrepro.record.files import Ledger, checksums_in, install, put_in_place, set_aside, sync
+from fabrepro.record.importing.options import TABLE
 from fabrepro.record.manifest import FORMAT_VERSION, Manifest
 from fabrepro.testbed.job import Job, Outcome
 
-_MANIFEST = "record.json"
+MANIFEST = "record.json"
+AUDIT_LEDGER = ".audit.json"
+_BACKUP = ".record.json"
 _LOCK = ".lock"
 _SCRATCH = ".partial"
+_KEY = re.compile(r"[0-9a-f]{16}")
+
+
+class LostManifest(BadInput):
+    """A folder has runs or an imported table, but no usable record.json and no backup of it."""
 
 
 class StoredRun(BaseModel):
@@ -36,11 +48,15 @@ class StoredRun(BaseModel):
     finished: str
     job: Job
     outcome: Outcome
+    # These are its raw files and their sizes in bytes. The first release did not list them.
+    files: dict[str, int] | None = None
 
 
 @dataclass(frozen=True)
 class Record:
     folder: Path
+    # Only the holder of the lock may set damaged runs aside.
+    repairs: bool = False
 
     @property
     def scratch(self) -> Path:
@@ -51,21 +67,32 @@ class Record:
         return self.folder / "runs"
 
     def manifest(self) -> Manifest | None:
-        file = self.folder / _MANIFEST
-        if not file.is_file():
-            return None
-        try:
-            data = json.loads(file.read_bytes())
-            if data["format_version"] > FORMAT_VERSION:
-                cause = (
-                    f"the record has format {data['format_version']}, and this release reads {FORMAT_VERSION}"
-                )
-                raise BadInput(cause, "Upgrade fabrepro.", str(file))
-            return Manifest.model_validate(data)
-        except (ValueError, KeyError, TypeError):
-            raise BadInput(
-                "this is damaged, or not fabrepro's", "Restore it, or use another folder.", str(file)
-            ) from None
+        """Read record.json, or its backup if it is damaged. Return None for a folder with no record."""
+        found = self.manifest_and_file()
+        return found[0] if found else None
+
+    def manifest_and_file(self) -> tuple[Manifest, Path] | None:
+        file, backup = self.folder / MANIFEST, self.folder / _BACKUP
+        if manifest := _read_manifest(file):
+            return manifest, file
+        has_evidence = self.has_evidence()
+        if (has_evidence or file.is_file()) and (manifest := _read_manifest(backup)):
+            return manifest, backup
+        if has_evidence:
+            hint = "The runs are kept. Give the same `fabrepro reproduce` command, which makes it again."
+            if (self.folder / TABLE).is_file():
+                hint = f"The table is kept. Import {self.folder / TABLE} into a new folder."
+            raise LostManifest("this is missing or damaged", hint, str(file))
+        if file.is_file() and (file.stat().st_size or not _is_empty(self.folder, but=MANIFEST)):
+            hint = "Restore it, or use another folder."
+            raise BadInput("this is damaged, or not fabrepro's", hint, str(file))
+        return None
+
+    def has_evidence(self) -> bool:
+        """Say whether the folder has runs or an imported table, whatever became of record.json."""
+        if (self.folder / TABLE).is_file() and (self.folder / "verdicts.json").is_file():
+            return True
+        return any(_KEY.fullmatch(file.parent.name) for file in self.runs.glob("*/run.json"))
 
     def require_runs(self) -> Manifest:
         if not (manifest := self.manifest()):
@@ -77,65 +104,139 @@ class Record:
         return manifest
 
     def save_manifest(self, manifest: Manifest) -> None:
-        self.write(_MANIFEST, manifest.model_dump_json(indent=1) + "\n")
+        text = manifest.model_dump_json(indent=1) + "\n"
+        self.write(MANIFEST, text)
+        self.write(_BACKUP, text)
 
     def stored_runs(self) -> Iterator[StoredRun]:
+        """Yield the runs in the order of their keys. Anything else in runs/ is the user's, and is skipped."""
         for folder in sorted(path for path in self.runs.glob("[!.]*") if path.is_dir()):
             try:
                 run = StoredRun.model_validate_json((folder / "run.json").read_bytes())
             except (ValidationError, FileNotFoundError):
                 run = None
             # A copy under another name would count twice.
-            if run is None or run.job.key != folder.name:
-                way_out = "Move the folder away, and `fabrepro reproduce` will make the run again."
-                raise BadInput("this run is damaged or renamed", way_out, str(folder))
-            yield run
+            if run and run.job.key != folder.name:
+                hint = "Move the folder away, and `fabrepro reproduce` will make the run again."
+                raise BadInput("this run is damaged or renamed", hint, str(folder))
+            if run and not _has_lost_output(run, folder):
+                yield run
+            elif run or _KEY.fullmatch(folder.name):
+                if not self.repairs:
+                    hint = "`fabrepro report` sets it aside, and `fabrepro reproduce` makes it again."
+                    raise BadInput("this run is damaged", hint, str(folder))
+                set_aside(self.folder, f"runs/{folder.name}", "is damaged")
 
     def add(self, run: StoredRun) -> None:
-        """Take in a run whose raw files are in the scratch folder."""
+        """Take in a run whose raw files are in the scratch folder. It is on the disk when this returns."""
         staged = self.scratch / run.job.key
-        (staged / "run.json").write_text(run.model_dump_json() + "\n", encoding="utf-8")
-        self.runs.mkdir(exist_ok=True)
+        paths = sorted(staged.rglob("*"))
+        found = {path.relative_to(staged).as_posix(): path.stat().st_size for path in paths if path.is_file()}
+        # A package leaves hidden files out, so they must not count as lost there.
+        sizes = {name: size for name, size in found.items() if not re.search(r"(^|/)(\.|__pycache__/)", name)}
+        text = run.model_copy(update={"files": sizes}).model_dump_json() + "\n"
+        (staged / "run.json").write_text(text, encoding="utf-8")
+        # Most of a run's files are empty, and syncing their folder is enough for those.
+        written = [staged / name for name, size in sizes.items() if size]
+        sync([*written, staged / "run.json", *(path for path in paths if path.is_dir()), staged])
+        if not self.runs.is_dir():
+            self.runs.mkdir()
+            sync([self.folder])
         staged.rename(self.runs / run.job.key)
+        sync([self.runs])
 
     def write(self, name: str, content: str | bytes) -> None:
         (self.scratch / "file").write_bytes(content.encode() if isinstance(content, str) else content)
         (self.folder / name).parent.mkdir(exist_ok=True)
-        (self.scratch / "file").replace(self.folder / name)
+        put_in_place(self.scratch / "file", self.folder / name)
 
-    def replace_folder(self, name: str) -> None:
-        """Put the scratch folder's `name` in the place of the record's."""
-        if (self.folder / name).exists():
-            (self.folder / name).rename(self.scratch / "old")
-        (self.scratch / name).rename(self.folder / name)
-        shutil.rmtree(self.scratch / "old", ignore_errors=True)
+    def write_own(self, ledger: str, texts: Mapping[str, str]) -> None:
+        """Write files under names that a user might have used too. The file `ledger` tells whose they are."""
+        with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
+            staged = Path(folder)
+            for name, text in texts.items():
+                (staged / name).write_bytes(text.encode())
+            install(staged, self.folder / ledger, Ledger(files=checksums_in(staged)))
 
 
 @contextmanager
 def writing(folder: Path) -> Iterator[Record]:
+    """Lock a record, new or old, and repair what a killed writer or a power cut left."""
     _refuse_foreign(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    record = Record(folder)
+    record = Record(folder, repairs=True)
+    with locked(folder):
+        try:
+            shutil.rmtree(record.scratch, ignore_errors=True)
+            record.scratch.mkdir(exist_ok=True)
+            _mirror_manifest(record)
+            yield record
+        finally:
+            shutil.rmtree(record.scratch, ignore_errors=True)
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
     lock = FileLock(folder / _LOCK)
     try:
         lock.acquire(timeout=0)
     except Timeout:
-        way_out = "Wait for it to end, or choose another folder with --out."
-        raise Failure("another fabrepro is writing to this record", way_out, str(folder)) from None
+        hint = "Wait for it to end, or choose another folder with --out."
+        raise Failure("another fabrepro is writing to this record", hint, str(folder)) from None
     try:
-        # What a killed writer left.
-        shutil.rmtree(record.scratch, ignore_errors=True)
-        record.scratch.mkdir(exist_ok=True)
-        yield record
+        yield
     finally:
-        shutil.rmtree(record.scratch, ignore_errors=True)
         lock.release()
 
 
+def _read_manifest(file: Path) -> Manifest | None:
+    """Return None if the file is missing or damaged."""
+    if not file.is_file():
+        return None
+    try:
+        data = json.loads(file.read_bytes())
+        if data["format_version"] > FORMAT_VERSION:
+            cause = f"the record has format {data['format_version']}, and this release reads {FORMAT_VERSION}"
+            raise BadInput(cause, "Upgrade fabrepro.", str(file))
+        return Manifest.model_validate(data)
+    except (ValueError, KeyError, TypeError):
+        return None
+
+
+def _mirror_manifest(record: Record) -> None:
+    """Restore a damaged record.json from its backup, or else bring the backup up to date."""
+    try:
+        found = record.manifest_and_file()
+    except LostManifest:
+        return
+    if not found:
+        return
+    content, backup = found[1].read_bytes(), record.folder / _BACKUP
+    if found[1] == backup:
+        if os.path.lexists(record.folder / MANIFEST):
+            set_aside(record.folder, MANIFEST, "is damaged, and its backup takes its place")
+        record.write(MANIFEST, content)
+    elif not backup.is_file() or backup.read_bytes() != content:
+        record.write(_BACKUP, content)
+
+
+def _has_lost_output(run: StoredRun, folder: Path) -> bool:
+    """Say whether a file that had content is now empty or gone. That must not count as a failed attempt."""
+    try:
+        return any(size and not (folder / name).stat().st_size for name, size in (run.files or {}).items())
+    except (FileNotFoundError, NotADirectoryError):
+        return True
+
+
+def _is_empty(folder: Path, but: str = "") -> bool:
+    return all(path.name.startswith(".") or path.name in ("lost+found", but) for path in folder.iterdir())
+
+
 def _refuse_foreign(folder: Path) -> None:
-    if folder.exists() and not (folder / _MANIFEST).is_file():
-        harmless = (path.name.startswith(".") or path.name == "lost+found" for path in folder.iterdir())
-        if not folder.is_dir() or not all(harmless):
-            raise BadInput(
-                "this is neither a record nor an empty folder", "Choose a new one with --out.", str(folder)
-            )
+    try:
+        is_record = Record(folder).manifest() is not None
+    except LostManifest:
+        is_record = True
+    if folder.exists() and not is_record and not (folder.is_dir() and _is_empty(folder, but=MANIFEST)):
+        hint = "Choose a new one with --out."
+        raise BadInput("this is neither a record nor an empty folder", hint, str(folder))

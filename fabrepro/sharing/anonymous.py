@@ -59,6 +59,8 @@ def anonymise(folder: Path, manifest: Manifest, plan: Plan, names: Names) -> tup
     # A run names its cell, and a stage the files that it read and wrote.
     for file in (*record.runs.glob("*/run.json"), *record.runs.glob("*/stage.json")):
         file.write_text(_renamed(file.read_text("utf-8"), renamed), "utf-8")
+    for file in record.runs.glob("*/run.json"):
+        _list_files_again(file)
     for old, new in zip(plan.source.study.published, new_plan.source.study.published, strict=True):
         if (file := kept_file(record, plan, old)).exists():
             file.rename(kept_file(record, new_plan, new))
@@ -80,6 +82,14 @@ def require_same_results(before: Findings, after: Findings, names: Names) -> Non
 
     if results(before) != results(after):
         raise BadInput("without the names, the results would change", _SPARE + names.listed)
+
+
+def _list_files_again(file: Path) -> None:
+    """Bring run.json's list of raw files up to date, since their names and sizes may have changed."""
+    if (run := json.loads(file.read_bytes())).get("files") is not None:
+        raw = (each for each in files_in(file.parent) if each != file)
+        run["files"] = {each.relative_to(file.parent).as_posix(): each.stat().st_size for each in raw}
+        file.write_text(json.dumps(run, separators=(",", ":"), ensure_ascii=False) + "\n", "utf-8")
 
 
 def _numbers(judgement: Judgement) -> str:

@@ -1,96 +1,127 @@
-"""Where a record's tables, verdicts and report are not what its raw files give."""
+"""Find where a record's tables and verdicts are not what its raw files give under the same rules."""
 
 from __future__ import annotations
 
 import csv
 import json
 import math
-import tempfile
 from collections.abc import Iterator, Mapping
-from itertools import islice, zip_longest
+from dataclasses import dataclass, field
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-from fabrepro.sharing.derive import Derived, has_all_series, write_data
+from fabrepro.sharing.checks import in_file
+from fabrepro.sharing.derive import Derived
 from fabrepro.sharing.layout import TABLES
-from fabrepro.sharing.texts import in_report
+
+# Reading a damaged table or JSON file raises one of these.
+DAMAGE = (ValueError, KeyError, TypeError, AttributeError, csv.Error, RecursionError)
+# These columns and keys hold fabrepro's own sentences.
+WORDING = ("reason", "counts", "difference")
 
 # Another build of SciPy may round otherwise.
 _TOLERANCE = 1e-9
 _ABSENT = "nothing"
 
 
-def differences(folder: Path, derived: Derived) -> Iterator[str]:
-    """Each begins with its file's name in the record."""
-    with tempfile.TemporaryDirectory(prefix="fabrepro-") as name:
-        write_data(derived.findings, fresh := Path(name), has_all_series(folder))
-        for file in ("verdicts.json", *TABLES):
-            yield from (f"{file}: {each}" for each in first(_in_file(folder / file, fresh / file, derived)))
-    for file in ("report.html", "report.md"):
-        yield from (f"{file}: {each}" for each in first(in_report(folder / file, derived)))
+@dataclass
+class DataComparison:
+    """This compares the data files in `stored` with those in `fresh`, which today's code has just made."""
 
+    stored: Path
+    fresh: Path
+    derived: Derived
+    # Other code may word a reason otherwise, or have other columns.
+    is_same_code: bool
+    # In these files it did, and those parts were not checked.
+    reworded: set[str] = field(default_factory=set)
 
-def first(found: Iterator[str], most: int = 5) -> Iterator[str]:
-    yield from islice(found, most)
-    if more := sum(1 for _ in found):
-        yield f"and {more:,} more"
+    def differences(self) -> list[str]:
+        return [each for name in ("verdicts.json", *TABLES) for each in in_file(name, self._in_file(name))]
 
-
-def _in_file(stored: Path, fresh: Path, derived: Derived) -> Iterator[str]:
-    if stored.is_file() != fresh.is_file():
-        yield "it is missing" if fresh.is_file() else "the raw files give no such table"
-    elif stored.is_file() and (derived.unjudged or stored.read_bytes() != fresh.read_bytes()):
-        try:
-            yield from (
-                _in_table(stored, fresh) if stored.suffix == ".csv" else _in_json(stored, fresh, derived)
-            )
-        except (ValueError, KeyError, TypeError, csv.Error, RecursionError):
-            yield "it is damaged"
-
-
-def _in_table(stored: Path, fresh: Path) -> Iterator[str]:
-    with stored.open(encoding="utf-8", newline="") as one, fresh.open(encoding="utf-8", newline="") as other:
-        theirs, ours = csv.reader(one), csv.reader(other)
-        if (given := next(theirs, [])) != (header := next(ours)):
-            odd = sorted(set(given) ^ set(header))
-            yield f"its columns differ{' in ' * bool(odd)}{', '.join(odd)[:200]}"
+    def _in_file(self, name: str) -> Iterator[str]:
+        stored, fresh = self.stored / name, self.fresh / name
+        # A table that fabrepro does not make for this study is the user's own.
+        if not fresh.is_file():
             return
-        for line, (old, new) in enumerate(zip_longest(theirs, ours), 2):
+        if not stored.is_file():
+            yield "it is missing"
+        elif self.derived.unjudged or stored.read_bytes() != fresh.read_bytes():
+            try:
+                yield from self._in_table(name) if name in TABLES else self._in_verdicts(name)
+            except DAMAGE:
+                yield "it is damaged"
+
+    def _in_table(self, name: str) -> Iterator[str]:
+        given, header = header_of(self.stored / name), header_of(self.fresh / name)
+        if self.is_same_code and given != header:
+            yield f"its columns differ: {', '.join(sorted(set(given) ^ set(header)))[:200] or 'in order'}"
+            return
+        if not set(given) <= set(header):
+            yield f"the raw files give no column {', '.join(sorted(set(given) - set(header)))[:200]}"
+            return
+        for line, (old, new) in enumerate(
+            zip_longest(rows_of(self.stored / name), rows_of(self.fresh / name)), 2
+        ):
             if old is None or new is None:
                 yield f"line {line} is " + ("missing" if old is None else "not from the raw files")
-            elif old != new:
-                run = f" (the run {new[header.index('key')]})" if "key" in header else ""
-                for column, then, now in zip_longest(header, old, new, fillvalue=_ABSENT):
-                    if not _is_same(_number(then), _number(now)):
-                        yield f"line {line}{run} has {column} {_contrast(then, now)}"
-                        break
+            elif wrong := [c for c in given if not is_same_field(old[c], new[c]) and self._counts(name, c)]:
+                yield row_difference(line, wrong[0], old, new)
+
+    def _in_verdicts(self, name: str) -> Iterator[str]:
+        both = [json.loads((folder / name).read_bytes()) for folder in (self.stored, self.fresh)]
+        for document in both:
+            listed = document.pop("claims")
+            document["claims"] = " ".join(claim["id"] for claim in listed)
+            for claim in listed:
+                is_known = claim["id"] not in self.derived.unjudged
+                document[f"the claim {claim['id']}"] = claim if is_known else {"says": claim["says"]}
+            if self.derived.unjudged:
+                document["overall"] = document["counts"] = None
+        yield from self._in_value(name, "", both[0], both[1])
+
+    def _in_value(self, name: str, place: str, then: Any, now: Any) -> Iterator[str]:
+        if isinstance(then, list) and isinstance(now, list):
+            then, now = (dict(enumerate(each, 1)) for each in (then, now))
+        if isinstance(then, Mapping) and isinstance(now, Mapping):
+            for key in dict.fromkeys([*now, *then]):
+                # Later code may have added a key, but no item of a list.
+                if key in then or self.is_same_code or isinstance(key, int):
+                    inner = f"{place}, {key}" if place else key
+                    yield from self._in_value(name, inner, then.get(key, _ABSENT), now.get(key, _ABSENT))
+        elif not _is_same(then, now) and self._counts(name, place.rpartition(", ")[2]):
+            yield f"{place} is {contrast(then, now)}"
+
+    def _counts(self, name: str, key: str) -> bool:
+        """Say whether a difference in this column or key is an edit, and note it if it is only wording."""
+        if self.is_same_code or key not in WORDING:
+            return True
+        self.reworded.add(name)
+        return False
 
 
-def _in_json(stored: Path, fresh: Path, derived: Derived) -> Iterator[str]:
-    both = [json.loads(file.read_bytes()) for file in (stored, fresh)]
-    for document in both:
-        listed = document.pop("claims")
-        document["claims"] = " ".join(claim["id"] for claim in listed)
-        for claim in listed:
-            is_known = claim["id"] not in derived.unjudged
-            document[f"the claim {claim['id']}"] = claim if is_known else {"says": claim["says"]}
-        if derived.unjudged:
-            document["overall"] = document["counts"] = None
-    yield from _in_value("", *both)
+def header_of(file: Path) -> list[str]:
+    with file.open(encoding="utf-8", newline="") as stream:
+        if not (header := next(csv.reader(stream), None)):
+            raise ValueError("the table has no header")
+        return header
 
 
-def _in_value(place: str, then: Any, now: Any) -> Iterator[str]:
-    if isinstance(then, list) and isinstance(now, list):
-        then, now = (dict(enumerate(each, 1)) for each in (then, now))
-    if isinstance(then, Mapping) and isinstance(now, Mapping):
-        for key in dict.fromkeys([*now, *then]):
-            inner = f"{place}, {key}" if place else key
-            yield from _in_value(inner, then.get(key, _ABSENT), now.get(key, _ABSENT))
-    elif not _is_same(then, now):
-        yield f"{place} is {_contrast(then, now)}"
+def rows_of(file: Path) -> Iterator[dict[str, str]]:
+    """Yield a table's rows. One with too few or too many fields raises ValueError."""
+    with file.open(encoding="utf-8", newline="") as stream:
+        lines = csv.reader(stream)
+        header = next(lines, [])
+        yield from (dict(zip(header, fields, strict=True)) for fields in lines)
 
 
-def _contrast(then: object, now: object) -> str:
+def row_difference(line: int, column: str, old: Mapping[str, str], new: Mapping[str, str]) -> str:
+    run = f" (the run {new['key']})" if "key" in new else ""
+    return f"line {line}{run} has {column} {contrast(old[column], new[column])}"
+
+
+def contrast(then: object, now: object) -> str:
     texts = str(then), str(now)
     # Long ones are shown from just before where they part.
     start = max(0, next((at for at, (a, b) in enumerate(zip_longest(*texts)) if a != b), 0) - 30)
@@ -100,11 +131,12 @@ def _contrast(then: object, now: object) -> str:
     return f"'{old}', and the raw files give '{new}'"
 
 
-def _number(text: str) -> float | str:
+def is_same_field(then: str, now: str) -> bool:
     try:
-        return float(text)
+        # A key such as 12345e6789012345 reads as infinity.
+        return then == now or (math.isfinite(float(now)) and _is_same(float(then), float(now)))
     except ValueError:
-        return text
+        return False
 
 
 def _is_same(then: object, now: object) -> bool:

@@ -7,19 +7,23 @@ import re
 import shutil
 import tempfile
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 
-from fabrepro.errors import BadInput, Failure
+from fabrepro.errors import BadInput, Failure, suggest
+from fabrepro.record.files import put_in_place
 from fabrepro.record.manifest import Manifest
-from fabrepro.record.store import Record, writing
+from fabrepro.record.store import MANIFEST, Record, locked, writing
 from fabrepro.report import markdown
 from fabrepro.report.build import write_report
-from fabrepro.sharing import anonymous, appendix, archive, checksums, crate, layout, names
-from fabrepro.sharing.derive import Derived, derive, has_all_series
-from fabrepro.sharing.differences import differences
+from fabrepro.report.stamp import Extent, read_stamp
+from fabrepro.sharing import anonymous, appendix, archive, checksums, crate, layout, names, older_rules
+from fabrepro.sharing.checks import first
+from fabrepro.sharing.derive import Derived, derive, extent_of
+from fabrepro.sharing.differences import DAMAGE
+from fabrepro.sharing.evidence import evidence_files, stray_files
 from fabrepro.sharing.layout import RECORD, STUDY, files_in
 from fabrepro.sharing.notebook import notebook
 from fabrepro.sharing.secrets import refuse_secrets
@@ -42,6 +46,9 @@ class Wishes:
     credit: crate.Credit = field(default_factory=crate.Credit)
     study: Path | None = None
     any_size: bool = False
+    # The keys in these files of the study protect nothing, and may be published.
+    throwaway: Sequence[str] = ()
+    force: bool = False
 
 
 @dataclass(frozen=True)
@@ -53,14 +60,15 @@ class Exported:
 
 
 def export(record: Record, manifest: Manifest, functions: Functions, out: Path, wishes: Wishes) -> Exported:
-    """The record is left as it is, and `out` appears whole or not at all."""
+    """Package the raw data with a report that is made afresh. `out` appears whole or not at all."""
+    refuse_existing(out, wishes.force)
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.parent, prefix=".fabrepro-") as name:
         (folder := Path(name, "package")).mkdir()
-        _copy(record, manifest, folder / RECORD)
+        strays = _copy_evidence(record, manifest, folder / RECORD)
         studies = places_of_study(record.folder, manifest, wishes.study)
         write_study(manifest, studies, folder / STUDY)
-        refuse_secrets((str(file.relative_to(folder)), file.read_bytes()) for file in files_in(folder))
+        _refuse_secrets(folder, wishes.throwaway)
         copy, notes = Record(folder / RECORD), list[str]()
         derived = derive(copy, manifest, manifest.plan(copy.folder), functions)
         if wishes.anonymous:
@@ -74,9 +82,12 @@ def export(record: Record, manifest: Manifest, functions: Functions, out: Path, 
                 wishes.credit.authors,
             )
             derived, notes = _anonymise(folder, derived, found)
-        elif next(differences(copy.folder, derived), None) or not _has_figures(copy):
-            notes = ["The record's report was not up to date, so the package has a new one."]
-            _report(copy, derived, has_all_series(copy.folder))
+        is_whole = extent_of(record.folder, read_stamp(record.folder)) == "all series"
+        _report(copy, derived, "all series" if is_whole else "usual")
+        if not wishes.anonymous:
+            notes += _changes(record, copy, derived)
+        if strays:
+            notes.append(f"Left out, as no part of the evidence: {', '.join(first(strays, 20))}.")
         sums = _describe(folder, derived, wishes)
         # LoomAI refuses a name with two dots in a row.
         top = re.sub(r"\.+", ".", re.sub(r"[^\w.-]", "-", derived.findings.manifest.study.name)).strip(".-")
@@ -85,47 +96,79 @@ def export(record: Record, manifest: Manifest, functions: Functions, out: Path, 
         archive.pack(folder, packed, int(datetime.fromisoformat(manifest.updated).timestamp()))
         if (size := packed.stat().st_size) > MOST_BYTES and not wishes.any_size:
             raise _too_large(folder, size)
-        packed.replace(out)
+        refuse_existing(out, wishes.force)
+        put_in_place(packed, out)
     return Exported(len(sums) + 1, size, checksums.fingerprint(sums), notes)
 
 
-def _copy(record: Record, manifest: Manifest, into: Path) -> None:
+def refuse_existing(out: Path, force: bool) -> None:
+    if os.path.lexists(out) and not force:
+        raise BadInput("this already exists", "Choose another name, or add --force to replace it.", str(out))
+
+
+def _copy_evidence(record: Record, manifest: Manifest, into: Path) -> list[str]:
+    """Copy the raw data, and return the names of the user's own files, which stay behind."""
     # Nobody is writing to one that cannot be locked.
-    with writing(record.folder) if os.access(record.folder, os.W_OK) else nullcontext():
-        if record.manifest() != manifest:
+    with locked(record.folder) if os.access(record.folder, os.W_OK) else nullcontext():
+        layout.refuse_links(record.folder)
+        if not (found := record.manifest_and_file()) or found[0] != manifest:
             raise Failure("the record has just changed", "Give the command again.", str(record.folder))
-        for file in layout.files_of_record(record.folder):
+        into.mkdir()
+        shutil.copyfile(found[1], into / MANIFEST)
+        files = evidence_files(record, manifest.plan(record.folder))
+        for file in sorted(files):
             name = file.relative_to(record.folder)
             if not str(name).isprintable() or "\\" in str(name):
                 raise BadInput("this name cannot go in a list of checksums", "Rename it.", ascii(str(file)))
             (into / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, into / name)
+        return stray_files(record, files)
 
 
-def _has_figures(record: Record) -> bool:
-    """A report that was written in mid-sweep has none."""
-    return any(files_in(record.folder / "figures"))
+def _refuse_secrets(folder: Path, throwaway: Sequence[str]) -> None:
+    own = {file.relative_to(folder / STUDY).as_posix(): file for file in files_in(folder / STUDY)}
+    allowed = []
+    for given in throwaway:
+        # It may be named as in the study, or by its path on this machine.
+        fitting = [name for name in own if f"/{given}".endswith(f"/{name}")]
+        if not fitting:
+            raise BadInput(f"the study has no file '{given}'", suggest(given, own), "--throwaway")
+        allowed.append(own[max(fitting, key=len)].read_bytes())
+    # The study comes first, so that a key which a command printed is refused where it can be named.
+    files = [*own.values(), *files_in(folder / RECORD)]
+    refuse_secrets(((str(file.relative_to(folder)), file.read_bytes()) for file in files), throwaway=allowed)
 
 
-def _report(record: Record, derived: Derived, all_series: bool) -> None:
+def _report(record: Record, derived: Derived, extent: Extent) -> None:
     found = derived.findings
     with writing(record.folder):
         given = found.manifest, found.plan, derived.contents, found.data_sets, found.measured.functions
-        write_report(record, *given, "all series" if all_series else "usual")
+        write_report(record, *given, extent)
+
+
+def _changes(record: Record, copy: Record, derived: Derived) -> list[str]:
+    """Say how the package's report differs from the record's."""
+    stamp, notes = read_stamp(copy.folder), []
+    made = stamp.files if stamp else {}
+    stored = (record.folder / name for name in made if (record.folder / name).is_file())
+    if checksums.of_files(record.folder, stored) != made:
+        notes.append(
+            "The record's report is not what its raw data gives today, so the package has a new one."
+        )
+    with suppress(*DAMAGE, FileNotFoundError):
+        for claim, then, now in older_rules.side_by_side(record.folder, derived):
+            if then != now:
+                notes.append(f"{claim}: the record says '{then}', and the package '{now}'.")
+    return notes
 
 
 def _anonymise(folder: Path, before: Derived, found: names.Names) -> tuple[Derived, list[str]]:
-    """The report is made anew, since its figures show where the runs were made."""
-    record, all_series = Record(folder / RECORD), has_all_series(folder / RECORD)
-    shutil.rmtree(record.folder / "figures", ignore_errors=True)
-    for name in layout.DERIVED:
-        (record.folder / name).unlink(missing_ok=True)
+    record = Record(folder / RECORD)
     manifest, remaining = anonymous.anonymise(folder, before.findings.manifest, before.findings.plan, found)
     plan = manifest.plan(record.folder)
     # It is the code that has had consent, less the names.
     after = derive(record, manifest, plan, analysis.run(plan.source))
     anonymous.require_same_results(before.findings, after.findings, found)
-    _report(record, after, all_series)
     notes = [
         f"Hidden: {', '.join([*found.told, 'the paths of folders'])} and e-mail addresses.",
         *[f"Hidden only where they must be names, being short or the study's words: {', '.join(found.kept)}."]

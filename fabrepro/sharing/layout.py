@@ -19,11 +19,18 @@ RERUN = "rerun"
 COMPARISON = "comparison"
 WEAVE_LOG = "weave.log"
 
-# All else in a record's folder is the user's own, or work in progress, and stays behind.
-EVIDENCE = ("record.json", "runs", "imported", "published", "assessment.json")
-ASSISTANT = ("calls", "audit.md", "audit.json")
+_EVIDENCE = (
+    "record.json",
+    "runs",
+    "imported",
+    "published",
+    "assessment.json",
+    "calls",
+    "audit.md",
+    "audit.json",
+)
 TABLES = ("runs.csv", "flows.csv", "series.csv", "cells.csv", "results.csv", "comparison.csv")
-DERIVED = (*TABLES, "verdicts.json", "report.html", "report.md", "figures")
+DERIVED = (*TABLES, "verdicts.json", "report.html", "report.md", "figures", "derived.json")
 
 
 def is_left_by_use(name: str) -> bool:
@@ -31,17 +38,22 @@ def is_left_by_use(name: str) -> bool:
     return name in (RERUN, COMPARISON, WEAVE_LOG, "reports") or name.startswith((".", f"{RERUN}-"))
 
 
-def files_in(path: Path) -> Iterator[Path]:
-    """In order, and without hidden ones. A link could stand for any of the user's files, so it is refused."""
+def files_in(path: Path, refuses_links: bool = True) -> Iterator[Path]:
+    """Yield the files in order, less hidden ones. A link could stand for any file, so none is followed."""
     if path.is_symlink() or (path.exists() and not (path.is_dir() or path.is_file())):
-        raise BadInput("this is a link or a device", "Put a plain file or folder in its place.", str(path))
-    if path.is_file():
+        if refuses_links:
+            hint = "Put a plain file or folder in its place."
+            raise BadInput("this is a link or a device", hint, str(path))
+    elif path.is_file():
         yield path
     elif path.is_dir():
         for name in sorted(os.listdir(path)):  # noqa: PTH208
             if not name.startswith(".") and name != "__pycache__":
-                yield from files_in(path / name)
+                yield from files_in(path / name, refuses_links)
 
 
-def files_of_record(folder: Path) -> list[Path]:
-    return [file for name in (*EVIDENCE, *ASSISTANT, *DERIVED) for file in files_in(folder / name)]
+def refuse_links(record: Path) -> None:
+    """Refuse a link among the files that fabrepro reads in a record. The user's own figures may be links."""
+    names = (*_EVIDENCE, *(name for name in DERIVED if name != "figures"))
+    for name in names:
+        list(files_in(record / name))

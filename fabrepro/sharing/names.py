@@ -18,27 +18,26 @@ from pathlib import Path
 from fabrepro import places
 from fabrepro.record.store import Record
 from fabrepro.report.findings import Findings
+from fabrepro.sharing import homes
 
 PERSON, FOLDER = "anonymous", "/folder"
 # Thousands of machines have these, and most are also words in the tools' output.
 _COMMON = (
     "root admin user nobody ubuntu debian rocky centos fedora cc ec2-user jovyan runner vagrant fabric linux"
     " localhost localdomain 127.0.0.1 ::1 host hosts inventory node server client guest lab local ssh main"
-    f" fabrepro python python3 study record test work data home none shared {PERSON}"
+    f" fabrepro python python3 study record test work data home none shared public default {PERSON}"
 )
 _PEOPLE = ("user", "credit")
 _NO_NAMES = "the and for from with our their group team university institute"
 _LEAST_LETTERS = 3
 # Where raw output shows names. Each begins with plain text, which is quick to search for.
 _SHOWN = {
-    "user": (rb"/home/([\w.-]+)", rb"/Users/([\w.-]+)"),
     "host": (rb'"system_info":\s*"\w+ ([\w.-]+) ', rb"\nLinux ([\w.-]+) \d+\.\d+\S* #"),
     "slice": (rb"(fabrepro-[0-9a-f]{12})\b",),
 }
 _EMAIL = re.compile(rb"\b[\w.+-]{1,64}@(?:[A-Za-z0-9-]+\.)+[A-Za-z]{2,}\b")
 # Where a word can only be a name, it goes even if it stays elsewhere.
 _PLACES = (
-    (re.compile(rb"/(home|Users)/[\w.-]+"), rf"/\1/{PERSON}".encode()),
     (re.compile(rb'("system_info":\s*"\w+) [\w.-]+ '), rb"\1 host "),
     (re.compile(rb"\nLinux [\w.-]+ (\d+\.\d+\S* #)"), rb"\nLinux host \1"),
 )
@@ -70,7 +69,7 @@ class Names:
                 content = pattern.sub(stand_in, content)
         for pattern, stand_in in _PLACES:
             content = pattern.sub(stand_in, content)
-        return content
+        return homes.without_homes(content, FOLDER.encode())
 
     @property
     def listed(self) -> str:
@@ -125,7 +124,10 @@ def gather(
         hidden |= dict.fromkeys(_spellings(name), PERSON if kind in _PEOPLE else f"{kind}-{number}")
     # A folder's path may name a project, and a pipeline's logs show it.
     own = (Path(), record.folder / "..", Path(sys.prefix), places.bundled(""), places.cache(), *studies)
-    for folder in (Path(spell(each)) for each in own for spell in (os.path.abspath, os.path.realpath)):
+    home = os.path.expanduser("~")  # noqa: PTH111
+    for folder in (
+        Path(spell(each)) for each in (*own, home) for spell in (os.path.abspath, os.path.realpath)
+    ):
         if len(folder.parts) > 2:
             hidden[os.fsdecode(os.fsencode(folder).lower())] = FOLDER
     return Names(hidden, sorted(kept), told)
@@ -196,6 +198,7 @@ def _shown_in(files: Iterable[Path]) -> list[tuple[str, str]]:
     shapes = [(kind, re.compile(shape)) for kind, each in _SHOWN.items() for shape in each]
     found: dict[tuple[str, str], None] = {}
     for content in (file.read_bytes() for file in files):
+        found |= {("user", name): None for name in homes.owners(content)}
         found |= {(kind, name.decode()): None for kind, shape in shapes for name in shape.findall(content)}
     return list(found)
 

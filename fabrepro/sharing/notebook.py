@@ -15,6 +15,7 @@ from fabrepro.sharing.layout import APPENDIX, RECORD, RERUN, STUDY
 
 # A list of blocks is a cell of Markdown, and a string one of code.
 _Cell = list[Block] | str
+_NOT_RUN = "Not run: the code of this study needs your consent."
 _SIDE_BY_SIDE = """\
 both = record.verdicts.claims.merge(again.verdicts.claims, on="id", suffixes=("", "_again"))
 both[["id", "verdict", "verdict_again", "estimate", "estimate_again"]]"""
@@ -84,14 +85,22 @@ def _rerun(findings: Findings) -> Iterator[_Cell]:
             'It runs on this machine. For a testbed, add backend="fabric", or backend="ssh" and an inventory.'
         )
     if code:
-        options["yes"] = True
-        notes.append(f"yes=True lets the study's code run. Read it first, in {STUDY}/: {', '.join(code)}.")
+        notes.append(
+            f"The study's code would run with your rights. Read it in {STUDY}/: {', '.join(code)}."
+            " If you trust it, change the variable trusted below."
+        )
     yield [Heading(2, "Run it again"), Paragraph(" ".join([*notes, "Finished runs are not repeated."]))]
     given = "".join(f", {name}={value!r}" for name, value in options.items())
-    yield (
-        f"study = fabrepro.load_study({STUDY!r})\n"
-        f"again = fabrepro.reproduce(study, {out!r}{given})\n"
-        "again.verdicts"
-    )
+    load = f"study = fabrepro.load_study({STUDY!r})\n"
+    if not code:
+        yield f"{load}again = fabrepro.reproduce(study, {out!r}{given})\nagain.verdicts"
+        if findings.claims:
+            yield _SIDE_BY_SIDE
+        return
+    # Only the reader can consent, and "Run All" must not do it for them.
+    lines = [f"again = fabrepro.reproduce(study, {out!r}{given}, yes=trusted)", "display(again.verdicts)"]
     if findings.claims:
-        yield _SIDE_BY_SIDE
+        merge, show = _SIDE_BY_SIDE.splitlines()
+        lines += [merge, f"display({show})"]
+    body = "".join(f"    {line}\n" for line in lines)
+    yield f"trusted = False\n\n{load}if trusted:\n{body}else:\n    print({_NOT_RUN!r})"

@@ -16,7 +16,7 @@ from fabrepro.claims.intervals import LEAST_REPEATS
 from fabrepro.plan.cell import Cell
 from fabrepro.record.evidence import Run
 from fabrepro.report.findings import Findings
-from fabrepro.sharing.verify import Checks
+from fabrepro.sharing.checks import Checks
 from fabrepro.testbed.fit import fitted
 from fabrepro.testbed.job import Facts, Kernel
 from fabrepro.text import count

@@ -6,49 +6,23 @@ import re
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
-from fabrepro import __version__
 from fabrepro.errors import BadInput
-from fabrepro.record.store import Record
+from fabrepro.record.store import MANIFEST, Record
 from fabrepro.report.findings import Findings
+from fabrepro.report.stamp import read_stamp
 from fabrepro.sharing import archive, checksums, crate, seeds, study
+from fabrepro.sharing.checks import Checks, first
 from fabrepro.sharing.derive import Derived, derive
-from fabrepro.sharing.differences import differences, first
-from fabrepro.sharing.layout import (
-    APPENDIX,
-    CHECKSUMS,
-    CRATE,
-    RECORD,
-    STUDY,
-    files_in,
-    files_of_record,
-    is_left_by_use,
-)
-from fabrepro.sharing.texts import in_appendix
+from fabrepro.sharing.derived_files import DerivedFiles
+from fabrepro.sharing.layout import CHECKSUMS, CRATE, RECORD, STUDY, files_in, is_left_by_use, refuse_links
 from fabrepro.study.analysis import Functions
 from fabrepro.study.load import ANALYSIS, Source
 from fabrepro.text import count
 
 _MOST_FILES_NAMED = 30
-_NO_SERIES = "series.csv: it is missing"
-
-
-@dataclass
-class Checks:
-    """What a verification has found so far."""
-
-    passed: list[str] = field(default_factory=list)
-    differences: list[str] = field(default_factory=list)
-    # What was asked for and could not be checked.
-    unchecked: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    lacks_consent: bool = False
-
-    def add(self, found: list[str], otherwise: str) -> None:
-        self.differences += found
-        self.passed += [otherwise] * (not found)
 
 
 @dataclass(frozen=True)
@@ -79,34 +53,32 @@ def opened(path: Path) -> Iterator[Subject]:
 def verify(subject: Subject, ask: Callable[[Source], Functions | None]) -> tuple[Checks, Derived | None]:
     """`ask` gives None where the study's code may not run."""
     checks, record, package = Checks(), subject.record, subject.package
-    # This refuses links, before any is followed.
-    files_of_record(record.folder)
+    refuse_links(record.folder)
     if package:
         _check_sums(package, subject.is_archive, checks)
     else:
-        checks.notes.append("A record alone has no checksums. A package from `fabrepro export` has.")
+        checks.notes.append("A record alone has no checksums of its raw files. A package has.")
+    stamp = read_stamp(record.folder)
     try:
         manifest = record.require_runs()
+        if (found := record.manifest_and_file()) and found[1].name != MANIFEST:
+            checks.differences.append(f"{MANIFEST}: it is damaged. `fabrepro report` restores it")
         plan = manifest.plan(record.folder)
         functions = ask(plan.source)
-        derived = derive(record, manifest, plan, functions)
+        derived = derive(record, manifest, plan, functions, stamp)
     except BadInput as error:
         if not checks.differences:
             raise
         place = error.place.replace(f"{package}/", "")
         checks.unchecked.append(f"The tables and verdicts, since {place or RECORD}: {error.cause}.")
         return checks, None
-    _check_derived(subject, derived, checks)
+    DerivedFiles(record.folder, package, derived, stamp, checks).check()
+    _check_sources(subject, derived.findings, checks)
     if derived.unjudged:
         checks.lacks_consent = True
         checks.unchecked.append(
             f"The overall verdict, the report's summary and the claims {', '.join(derived.unjudged)},"
             f" since {ANALYSIS} was not run. Read it, and if you trust it, add --yes."
-        )
-    made_by = manifest.versions.get("fabrepro", __version__)
-    if checks.differences and made_by != __version__:
-        checks.notes.append(
-            f"fabrepro {made_by} made this, and {__version__} may word or lay it out otherwise."
         )
     return checks, derived
 
@@ -139,35 +111,24 @@ def _check_sums(folder: Path, is_archive: bool, checks: Checks) -> None:
     )
 
 
-def _check_derived(subject: Subject, derived: Derived, checks: Checks) -> None:
-    findings, package = derived.findings, subject.package
-    found = [f"{RECORD}/" * bool(package) + each for each in differences(subject.record.folder, derived)]
-    if not package and _NO_SERIES in found:
-        found.remove(_NO_SERIES)
-        checks.notes.append("There is no series.csv, as in mid-sweep. `fabrepro report` writes it.")
-    if found and not package and (late := _unreported(subject.record, findings)):
+def _check_sources(subject: Subject, findings: Findings, checks: Checks) -> None:
+    """Check the runs' seeds and the package's study."""
+    package = subject.package
+    if checks.differences and not package and (late := _unreported(subject.record, findings)):
         checks.notes.append(
             f"runs.csv lacks {count(late, 'run')}, as after a sweep that was stopped."
             " If so, `fabrepro report` brings the tables and reports up to date."
         )
-    found += first(seeds.differences(findings))
+    checks.differences += first(seeds.differences(findings))
     if underived := seeds.underived(findings):
         checks.notes.append(
             f"The seeds of {count(underived, 'run')} do not follow from the record's."
             " That is usual only where --anonymous took a name out of their settings."
         )
     if package:
-        found += (f"{APPENDIX}: {each}" for each in in_appendix(package / APPENDIX, derived))
         checks.add(list(study.differences(findings.manifest, package / STUDY)), "The study is the record's.")
-    raw = count(len(findings.runs), "imported row" if findings.manifest.imported else "raw run")
-    verdicts = count(len(findings.claims) - len(derived.unjudged), "verdict")
-    checks.add(found, f"The tables and {verdicts} follow from {raw}.")
-    others = [
-        "the figures",
-        "the report's other sections",
-        *["the published data's rows"] * bool(findings.data_sets),
-    ]
-    checks.notes.append(f"Not derived again: {', '.join(others)}.")
+    if findings.data_sets:
+        checks.notes.append("The published data's rows are taken as the record has them.")
 
 
 def _unreported(record: Record, findings: Findings) -> int:

@@ -32,14 +32,15 @@ def write_weave(findings: Findings, folder: Path) -> None:
         "REPEATS": ("Repeats", options.get("repeats", ""), "Runs of each cell; empty for the study's number"),
         "SEED": ("Seed", options.get("seed", ""), "Empty for 1"),
         "WHERE": ("Cells", "", "A condition on the swept values; empty for all cells"),
+        "CONSENT": ("Consent", "", "Once you have read the study's code, type yes to let it run"),
     }
     code = appendix.code_of(findings)
     runs = (
         f"Running this Weave repeats the study into {RERUN}-weave/, to set beside the packaged record."
         " It gives its slice back when it ends or is stopped."
-        + f" It runs the study's code, in {STUDY}/, without asking: {', '.join(code)}."
-        * bool(code)
     )
+    if code:
+        runs += f" Read the study's code in {STUDY}/ first: {', '.join(code)}. It runs only with CONSENT=yes."
     described = {
         "name": f"fabrepro: {title(findings)}"[:255],
         "description": f"Reruns the study '{title(findings)[:180]}' and judges its claims.",

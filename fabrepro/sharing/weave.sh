@@ -11,6 +11,10 @@ import json, sys
 print(*(a["default"] for a in json.load(open("weave.json", "rb"))["args"] if a["name"] == sys.argv[1]))' "$name")"
 done
 
+# Only whoever runs this can consent, so that is never read from the package.
+consent=
+[ "${CONSENT-}" != yes ] || consent=--yes
+
 if [ -x .venv/bin/fabrepro ] || ! command -v fabrepro >/dev/null; then
     PATH=$PWD/.venv/bin:$PATH
     wheel=$(echo software/fabrepro-*.whl)
@@ -40,16 +44,20 @@ trap release EXIT
 trap 'exit 130' INT TERM
 
 echo '### PROGRESS: Setting up'
-fabrepro setup --yes --study study ${BACKEND:+"--backend=$BACKEND"} ${PROFILE:+"--profile=$PROFILE"}
+fabrepro setup $consent --study study ${BACKEND:+"--backend=$BACKEND"} ${PROFILE:+"--profile=$PROFILE"}
 echo '### PROGRESS: Running the study'
-fabrepro reproduce study --yes "--out=$out" ${BACKEND:+"--backend=$BACKEND"} ${SITE:+"--site=$SITE"} \
+fabrepro reproduce study $consent "--out=$out" ${BACKEND:+"--backend=$BACKEND"} ${SITE:+"--site=$SITE"} \
     ${PROFILE:+"--profile=$PROFILE"} ${REPEATS:+"--repeats=$REPEATS"} ${SEED:+"--seed=$SEED"} \
-    ${WHERE:+"--where=$WHERE"}
+    ${WHERE:+"--where=$WHERE"} || {
+    status=$?
+    [ -n "$consent" ] || [ $status != 2 ] || echo '### PROGRESS: If it asked for consent, read the code and set CONSENT=yes'
+    exit $status
+}
 echo '### PROGRESS: Comparing with the packaged record'
 # Several sites have a record each.
 records=("$out"/record.json)
 [ -e "${records[0]}" ] || records=("$out"/*/record.json)
-fabrepro compare record "${records[@]%/record.json}" --yes "--out=$out-comparison" || {
+fabrepro compare record "${records[@]%/record.json}" $consent "--out=$out-comparison" || {
     echo "### PROGRESS: The study has run, into $out, but could not be compared"
     exit 1
 }

@@ -340,7 +340,7 @@ def test_what_must_not_be_published_stops_the_export(record, own, monkeypatch):
     monkeypatch.setattr(export, "MOST_BYTES", 100_000)
     assert "Artifact Manager takes 0.1 MB" in refused(status=1)
     monkeypatch.setenv("SOME_TOKEN", "made-up-for-this-test")
-    leak = next(record.glob("runs/*")) / "env.out"
+    leak = next(record.glob("runs/*")) / "client1.err"
     for text in ("made-up-for-this-test", "-----BEGIN OPENSSH PRIVATE KEY-----\nbm90IGEga2V5"):
         leak.write_text(f"\n{text}")
         assert f"{leak.relative_to(record.parent)}:2: this looks like" in (said := refused())
@@ -398,13 +398,17 @@ def test_the_weave_runs_as_loomai_would_run_it(anonymous, tmp_path):
     )
     given = {each["name"]: each["default"] for each in weave["args"]} | {"REPEATS": "4"}
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-    done = subprocess.run(
-        ["bash", weave["run_script"], "a-slice"],
-        cwd=folder,
-        env=os.environ | given | {"PATH": path},
-        capture_output=True,
-        text=True,
-    )
+
+    def started(**more):
+        variables = os.environ | given | {"PATH": path, "TRACE": str(tmp_path / "trace"), **more}
+        command = ["bash", weave["run_script"], "a-slice"]
+        options = {"cwd": folder, "env": variables, "stdin": subprocess.DEVNULL}
+        return subprocess.run(command, capture_output=True, text=True, **options)
+
+    refused = started()
+    assert refused.returncode == 2 and "set CONSENT=yes" in refused.stdout
+    assert not (tmp_path / "trace").exists() and not list(folder.glob("rerun-weave/*/runs"))
+    done = started(CONSENT="yes")
     assert done.returncode == 0 and "### PROGRESS: Done" in done.stdout, done.stderr
     assert [each["size"] for each in rows(folder / "rerun-weave/local/runs.csv")] == ["7"] * 4
     assert (folder / "rerun-weave/local-comparison/report.html").is_file()
@@ -422,7 +426,10 @@ def test_the_notebook_runs_on_the_fabrepro_that_the_package_carries(anonymous, t
         monkeypatch.setenv(name, str(tmp_path / "jupyter"))
     notebook = nbformat.read(folder / "explore.ipynb", 4)
     nbformat.validate(notebook)
-    notebook.cells.append(nbformat.v4.new_code_cell("fabrepro.__file__"))
+    # The last cell runs as it was exported, and then once more with the reader's consent.
+    trusted = notebook.cells[-1].source.replace("trusted = False", "trusted = True")
+    unchanged = "import os\nassert not os.path.exists('rerun')"
+    notebook.cells += map(nbformat.v4.new_code_cell, (unchanged, trusted, "fabrepro.__file__"))
     NotebookClient(notebook, timeout=300, resources={"metadata": {"path": folder}}).execute()
     shown = [each.data for cell in notebook.cells for each in cell.get("outputs", ()) if "data" in each]
     assert "Twice it is small." in shown[0]["text/html"] and any("image/png" in each for each in shown)

@@ -4,24 +4,48 @@ import json
 import shutil
 
 import pytest
+from packages import run
+from stored import stored
 from support import ROOT, fabrepro, rows, verdicts
 
-ARCHIVES = sorted((ROOT / "tests/fixtures/records").glob("*.tar.xz"))
 
-
-@pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.name)
-def test_an_old_record_gives_the_results_that_it_gave(archive, tmp_path):
-    shutil.unpack_archive(archive, tmp_path)
+@pytest.mark.parametrize("name", ["format-1", "format-1-flows"])
+def test_an_old_record_keeps_its_runs(name, tmp_path):
+    shutil.unpack_archive(ROOT / f"tests/fixtures/records/{name}.tar.xz", tmp_path)
     record = tmp_path / "record"
     tables = {name: rows(record / name) for name in ("runs.csv", "flows.csv")}
     before = verdicts(record)
-    fabrepro("report", record)
+    assert "The rules changed" in run("verify", record)
+    run("report", record)
     for name, old_rows in tables.items():
         for old, new in zip(old_rows, rows(record / name), strict=True):
-            assert old.items() <= new.items()
+            kept = [column for column in ("key", "status", "goodput_bps", "retransmits") if column in old]
+            assert [new[column] for column in kept] == [old[column] for column in kept]
     for old, new in zip(before["claims"], verdicts(record)["claims"], strict=True):
-        assert (new["verdict"], new["edited"]) == (old["verdict"], False)
-        assert new["interval"] == pytest.approx(old["interval"])
+        assert (new["id"], new["edited"]) == (old["id"], False)
+
+
+@pytest.mark.parametrize(
+    ("name", "column"),
+    [
+        ("sweep", "goodput_bps"),
+        ("queue", "retransmits"),
+        ("import", "goodput_bps"),
+        ("lammps", "loop_time_s"),
+        ("pipeline", "wall_s"),
+    ],
+)
+def test_a_record_of_the_first_release_is_reported_whole_and_then_verifies_strictly(name, column, tmp_path):
+    def runs():
+        return [(each["key"], each["status"], each[column]) for each in rows(record / "runs.csv")]
+
+    record = stored(name, tmp_path)
+    before = runs()
+    run("report", record, "--yes")
+    assert runs() == before and not (record / "set-aside").exists()
+    assert not any(claim["edited"] for claim in verdicts(record)["claims"])
+    said = run("verify", record)
+    assert said.endswith("agrees with its raw data.\n") and "NOT CHECKED" not in said
 
 
 def test_a_record_from_a_later_release_is_refused_and_left_alone(record):
@@ -34,8 +58,8 @@ def test_a_record_from_a_later_release_is_refused_and_left_alone(record):
 
 def test_a_study_from_before_queues_and_probes_runs_as_it_did(tmp_path):
     shutil.unpack_archive(ROOT / "tests/fixtures/records/format-1-flows.tar.xz", tmp_path)
-    stored = json.loads((tmp_path / "record/record.json").read_text())
-    (tmp_path / "study.yaml").write_text(stored["study"]["text"])
+    manifest = json.loads((tmp_path / "record/record.json").read_text())
+    (tmp_path / "study.yaml").write_text(manifest["study"]["text"])
     fabrepro("reproduce", "study.yaml", "--out", "again", cwd=tmp_path)
     for old, new in zip(rows(tmp_path / "record/runs.csv"), rows(tmp_path / "again/runs.csv"), strict=True):
         assert (old["key"], old["seed"], old["status"]) == (new["key"], new["seed"], new["status"])

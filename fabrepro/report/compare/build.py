@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-import shutil
 import tempfile
 from pathlib import Path
 
 from fabrepro.errors import BadInput
+from fabrepro.record.files import SET_ASIDE, UNKNOWN_CHECKSUM, Ledger, checksums_in, install
 from fabrepro.report import html, markdown
 from fabrepro.report.compare import cells, datafile, environment, plot, summary
 from fabrepro.report.compare.comparison import Comparison
 from fabrepro.report.compare.records import Entry, letters
 from fabrepro.report.plots.gallery import open_gallery
+from fabrepro.report.stamp import embedded_pictures
 
 # The data file comes first, because it marks a folder as a comparison's.
 _FILES = (datafile.NAME, "report.md", "report.html")
 _FIGURES = "figures"
+_LEDGER = ".written.json"
 
 
 def check_out(out: Path) -> None:
@@ -43,11 +45,18 @@ def write(comparison: Comparison, out: Path) -> None:
         texts = datafile.text(comparison.contrasts), markdown.render(blocks), page
         for file, text in zip(_FILES, texts, strict=True):
             (scratch / file).write_text(text, encoding="utf-8", newline="\n")
-        for file in _FILES:
-            (scratch / file).replace(out / file)
-        if (out / _FIGURES).exists():
-            shutil.rmtree(out / _FIGURES)
-        (scratch / _FIGURES).rename(out / _FIGURES)
+        unlisted = None if (out / _LEDGER).exists() else _unlisted_files(out)
+        install(scratch, out / _LEDGER, Ledger(files=checksums_in(scratch)), unlisted)
+        (out / _FIGURES).mkdir(exist_ok=True)
+
+
+def _unlisted_files(out: Path) -> dict[str, str]:
+    """Work out which files fabrepro wrote in a comparison that has no ledger."""
+    page = (out / "report.html").read_bytes() if (out / "report.html").is_file() else b""
+    figures = [
+        f"{_FIGURES}/{name}.{kind}" for name, _ in embedded_pictures(page) for kind in ("png", "pdf", "csv")
+    ]
+    return dict.fromkeys([*_FILES, *figures], UNKNOWN_CHECKSUM)
 
 
 def _origin(comparison: Comparison) -> str:
@@ -74,6 +83,8 @@ def _is_free(out: Path) -> bool:
 
 
 def _is_ours(path: Path) -> bool:
+    if path.name == SET_ASIDE:
+        return True
     if path.name != _FIGURES:
         return path.name in _FILES and path.is_file()
     return (

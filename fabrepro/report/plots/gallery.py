@@ -62,10 +62,20 @@ class Drawing:
 class Gallery:
     folder: Path
     measured: str
+    # If not, a figure gets only its CSV file, which is much quicker.
+    draws: bool = True
     _names: set[str] = field(default_factory=set)
 
     def add(self, name: str, drawing: Drawing) -> Picture:
-        name, figure = self._free(name), drawing.figure
+        name = self._free(name)
+        columns = list(dict.fromkeys(column for row in drawing.rows for column in row))
+        (self.folder / f"{name}.csv").write_text(as_csv(columns, drawing.rows), encoding="utf-8")
+        png = self._draw(name, drawing) if self.draws else b""
+        return Picture(name, drawing.caption, png, round(100 * drawing.figure.get_figwidth()))
+
+    def _draw(self, name: str, drawing: Drawing) -> bytes:
+        """Save the figure as PNG and PDF, and return the PNG."""
+        figure = drawing.figure
         origin = textwrap.fill(drawing.origin or self.measured, int(19 * figure.get_figwidth()), max_lines=2)
         figure.supxlabel(origin, x=0.005, ha="left", fontsize=7, color=GREY)
         # Left to savefig, the layout would be worked out for each file, and with a rehearsal of the drawing.
@@ -75,10 +85,7 @@ class Gallery:
         figure.set_layout_engine(None)
         figure.savefig(self.folder / f"{name}.png", dpi=150)
         figure.savefig(self.folder / f"{name}.pdf", metadata={"CreationDate": None})
-        columns = list(dict.fromkeys(column for row in drawing.rows for column in row))
-        (self.folder / f"{name}.csv").write_text(as_csv(columns, drawing.rows), encoding="utf-8")
-        png = (self.folder / f"{name}.png").read_bytes()
-        return Picture(name, drawing.caption, png, round(100 * figure.get_figwidth()))
+        return (self.folder / f"{name}.png").read_bytes()
 
     def take(self, name: str, stem: Path, caption: str) -> Picture | None:
         """One that a pipeline's stage drew."""
@@ -99,7 +106,7 @@ class Gallery:
 
 
 @contextmanager
-def open_gallery(folder: Path, measured: str) -> Iterator[Gallery]:
+def open_gallery(folder: Path, measured: str, draws: bool = True) -> Iterator[Gallery]:
     folder.mkdir()
     # "default" sets the user's matplotlibrc aside, which could send a study's text to TeX.
     with (
@@ -107,7 +114,7 @@ def open_gallery(folder: Path, measured: str) -> Iterator[Gallery]:
         warnings.catch_warnings(),
     ):
         warnings.filterwarnings("ignore", "Glyph .* missing|constrained_layout not applied")
-        yield Gallery(folder, measured)
+        yield Gallery(folder, measured, draws)
 
 
 def panels(count: int, across: int, width: float, height: float) -> tuple[Figure, list[Axes]]:

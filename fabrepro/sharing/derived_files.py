@@ -1,0 +1,190 @@
+"""Check a record's derived files as strictly as the code and the rules that made them allow."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from fabrepro import __version__
+from fabrepro.downloads import sha256_of
+from fabrepro.report.build import render_data
+from fabrepro.report.stamp import FIRST_RELEASE, STAMP, Stamp, code_digest, libraries, unstamped_files
+from fabrepro.sharing import first_release, older_rules, reports, texts
+from fabrepro.sharing.checks import Checks, first, in_file
+from fabrepro.sharing.derive import Derived, extent_of
+from fabrepro.sharing.differences import DAMAGE, DataComparison
+from fabrepro.sharing.layout import APPENDIX, DERIVED, RECORD, files_in
+from fabrepro.study.load import ANALYSIS
+from fabrepro.text import count
+from fabrepro.verdict import RULES_VERSION
+
+_NO_SERIES = "series.csv: it is missing"
+
+
+@dataclass
+class DerivedFiles:
+    folder: Path
+    # This is None for a record alone.
+    package: Path | None
+    derived: Derived
+    stamp: Stamp | None
+    checks: Checks
+
+    def check(self) -> None:
+        stamp = self.stamp
+        rules = stamp.rules if stamp else 1
+        self._report(first(self._unlike_the_stamp()))
+        if doubt := self._doubt(rules):
+            # Otherwise a new record could escape the strict checks by posing as an old one.
+            self._report([f"{STAMP}: {doubt}"])
+            rules = RULES_VERSION
+        if rules > RULES_VERSION:
+            self.checks.unchecked.append("The tables and verdicts, which newer rules made. Upgrade fabrepro.")
+            return
+        with tempfile.TemporaryDirectory(prefix="fabrepro-") as name:
+            render_data(self.derived.findings, fresh := Path(name), extent_of(self.folder, stamp))
+            if rules < RULES_VERSION:
+                self._under_older_rules(fresh, rules)
+            else:
+                self._under_these_rules(fresh)
+        self._report(first(reports.unlike_pictures(self.folder)))
+
+    @property
+    def _maker(self) -> str:
+        version = self.stamp.fabrepro if self.stamp else FIRST_RELEASE
+        return f"another build of fabrepro {version}" if version == __version__ else f"fabrepro {version}"
+
+    @property
+    def _is_same_code(self) -> bool:
+        return self.stamp is not None and self.stamp.code == code_digest()
+
+    @property
+    def _raw_data(self) -> str:
+        findings = self.derived.findings
+        return count(len(findings.runs), "imported row" if findings.manifest.imported else "raw run")
+
+    def _report(self, found: Iterator[str] | list[str], otherwise: str = "") -> None:
+        named = [f"{RECORD}/{each}" if self.package else each for each in found]
+        self.checks.differences += named
+        if otherwise and not named:
+            self.checks.passed.append(otherwise)
+
+    def _unlike_the_stamp(self) -> Iterator[str]:
+        present = {file.relative_to(self.folder).as_posix(): file for file in self._files()}
+        for name, checksum in self.stamp.files.items() if self.stamp else ():
+            if name not in present:
+                if name.startswith("figures/"):
+                    yield f"{name}: it is missing"
+            elif sha256_of(present[name]) != checksum:
+                yield f"{name}: it has changed since fabrepro wrote it"
+
+    def _files(self) -> list[Path]:
+        return [file for name in DERIVED for file in files_in(self.folder / name, refuses_links=False)]
+
+    def _doubt(self, rules: int) -> str:
+        """Say why the record cannot have been judged under the rules that it claims, if it cannot."""
+        findings = self.derived.findings
+        versions = [findings.manifest.versions, *(run.stored.versions for run in findings.runs)]
+        is_first = all(each.get("fabrepro", FIRST_RELEASE) == FIRST_RELEASE for each in versions)
+        verdicts = self.folder / "verdicts.json"
+        text = verdicts.read_bytes() if verdicts.is_file() else b""
+        if not self.stamp:
+            is_stamped = (self.folder / STAMP).exists() or b'\n "rules": ' in text or not is_first
+            return "it is missing or damaged. `fabrepro report` writes it" if is_stamped else ""
+        if rules < 2 or (self._is_same_code and rules != RULES_VERSION):
+            return f"fabrepro {self.stamp.fabrepro} did not have version {rules} of the rules"
+        return ""
+
+    def _under_these_rules(self, fresh: Path) -> None:
+        data = DataComparison(self.folder, fresh, self.derived, self._is_same_code)
+        found = data.differences()
+        if not self.package and _NO_SERIES in found:
+            found.remove(_NO_SERIES)
+            self.checks.notes.append("There is no series.csv. `fabrepro report` writes it.")
+        verdicts = count(len(self.derived.findings.claims) - len(self.derived.unjudged), "verdict")
+        self._report(found, f"The tables and {verdicts} follow from {self._raw_data}.")
+        if data.reworded:
+            files = ", ".join(sorted(data.reworded))
+            self.checks.not_comparable.append(f"The wording in {files}, since {self._maker} wrote it.")
+        self._check_passages()
+        # Once something differs, the report is bound to, and drawing it would only take time.
+        if self.stamp and not self.checks.differences:
+            self._check_reports(self.stamp)
+
+    def _check_passages(self) -> None:
+        """Check the passages that give verdicts, which needs none of the study's drawing code."""
+        if self._is_same_code:
+            for name in ("report.html", "report.md"):
+                self._report(in_file(name, texts.in_report(self.folder / name, self.derived)))
+        if self.package and (
+            found := in_file(APPENDIX, texts.in_appendix(self.package / APPENDIX, self.derived))
+        ):
+            if self._is_same_code:
+                self.checks.differences += found
+            else:
+                self.checks.not_comparable.append(f"The wording of {APPENDIX}, since {self._maker} wrote it.")
+
+    def _check_reports(self, stamp: Stamp) -> None:
+        if self.derived.lacks_functions:
+            self.checks.not_comparable.append(
+                f"The figures and most of the report, since {ANALYSIS} was not run. --yes runs it."
+            )
+            self._check_strays(set(stamp.files))
+            return
+        draws = stamp.libraries == libraries()
+        found, names = reports.differences(self.folder, self.derived.findings, stamp.extent, draws)
+        if found and not self._is_same_code:
+            self._leave_reports_unchecked()
+            self._check_strays(set(stamp.files))
+            return
+        self._report(found, f"So do the report and its figures{'' if draws else ', as numbers'}.")
+        if not draws:
+            self.checks.not_comparable.append(
+                "The figures' PNG and PDF files, since other versions of the libraries drew them."
+            )
+        self._check_strays(names)
+
+    def _leave_reports_unchecked(self) -> None:
+        self.checks.not_comparable.append(
+            f"The report's wording and figures, since {self._maker} made them."
+            " `fabrepro report` makes them again from the raw data."
+        )
+
+    def _check_strays(self, derived: set[str]) -> None:
+        names = (file.relative_to(self.folder).as_posix() for file in self._files())
+        strays = [name for name in names if name not in derived and name != STAMP]
+        if self.package and self.stamp:
+            self._report(first(f"{name}: the raw files give no such file" for name in strays))
+        elif strays:
+            self.checks.notes.append(f"Not made by fabrepro, and not checked: {', '.join(first(strays))}.")
+
+    def _under_older_rules(self, fresh: Path, rules: int) -> None:
+        checks = self.checks
+        measured = older_rules.Measurements(self.folder, fresh, self.derived.findings, rules)
+        found = measured.differences()
+        which = "other measurements" if measured.metrics or measured.statuses else "measurements"
+        self._report(found, f"The {which} in the tables follow from {self._raw_data}.")
+        checks.changed.append(
+            f"The rules changed from version {rules}, in {self._maker}, to version {RULES_VERSION}."
+        )
+        if measured.metrics:
+            checks.changed.append(f"These are now measured otherwise: {', '.join(sorted(measured.metrics))}.")
+        checks.changed += first(f"The run {key} {change}" for key, change in measured.statuses.items())
+        try:
+            if not self.stamp:
+                self._check_first_release(not (found or measured.metrics or measured.statuses))
+            checks.verdicts = older_rules.side_by_side(self.folder, self.derived)
+        except (*DAMAGE, FileNotFoundError):
+            self._report(["verdicts.json: it is missing, damaged or not of this study"])
+        checks.not_comparable.append("The stored verdicts and intervals, since their rules are gone.")
+        self._leave_reports_unchecked()
+        self._check_strays(set(self.stamp.files if self.stamp else unstamped_files(self.folder)))
+
+    def _check_first_release(self, has_same_measurements: bool) -> None:
+        found = first_release.differences(self.folder, self.derived, has_same_measurements)
+        self._report(found, "The stored verdicts and reports agree with each other.")
+        if self.package:
+            shown = first_release.unlike_verdicts(self.package / APPENDIX, self.folder)
+            self.checks.differences += in_file(APPENDIX, shown)

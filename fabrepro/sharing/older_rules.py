@@ -1,0 +1,147 @@
+"""Check a record that was judged under older rules: every measurement that the rules have not touched."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fabrepro.report.findings import Findings
+from fabrepro.sharing.checks import in_file
+from fabrepro.sharing.derive import Derived
+from fabrepro.sharing.differences import DAMAGE, WORDING, header_of, is_same_field, row_difference, rows_of
+from fabrepro.verdict import RULES_VERSION
+
+Row = Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Change:
+    """One version of the rules gives these metrics other values. Each pattern is searched for in a column."""
+
+    in_any_run: str
+    with_udp: str
+
+
+# Each new RULES_VERSION needs an entry. A difference that none of them explains is reported as an edit.
+CHANGES = {
+    2: Change(
+        in_any_run=r"queue_delay|total_energy|(comm|pair|bond|kspace|neigh|output|modify|other)_fraction",
+        with_udp=r"goodput|per_flow|share|jain|measured_s|bytes|udp_",
+    ),
+}
+
+# These columns say what a row is about, together with the swept values.
+_IDENTITY = {
+    "runs.csv": ("key",),
+    "flows.csv": ("key", "flow"),
+    "series.csv": ("key", "series", "flow", "group", "time_s"),
+    "cells.csv": ("experiment", "metric"),
+    "results.csv": ("stage", "result", "repeat"),
+    "comparison.csv": ("stage", "result", "metric", "published_by"),
+}
+# The rules make these from the measurements.
+_JUDGED = ("estimate", "low", "high")
+
+
+@dataclass
+class Measurements:
+    """This compares the tables in `stored`, made under the version `rules`, with today's in `fresh`."""
+
+    stored: Path
+    fresh: Path
+    findings: Findings
+    rules: int
+    # These have changed with the rules: the metrics by column, and the runs by key.
+    metrics: set[str] = field(default_factory=set)
+    statuses: dict[str, str] = field(default_factory=dict)
+    _udp_runs: set[str] = field(default_factory=set)
+
+    def differences(self) -> list[str]:
+        if (flows := self.fresh / "flows.csv").is_file():
+            self._udp_runs = {row["key"] for row in rows_of(flows) if row["cc"] == "udp"}
+        # runs.csv comes first, since it shows what has changed for the others.
+        return [each for name in _IDENTITY for each in in_file(name, self._in_file(name))]
+
+    def _in_file(self, name: str) -> Iterator[str]:
+        if not (self.stored / name).is_file():
+            if name == "runs.csv":
+                yield "it is missing"
+        elif (self.fresh / name).is_file():
+            try:
+                yield from self._in_table(name)
+            except DAMAGE:
+                yield "it is damaged"
+
+    def _in_table(self, name: str) -> Iterator[str]:
+        given, header = header_of(self.stored / name), header_of(self.fresh / name)
+        swept = {column for cell in self.findings.plan.cells for column in cell.columns}
+        if "key" in header:
+            swept = set()
+        identity = [column for column in header if column in (*_IDENTITY[name], *swept) and column in given]
+        unjudged = (*WORDING, *_JUDGED) if name == "cells.csv" else WORDING
+        columns = [column for column in given if column in header and column not in unjudged]
+        today = dict(_identified(rows_of(self.fresh / name), identity))
+        for line, (key, old) in enumerate(_identified(rows_of(self.stored / name), identity), 2):
+            new = today.pop(key, None)
+            if name == "runs.csv" and new and self._is_judged_otherwise(old, new):
+                self.statuses[old["key"]] = f"was {old['status']}, and is {new['status']}: {new['reason']}"
+            if self._is_excused(name, old):
+                continue
+            if new is None:
+                yield f"line {line} is not from the raw files"
+                continue
+            unlike = [column for column in columns if not is_same_field(old[column], new[column])]
+            if wrong := [column for column in unlike if not self._has_changed(column, old.get("key", ""))]:
+                yield row_difference(line, wrong[0], old, new)
+            elif name == "runs.csv":
+                self.metrics.update(unlike)
+        if name == "runs.csv":
+            yield from (f"the run {row['key']} is missing" for row in today.values())
+
+    def _is_judged_otherwise(self, old: Row, new: Row) -> bool:
+        """Newer rules read more logs, and ask more of real machines. They never lose a run's result."""
+        if old["status"] == new["status"]:
+            return False
+        return old["status"] != "valid" or (
+            new["status"] == "invalid" and self.findings.manifest.backend != "lab"
+        )
+
+    def _is_excused(self, name: str, row: Row) -> bool:
+        """Say whether a whole row depends on something that has changed."""
+        if "key" in row:
+            is_series = name == "series.csv"
+            return row["key"] in self.statuses or (is_series and self._has_changed(row["series"], row["key"]))
+        return bool(self.statuses) or row.get("metric") in self.metrics
+
+    def _has_changed(self, column: str, key: str) -> bool:
+        changes = [CHANGES[version] for version in range(self.rules + 1, RULES_VERSION + 1)]
+        patterns = [change.in_any_run for change in changes]
+        if key in self._udp_runs:
+            patterns += [change.with_udp for change in changes]
+        return any(re.search(pattern, column) for pattern in patterns)
+
+
+def side_by_side(folder: Path, derived: Derived) -> list[list[str]]:
+    """Return each claim's stored verdict and today's, and then the overall ones."""
+    stored = json.loads((folder / "verdicts.json").read_bytes())
+    then = {claim["id"]: str(claim["verdict"]) for claim in stored["claims"]}
+    now = {each.result.claim.id: str(each.result.verdict) for each in derived.findings.claims}
+    now |= dict.fromkeys(derived.unjudged, "not judged")
+    overall = "not judged" if derived.unjudged else derived.findings.overall.verdict
+    return [
+        *([claim, then[claim], now[claim]] for claim in now),
+        ["Overall", str(stored["overall"]), overall],
+    ]
+
+
+def _identified(rows: Iterator[Row], identity: Sequence[str]) -> Iterator[tuple[object, Row]]:
+    """Yield each row with its identity. Rows that share one are numbered."""
+    seen: Counter[object] = Counter()
+    for row in rows:
+        key = tuple(row[column] for column in identity)
+        seen[key] += 1
+        yield (key, seen[key]), row

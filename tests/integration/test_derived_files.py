@@ -1,0 +1,131 @@
+"""What verify and export make of a record's derived files, under this code and under a later release's."""
+
+import json
+import re
+import shutil
+
+import pytest
+from packages import run
+from stored import edit, stored
+
+from fabrepro.downloads import sha256_of
+from fabrepro.report import stamp
+from fabrepro.report.sections import summary
+from fabrepro.sharing import archive, derived_files, older_rules
+
+
+@pytest.fixture(scope="module")
+def reported(tmp_path_factory):
+    record = stored("import", tmp_path_factory.mktemp("reported"))
+    run("report", record)
+    return record
+
+
+@pytest.fixture
+def record(reported, tmp_path):
+    return shutil.copytree(reported, tmp_path / "record")
+
+
+def restamp(record, **changes):
+    """Mend the stamp's checksums, as a forger would."""
+    data = json.loads((record / stamp.STAMP).read_text())
+    data["files"] = {name: sha256_of(record / name) for name in data["files"]}
+    (record / stamp.STAMP).write_text(json.dumps(data | changes))
+
+
+def swap_figures(record, kind):
+    shutil.copyfile(record / f"figures/claim-wins.{kind}", record / f"figures/goodput.{kind}")
+
+
+def edit_measurements(record):
+    before, heading, after = (record / "report.md").read_text().partition("## Measurements")
+    (record / "report.md").write_text(before + heading + re.sub(r"\| 10\.", "| 40.", after, count=1))
+
+
+def edit_verdict(record):
+    data = json.loads((record / "verdicts.json").read_text())
+    data["claims"][0]["verdict"] = "not supported"
+    (record / "verdicts.json").write_text(json.dumps(data, indent=1))
+
+
+def test_a_swapped_figure_and_an_edited_table_are_named_whatever_the_stamp_says(record):
+    swap_figures(record, "png")
+    swap_figures(record, "pdf")
+    edit_measurements(record)
+    said = run("verify", record, status=1)
+    assert "figures/goodput.pdf: it has changed" in said and "report.md: it has changed" in said
+    restamp(record)
+    said = run("verify", record, status=1)
+    assert "under 'Measurements', is '" in said
+    assert all(f"figures/goodput.{kind}: it is not the figure" in said for kind in ("png", "pdf"))
+
+
+def test_under_reworded_code_the_wording_is_unchecked_and_all_else_is_checked(record, monkeypatch):
+    monkeypatch.setattr(derived_files, "code_digest", lambda: "later")
+    monkeypatch.setattr(summary, "_evidence", lambda findings: "Other words.")
+    said = run("verify", record)
+    assert re.search("NOT CHECKED +The report's wording", said) and "DIFFERS" not in said
+    assert "Verified: the numbers and verdicts." in said
+    edit_measurements(record)
+    assert "report.md: it has changed" in run("verify", record, status=1)
+    edit_verdict(record)
+    restamp(record)
+    assert "the claim wins, verdict is 'not supported'" in run("verify", record, status=1)
+
+
+def test_under_later_rules_a_stamped_record_verifies_with_both_verdicts(record, monkeypatch):
+    later = derived_files.RULES_VERSION + 1
+    monkeypatch.setattr(derived_files, "code_digest", lambda: "later")
+    for module in (derived_files, older_rules):
+        monkeypatch.setattr(module, "RULES_VERSION", later)
+    monkeypatch.setitem(older_rules.CHANGES, later, older_rules.Change("jain", "jain"))
+    assert "Under today's rules" in run("verify", record)
+    edit_verdict(record)
+    assert "verdicts.json: it has changed" in run("verify", record, status=1)
+
+
+def test_every_version_of_the_rules_says_which_metrics_it_changed():
+    assert list(older_rules.CHANGES) == list(range(2, older_rules.RULES_VERSION + 1))
+
+
+@pytest.mark.parametrize("changes", [None, {"rules": 1, "code": "", "fabrepro": "0.1.0"}, {"rules": 99}])
+def test_an_edited_verdict_does_not_escape_under_another_label(changes, record):
+    edit_verdict(record)
+    restamp(record, **changes or {})
+    if not changes:
+        (record / stamp.STAMP).unlink()
+    assert "the claim wins, verdict is 'not supported'" in run("verify", record, status=1)
+
+
+def test_a_package_has_only_what_follows_from_the_raw_data(record, reported, tmp_path):
+    swap_figures(record, "png")
+    edit_measurements(record)
+    strays = ["figures/draft.png", "imported/original.xlsx", "runs/todo.txt", "audit.md"]
+    for name in strays:
+        (record / name).parent.mkdir(exist_ok=True)
+        (record / name).write_text("private")
+    said = run("export", record, "--out", package := tmp_path / "p.tgz")
+    assert "Left out, as no part of the evidence: audit.md, figures/draft.png, imported/original.xlsx" in said
+    (tmp_path / "unpacked").mkdir()
+    packed = archive.unpack(package, tmp_path / "unpacked") / "record"
+    assert not any((packed / name).exists() for name in strays)
+    for name in ("figures/goodput.png", "report.md"):
+        assert (packed / name).read_bytes() == (reported / name).read_bytes()
+
+    before = package.read_bytes()
+    assert "--force" in run("export", record, "--out", package, status=2)
+    assert package.read_bytes() == before
+
+
+def test_report_keeps_the_users_files_in_a_record_of_any_release(record, tmp_path):
+    for folder in (record, stored("import", tmp_path)):
+        own = ["figures/mine.png", "figures/talk/slide.pdf", "figures/goodput.svg", "series.csv", "notes.md"]
+        for name in (*own, "figures/goodput.png"):
+            (folder / name).parent.mkdir(exist_ok=True)
+            (folder / name).write_text("mine")
+        # The claim's figure is then no longer made.
+        edit(folder / "record.json", "id: wins", "id: beats")
+        run("report", folder)
+        assert all((folder / name).read_text() == "mine" for name in (*own, "set-aside/figures/goodput.png"))
+        assert (folder / "figures/claim-beats.png").exists() and not list(folder.glob("figures/claim-wins.*"))
+    assert "Not made by fabrepro, and not checked: series.csv, figures/goodput.svg" in run("verify", record)

@@ -1,0 +1,50 @@
+"""Home folders and secrets are found however they are written."""
+
+import json
+
+import pytest
+
+from fabrepro.errors import BadInput
+from fabrepro.sharing import homes
+from fabrepro.sharing.secrets import refuse_secrets
+
+
+@pytest.mark.parametrize(
+    ("text", "left", "owner"),
+    [
+        (r"C:\Users\jdoe\runs\a.json", r"~\runs\a.json", "jdoe"),
+        (r'"d:\\users\\Jane van Doe\\a"', r'"~\\a"', "Jane van Doe"),
+        (r"C:\Documents and Settings\jdoe\a", r"~\a", "jdoe"),
+        (r"C:\Users\O'Neil\a", r"~\a", "O'Neil"),
+        ("file:///C:/Users/jdoe/a", "file:///~/a", "jdoe"),
+        ("C%3A%5CUsers%5Cjdoe%5Ca", "~%5Ca", "jdoe"),
+        ("/mnt/c/Users/jdoe/a", "~/a", "jdoe"),
+        ("'/Users/Jane Doe/a'", "'~/a'", "Jane Doe"),
+        ("in '/home/josé' today", "in '~' today", "josé"),
+        (r"\/home\/j.doe\/a", r"~\/a", "j.doe"),
+        ("/home1/jdoe,5", "~,5", "jdoe"),
+        (r"\\files\homes\jdoe\a", r"\\files~\a", "jdoe"),
+    ],
+)
+def test_a_home_folder_goes_with_its_owners_name(text, left, owner):
+    assert homes.without_homes(text.encode(), b"~").decode() == left
+    assert homes.owners(text.encode()) == [owner]
+
+
+def test_text_that_has_no_home_folder_stays():
+    text = b"/usr/bin/python /proc/sys/user/max homework/a https://example.org/u/1 bytes/users"
+    assert homes.without_homes(text, b"~") == text
+
+
+def key(body):
+    return f"-----BEGIN PRIVATE KEY-----\nbm90IGEga2V5\n{body}\n-----END PRIVATE KEY-----\n"
+
+
+def test_a_throwaway_key_is_let_through_wherever_it_is_and_no_other_key_is():
+    own = key("dGhyb3dhd2F5").encode()
+    files = [("study/tls/my key.pem", own), ("record/runs/a/tool.out", json.dumps(own.decode()).encode())]
+    with pytest.raises(BadInput, match=r"add --throwaway 'tls/my key\.pem'"):
+        refuse_secrets(files)
+    refuse_secrets(files, throwaway=[own])
+    with pytest.raises(BadInput, match=r"cat\.out:5: this looks like a private key"):
+        refuse_secrets([("record/runs/a/cat.out", own + key("cmVhbA").encode())], throwaway=[own])

@@ -12,12 +12,14 @@ import click
 from fabrepro.cli.options import pairs_option, strict_option, yes_option
 from fabrepro.cli.reproduce import report_again
 from fabrepro.cli.terminal import printable
-from fabrepro.errors import BadInput
+from fabrepro.errors import BadInput, suggest
 
 if TYPE_CHECKING:
     from fabrepro.plan.plan import Plan
     from fabrepro.record.importing.options import Imported
-    from fabrepro.record.importing.runs import Reading
+    from fabrepro.record.importing.reading import Reading
+    from fabrepro.record.manifest import Manifest
+    from fabrepro.record.store import Record
     from fabrepro.study.load import Source
 
 
@@ -28,24 +30,28 @@ if TYPE_CHECKING:
 @pairs_option("--column", "columns", "NAME=HEADING[:UNIT]", "The column of a name, as in rtt=delay:ms.")
 @pairs_option("--set", "constants", "NAME=VALUE", "A value that every row has, as in rate=100Mbit.")
 @pairs_option("--word", "words", "THEIRS=OURS", "A word of the table in the study's terms, as in bbr=bbr1.")
+@click.option("--ignore", "ignored", multiple=True, metavar="HEADING", help="A column not to read or check.")
 @click.option(
     "--decimal",
     type=click.Choice(["point", "comma"], case_sensitive=False),
     help="The decimal mark, where the numbers do not show it.",
 )
+@click.option("--leave-out", is_flag=True, help="Confirm that rows which fit no cell are not misread.")
 @click.option("--credit", default="", metavar="TEXT", help="Whose results they are, for the report.")
 @click.option("--profile", metavar="NAME", help="The study's profile that the runs followed.")
+@click.option("--force", is_flag=True, help="Replace another study or table that was imported into DIR.")
 @yes_option
 @strict_option
 def import_table(
-    study: str, table: Path, out: Path, profile: str | None, yes: bool, strict: bool, **how: Any
+    study: str, table: Path, out: Path, profile: str | None, force: bool, yes: bool, strict: bool, **how: Any
 ) -> None:
     """Judge somebody's results by a study's claims.
 
-    TABLE.csv has a row for each run. Columns named as in runs.csv need no options.
+    TABLE.csv has a row for each run. Headings such as rtt_ms and "Throughput (Mbit/s)" need no options.
     """
     from fabrepro.cli.consent import functions_of, load_asking
-    from fabrepro.record.importing.options import TABLE, Imported
+    from fabrepro.record.importing import stored
+    from fabrepro.record.importing.options import RULES, Imported
     from fabrepro.record.manifest import imported_manifest
     from fabrepro.record.store import writing
     from fabrepro.study.load import require_approval
@@ -54,18 +60,49 @@ def import_table(
     source, raw = load_asking(study, yes), read_bytes(table)
     require_approval(source)
     texts = {"file": table.name, "credit": how["credit"], "decimal": how["decimal"] or ""}
-    options = Imported.model_validate(
-        how | {key: "".join(filter(str.isprintable, text)) for key, text in texts.items()}
-    )
+    how |= {key: "".join(filter(str.isprintable, text)) for key, text in texts.items()}
+    options = Imported.model_validate(how | {"rules": RULES, "staged": stored.staged_name(raw)})
     plan, reading = _read(source, raw, table, options, profile or _profile_of(table, source))
+    _check_ignored(options, reading)
     functions = functions_of(source, yes)
     with writing(out) as record:
         if (earlier := record.manifest()) and not earlier.imported:
             raise BadInput("this record is of measured runs", "Choose another folder with --out.", str(out))
+        stored.settle(record)
+        if not force:
+            _refuse_replacing(record, earlier, plan, raw)
         needs = frozenset().union(*(run.cell.needs for run in reading.runs))
-        record.save_manifest(manifest := imported_manifest(plan, study, options, needs, earlier))
-        record.write(TABLE, raw)
+        manifest = imported_manifest(plan, study, options, needs, earlier)
+        stored.commit(record, manifest, raw)
         report_again(record, manifest, manifest.plan(out), functions, strict)
+
+
+def _check_ignored(options: Imported, reading: Reading) -> None:
+    from fabrepro.record.importing.headings import plain
+
+    line, headings = reading.sheet.header
+    for heading in options.ignored:
+        if plain(heading) not in map(plain, headings):
+            hint = suggest(heading, filter(None, headings[:40]))
+            raise reading.sheet.error(line, f"the table has no column '{heading}' to ignore", hint)
+
+
+def _refuse_replacing(record: Record, earlier: Manifest | None, plan: Plan, raw: bytes) -> None:
+    """Let the same table be imported again, with other options or an edited study, and nothing else."""
+    from fabrepro.record.importing.options import TABLE
+    from fabrepro.study.load import from_text
+
+    hint = "Choose another folder with --out, or replace it with --force."
+    if earlier:
+        old = from_text(earlier.study.name, earlier.study.text, None, str(record.folder / "record.json"))
+        if (old.name, old.study.title) != (plan.source.name, plan.source.study.title):
+            cause = f"this record is of another study, '{old.study.title or old.name}'"
+            raise BadInput(cause, hint, str(record.folder))
+    if (file := record.folder / TABLE).is_file() and file.read_bytes() != raw:
+        whose = f", {earlier.imported.source}" if earlier and earlier.imported else ""
+        raise BadInput(f"this record holds another table{whose}", hint, str(record.folder))
+    if earlier and earlier.profile != plan.profile:
+        raise BadInput("this record is of another profile of the study", hint, str(record.folder))
 
 
 def _profile_of(table: Path, source: Source) -> str | None:
@@ -86,7 +123,7 @@ def _read(
 ) -> tuple[Plan, Reading]:
     from fabrepro.plan.checks import EVERYTHING
     from fabrepro.plan.plan import make_plan
-    from fabrepro.record.importing.runs import read_table
+    from fabrepro.record.importing.reading import read_table
 
     def under(name: str | None) -> tuple[Plan, Reading]:
         plan = make_plan(source, EVERYTHING, name)

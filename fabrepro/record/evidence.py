@@ -25,6 +25,8 @@ class Run:
     line: int = 0
     # The cell that its speed-up is measured against.
     base: str = ""
+    # By column, why that metric cannot decide a claim in this run's cell.
+    obstacles: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def is_valid(self) -> bool:
@@ -83,6 +85,7 @@ def evidence_of(runs: Iterable[Run]) -> Evidence:
         if run.is_valid:
             cell.by_repeat.setdefault(run.stored.repeat, run.judgement.metrics)
             cell.base = cell.base or run.base
+            cell.obstacles.update(run.obstacles)
         else:
             cell.failures += 1
     return evidence

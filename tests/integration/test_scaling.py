@@ -18,7 +18,7 @@ from fabrepro.plan.cell import metrics_of
 from fabrepro.plan.plan import make_plan
 from fabrepro.record.evidence import Run, evidence_of
 from fabrepro.record.importing.options import Imported
-from fabrepro.record.importing.runs import read_table
+from fabrepro.record.importing.reading import read_table
 from fabrepro.record.manifest import wording
 from fabrepro.record.speedup import with_speedups
 from fabrepro.record.store import StoredRun

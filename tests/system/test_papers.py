@@ -11,7 +11,7 @@ from fabrepro.plan.plan import make_plan
 from fabrepro.plan.scope import groups
 from fabrepro.record.evidence import CellEvidence, evidence_of
 from fabrepro.record.importing.options import Imported
-from fabrepro.record.importing.runs import read_table
+from fabrepro.record.importing.reading import read_table
 from fabrepro.study import analysis
 from fabrepro.study.load import load
 from fabrepro.testbed.congestion import KNOWN, MAINLINE

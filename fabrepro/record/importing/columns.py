@@ -1,38 +1,30 @@
-"""Which of a table's columns holds what, and in which unit."""
+"""Decide which of a table's columns holds what, and in which unit."""
 
 from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+import shlex
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
 from fabrepro.errors import BadInput, suggest
 from fabrepro.plan.axes import ORIGIN_COLUMNS, RUN_COLUMNS
-from fabrepro.plan.cell import Cell, metrics_of
-from fabrepro.record.importing import numbers
+from fabrepro.record.importing import headings, numbers
+from fabrepro.record.importing.headings import plain
 from fabrepro.record.importing.options import Imported
+from fabrepro.record.importing.settings import ONE_WAY_DELAY, VERSION, Vocabulary
 from fabrepro.study.fields import split_message
-from fabrepro.study.units import EXAMPLE, SUFFIX, Kind, Quantity, parse_quantity
+from fabrepro.study.units import EXAMPLE, SUFFIX, Kind, Quantity
 from fabrepro.table import Table
 
-# A table may give these where the study fixes them, and they must then agree.
-SETTINGS: dict[str, Sequence[Kind]] = {
-    "rate": ["rate"],
-    "rtt": ["time"],
-    "buffer": ["size", "bdp"],
-    "loss": ["fraction"],
-    "duration": ["time"],
-    "cc": [],
-    "accelerator": [],
-}
-# Of a timed program.
-VERSION = "version"
-# What each name can hold. No kind means a word.
-Vocabulary = Mapping[str, Sequence[Kind]]
-_BRACKETED = re.compile(r"(.{1,80}?) ?[(\[](.{1,12})[)\]]")
-_UNIT_EXAMPLE: dict[Kind, str] = {"rate": "Mbit", "time": "ms", "size": "KB", "bdp": "bdp", "fraction": "%"}
+# These describe a run, and do not place it in a cell.
+ABOUT = frozenset((*RUN_COLUMNS, *ORIGIN_COLUMNS, VERSION)) - {"experiment"}
+
+
+class NoUnit(ValueError):
+    """A number needs a unit, and neither its field nor its column gives one."""
 
 
 @dataclass(frozen=True)
@@ -44,119 +36,177 @@ class Column:
     unit: Quantity | None = None
     place: int = -1
     constant: str = ""
+    # The heading has other words than the name, and no option said what it means.
+    is_synonym: bool = False
 
     def field(self, fields: Sequence[str]) -> str:
         return self.constant or fields[self.place]
+
+    def is_setting(self, metrics: Collection[str]) -> bool:
+        """Say whether the column places a row in a cell."""
+        return self.name not in metrics and self.name not in ABOUT
+
+    def option(self, unit: str = "", name: str = "") -> str:
+        """Return the option that reads this column in that unit, ready for a shell."""
+        return column_option(name or self.name, self.heading, unit)
 
     def quantity(self, field: str, mark: str) -> Quantity:
         if field.lower().lstrip("+-") in ("inf", "infinity"):
             return Quantity(math.inf, self.unit.kind if self.unit else self.kinds[0])
         if not (found := numbers.split(field, "." if self.constant else mark)):
             raise ValueError(f"'{field[:50]}' is not a number. Correct it, or leave the field empty.")
-        number, unit = Decimal(found[0]), parse_quantity(f"1 {found[1]}") if found[1] else self.unit
-        if not unit and (not number or "number" in self.kinds):
+        number, unit = Decimal(found[0]), headings.read_unit(found[1]) if found[1] else self.unit
+        # Everybody writes an MTU without a unit.
+        if not unit and (not number or "number" in self.kinds or self.name == "mtu"):
             unit = Quantity(1, self.kinds[0])
         if not unit:
-            option = f"--column '{self.name}={self.heading}:{_UNIT_EXAMPLE[self.kinds[0]]}'"
-            raise ValueError(
-                f"'{field}' has no unit. Give it, as in {self.name if self.constant else option}."
-            )
+            raise NoUnit(f"'{field}' has no unit")
         if unit.kind not in self.kinds:
             raise ValueError(f"'{field}' has the wrong unit. Give {EXAMPLE[self.kinds[0]]}.")
         # In decimal, so that 25 ms and 0.025 s are the same float.
         return Quantity(float(number * Decimal(repr(unit.value))) + 0.0, unit.kind)
 
 
-def vocabulary(cells: Sequence[Cell]) -> Vocabulary:
-    kinds: dict[str, list[Kind]] = {name: [] for name in (*RUN_COLUMNS, *ORIGIN_COLUMNS)}
-    if any(cell.computation for cell in cells):
-        kinds[VERSION] = []
-    swept = {(name, getattr(value, "kind", None)) for cell in cells for name, value in cell.values.items()}
-    for name, kind in sorted(swept, key=str):
-        kinds[name] = ["size", "bdp"] if kind in ("size", "bdp") else [kind] if kind else []
-    counts = {name for cell in cells for name in cell.counts}
-    numbered: Vocabulary = {name: ["number"] for name in ("repeat", "attempt", *sorted(counts))}
-    return {**SETTINGS, **kinds, **numbered, **{name: [m.kind] for name, m in metrics_of(cells).items()}}
+def column_option(name: str, heading: str, unit: str = "") -> str:
+    return "--column " + shlex.quote(f"{name}={heading}:{unit}" if unit else f"{name}={heading}")
 
 
-def recognised(heading: str, known: Vocabulary) -> tuple[str, Quantity | None] | None:
-    """The name and the unit of `goodput_bps`, `Goodput (Mbit/s)` or a bare `goodput`."""
-    bracketed = _BRACKETED.fullmatch(heading)
-    name = _plain(bracketed[1] if bracketed else heading)
-    if bracketed:
-        try:
-            unit = parse_quantity(f"1 {bracketed[2]}")
-        except ValueError:
-            return None
-        return (name, unit) if unit.kind in known.get(name, ()) else None
-    if name in known:
-        return name, None
-    suffixed = ((name.removesuffix(suffix), kind) for kind, suffix in SUFFIX.items() if suffix)
-    return next(((stem, Quantity(1, kind)) for stem, kind in suffixed if kind in known.get(stem, ())), None)
+def ignore_option(heading: str) -> str:
+    return f"--ignore {shlex.quote(heading)}"
+
+
+def recognised(text: str, known: Vocabulary, place: int = -1) -> Column | None:
+    """Return the column that a heading names. It has no unit if the heading's is missing or ambiguous."""
+    if (name := plain(text)) in known:
+        return Column(name, known[name], text, None, place)
+    heading = headings.split(text)
+    unit = heading.unit
+    if (name := headings.words_of(text)) in known and not unit:
+        return Column(name, known[name], text, None, place)
+    for name in (name for name in headings.names_for(heading.stem) if name in known):
+        kinds, is_synonym = known[name], name != heading.stem
+        if not heading.unit_text or (unit and unit.kind in kinds):
+            return Column(name, kinds, text, unit, place, is_synonym=is_synonym)
+        if "number" in kinds:
+            is_named = heading.unit_text.lower() in ("#", "count") or (unit and unit.kind == "packets")
+        else:
+            is_named = bool(kinds and not unit)
+        if is_named:
+            return Column(name, kinds, text, None, place, is_synonym=is_synonym)
+    return None
 
 
 def is_wanted(heading: str, known: Vocabulary, options: Imported) -> bool:
-    mapped = {
-        _plain(text) for given in options.columns.values() for text in (given, given.rpartition(":")[0])
-    }
-    return bool(_plain(heading)) and (_plain(heading) in mapped or bool(recognised(heading, known)))
+    """Say whether a row with this field could be the header."""
+    if not plain(heading) or len(heading) > 120:
+        return False
+    return is_mapped(heading, options) or bool(recognised(heading, known))
 
 
-def columns_of(table: Table, known: Vocabulary, options: Imported) -> list[Column]:
-    line, headings = table.header
-    mapped = [_mapped(name, given, table, known) for name, given in options.columns.items()]
-    names, places = {column.name for column in mapped}, {column.place for column in mapped}
-    own = [
-        Column(found[0], known[found[0]], heading, found[1], place)
-        for place, heading in enumerate(headings)
-        if place not in places and (found := recognised(heading, known)) and found[0] not in names
-    ]
+def is_mapped(heading: str, options: Imported) -> bool:
+    texts = (text for given in options.columns.values() for text in (given, given.rpartition(":")[0]))
+    return plain(heading) in map(plain, texts)
+
+
+def given_by_options(table: Table, known: Vocabulary, options: Imported) -> list[Column]:
+    """Return the columns of --column, then those of --set."""
+    found = [_mapped(name, given, table, known) for name, given in options.columns.items()]
     for name, value in options.constants.items():
-        name, unit = _named(name, known, "--set")
-        own.append(Column(name, known[name], f"--set {name}", unit, constant=value))
-    for heading in (heading for place, heading in enumerate(headings) if place not in places):
-        found_unit = _BRACKETED.fullmatch(heading)
-        if (
-            found_unit
-            and (name := _plain(found_unit[1])) in known
-            and name not in {c.name for c in (*mapped, *own)}
-        ):
-            way_out = "Write bytes as KB or KiB, and convert rates to bits: Mbit/s, not MB/s."
-            raise table.error(line, f"'{found_unit[2]}' in '{heading}' is no clear unit of {name}", way_out)
-    first: dict[tuple[str, bool], Column] = {}
-    for column in (*mapped, *own):
-        # runs.csv has a buffer both in bytes and in BDP.
-        other = first.setdefault((column.name, bool(column.unit and column.unit.kind == "bdp")), column)
-        if other is not column:
-            cause = f"'{other.heading}' and '{column.heading}' both give {column.name}"
-            raise table.error(line, cause, "Keep one of them, or choose with --column.")
-    return list(first.values())
-
-
-def _mapped(name: str, given: str, table: Table, known: Vocabulary) -> Column:
-    (name, unit), (line, headings) = _named(name, known, "--column"), table.header
-    plain, heading = list(map(_plain, headings)), given
-    if _plain(given) not in plain and ":" in given:
-        heading, _, written = given.rpartition(":")
-        try:
-            unit = parse_quantity(f"1 {written}")
-        except ValueError as error:
-            raise BadInput(*split_message(str(error).replace(f"1 {written}", given)), "--column") from None
-        if unit.kind not in known[name]:
-            way_out = f"Give {EXAMPLE[known[name][0]]}." if known[name] else "Leave it out."
-            raise BadInput(f"'{written}' is not a unit of {name}", way_out, "--column")
-    if (found := plain.count(_plain(heading))) != 1:
-        way_out = "Rename one." if found else suggest(heading, filter(None, headings[:40]))
-        raise table.error(line, f"the table has {found or 'no'} columns '{heading}'", way_out)
-    place = plain.index(_plain(heading))
-    return Column(name, known[name], headings[place], unit, place)
-
-
-def _named(name: str, known: Vocabulary, option: str) -> tuple[str, Quantity | None]:
-    if not (found := recognised(name, known)):
-        raise BadInput(f"the study has no swept name or metric '{name}'", suggest(name, known), option)
+        named = _named(name, known, "--set")
+        found.append(Column(named.name, named.kinds, f"--set {named.name}", named.unit, constant=value))
     return found
 
 
-def _plain(heading: str) -> str:
-    return re.sub(r"[\s-]+", "_", heading.lower().strip("# "))
+def open_places(table: Table, taken: Sequence[Column], options: Imported) -> list[int]:
+    """Return the places of the columns that are neither taken nor ignored."""
+    places, ignored = {column.place for column in taken}, set(map(plain, options.ignored))
+    return [
+        place
+        for place, heading in enumerate(table.header[1])
+        if heading and place not in places and plain(heading) not in ignored
+    ]
+
+
+def columns_of(table: Table, known: Vocabulary, metrics: Collection[str], options: Imported) -> list[Column]:
+    """Return the columns to read. A setting may have several, and then each is checked."""
+    chosen, texts = given_by_options(table, known, options), table.header[1]
+    own = [
+        column
+        for place in open_places(table, chosen, options)
+        if (column := recognised(texts[place], known, place)) and _holds_its_name(column, table, metrics)
+    ]
+    mapped = {column.name for column in chosen if not column.constant}
+    for column in sorted(own, key=lambda column: column.is_synonym):
+        rival = next((each for each in chosen if each.name == column.name), None)
+        if not rival or column.is_setting(metrics):
+            chosen.append(column)
+        elif column.name not in mapped and rival.is_synonym == column.is_synonym and column.name != "repeat":
+            cause = f"'{rival.heading}' and '{column.heading}' both give {column.name}"
+            raise table.error(table.header[0], cause, "Keep one of them, or choose with --column.")
+    return [*chosen, *_link_rates(table, chosen, known, metrics, options)]
+
+
+def readings(used: Sequence[Column]) -> Iterator[str]:
+    """Say how the headings were read, wherever that is not plain from the heading itself."""
+    if synonyms := [f"'{column.heading}' as {column.name}" for column in used if column.is_synonym]:
+        yield f"Read {', '.join(synonyms)}."
+    for column in (column for column in used if not column.constant):
+        own = headings.split(column.heading)
+        if own.unit and column.unit and own.unit != column.unit:
+            yield f"'{column.heading}' is read in the unit that --column gave, and not in {own.unit_text}."
+
+
+def _holds_its_name(column: Column, table: Table, metrics: Collection[str]) -> bool:
+    """Say whether the fields bear the heading out: `run` may hold names, and `jitter` a result."""
+    if column.name == "repeat" and column.is_synonym:
+        return any(re.fullmatch(r"\d{1,9}(?:[.,]0+)?", fields[column.place]) for _, fields in table.rows)
+    return not (column.name == "jitter" and "udp_jitter" in metrics and "jitter" not in metrics)
+
+
+def _link_rates(
+    table: Table, chosen: Sequence[Column], known: Vocabulary, metrics: Collection[str], options: Imported
+) -> Iterator[Column]:
+    """Take `bw` or `bandwidth` for the link's rate if another column has the goodput and none the rate."""
+    names = {column.name for column in chosen if not column.constant}
+    if "rate" in names or "rate" in metrics or not any(name.endswith("goodput") for name in names):
+        return
+    for place in open_places(table, chosen, options):
+        heading = headings.split(text := table.header[1][place])
+        if heading.stem in ("bw", "bandwidth") and (not heading.unit or heading.unit.kind in known["rate"]):
+            yield Column("rate", known["rate"], text, heading.unit, place, is_synonym=True)
+
+
+def _mapped(name: str, given: str, table: Table, known: Vocabulary) -> Column:
+    named, (line, texts) = _named(name, known, "--column"), table.header
+    plains, heading, unit = list(map(plain, texts)), given, named.unit
+    if plain(given) not in plains and ":" in given:
+        heading, _, written = given.rpartition(":")
+        try:
+            unit = headings.read_unit(written)
+        except ValueError as error:
+            cause, hint = split_message(str(error).replace(f"1 {written}", given))
+            if "bits or bytes" in cause:
+                hint = "Write Mbit for bits a second and Mbyte/s or MiB/s for bytes, and sizes as KB or KiB."
+            raise BadInput(cause, hint, "--column") from None
+        if unit.kind not in named.kinds:
+            hint = f"Give {EXAMPLE[named.kinds[0]]}." if named.kinds else "Leave it out."
+            raise BadInput(f"'{written}' is not a unit of {named.name}", hint, "--column")
+    if (found := plains.count(plain(heading))) != 1:
+        hint = "Rename one." if found else suggest(heading, filter(None, texts[:40]))
+        raise table.error(line, f"the table has {found or 'no'} columns '{heading}'", hint)
+    place = plains.index(plain(heading))
+    own = headings.split(texts[place]).unit
+    if not unit and own and own.kind in named.kinds:
+        unit = own
+    return Column(named.name, named.kinds, texts[place], unit, place)
+
+
+def _named(name: str, known: Vocabulary, option: str) -> Column:
+    if not (found := recognised(name, known)):
+        raise BadInput(f"the study has no setting or metric '{name}'", suggest(name, known), option)
+    return found
+
+
+def setting_key(name: str, kind: Kind) -> tuple[str, str]:
+    """Return the key under which a cell has this setting. A one-way delay is half of the RTT."""
+    return "rtt" if name == ONE_WAY_DELAY else name, SUFFIX[kind]

@@ -7,6 +7,8 @@ from typing import Literal
 from pydantic import BaseModel
 
 TABLE = "imported/table.csv"
+# Raise this with any change that can give a stored table other runs, and keep the earlier reading.
+RULES = 2
 
 
 class Imported(BaseModel):
@@ -20,7 +22,15 @@ class Imported(BaseModel):
     # From the table's words to the study's.
     words: dict[str, str] = {}
     decimal: Literal["", "point", "comma"] = ""
+    # Headings that are neither read nor checked.
+    ignored: list[str] = []
+    # The user has confirmed that the rows which fit no cell are of other set-ups, and are not misread.
+    leave_out: bool = False
+    # The rules under which the table was imported. Records of the first release do not say.
+    rules: int = 1
+    # A hidden file that holds the table until the import has moved it to its place.
+    staged: str = ""
 
     @property
     def source(self) -> str:
-        return self.file + f", by {self.credit}" * bool(self.credit)
+        return f"{self.file}, by {self.credit}" if self.credit else self.file

@@ -79,6 +79,7 @@ def _imported(findings: Findings, imported: Imported) -> Iterator[Block]:
         "columns mapped": "; ".join(f"{name} from {given}" for name, given in imported.columns.items()),
         "given for every row": "; ".join(f"{name} {value}" for name, value in imported.constants.items()),
         "words replaced": "; ".join(f"{old} by {new}" for old, new in imported.words.items()),
+        "columns ignored": "; ".join(imported.ignored),
         "decimal mark": imported.decimal,
         "record began": findings.manifest.started,
         "report made by": f"fabrepro {__version__}, from record format {findings.manifest.format_version}",

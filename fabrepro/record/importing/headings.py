@@ -1,0 +1,141 @@
+"""Read the headings that people write, such as `RTT (ms)`, `loss_pct` and `goodputMbps`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from fabrepro.study.units import UNITS, Quantity, parse_quantity
+
+_BRACKETED = re.compile(r"(.{0,80}?) ?[(\[{](?:in )?(.{1,20})[)\]}]")
+# The places where a unit can begin: at the start, after a separator, at a capital letter, and at "%".
+_UNIT_STARTS = re.compile(r"^|(?<=[\s_/,.:-])|(?<=[a-z])(?=[A-Z])|(?=%)")
+_MORE_UNITS = {
+    **dict.fromkeys(("pct", "percent", "percentage", "perc"), Quantity(0.01, "fraction")),
+    **dict.fromkeys(("fraction", "frac"), Quantity(1, "fraction")),
+    **dict.fromkeys(("millis", "msecs", "milliseconds"), Quantity(1e-3, "time")),
+    **dict.fromkeys(("usec", "usecs", "microseconds"), Quantity(1e-6, "time")),
+    **dict.fromkeys(("xbdp", "x/bdp", "×bdp", "×/bdp", "bdps", "bdp/multiple"), Quantity(1, "bdp")),
+    "byte": Quantity(1, "size"),
+    "bits/second": Quantity(1, "rate"),
+}
+_BYTE_RATE = re.compile(r"([kmgt]?)(i?)b(?:ytes?)?/s(?:ec|econd)?")
+_BYTES = re.compile(r"[kmgt]?bytes?")
+# At the end of a heading these are more often something else, as in `rtt_min` and `goodput_b`.
+_DOUBTFUL_SUFFIXES = ("", "b", "p", "h", "min")
+
+_PATH = r"(?:(?:link|path|bottleneck|btl|network|net|base|emulated|configured|nominal|netem|set)_)"
+_MEAN = r"(?:mean|avg|average)"
+_COUNT = r"(?:n|num|nb|nr|no|number|count|of)"
+_CARRIED = r"(?:goodput|throughput|tput|thput|thruput|tpt|thr)"
+_LINK = r"(?:rate|bw|bandwidth|speed|capacity)"
+# Each pattern matches the words of a heading, joined by "_" and without the unit.
+_SYNONYMS = {
+    "rate": rf"{_PATH}+{_LINK}|capacity|bottleneck|btlbw|linkrate|linkspeed|link",
+    "rtt": rf"{_PATH}*(?:rtt|round_?trip(?:_time|_delay)?|two_way_delay)|basertt|rtt_base|rt_?prop",
+    "one_way_delay": r"owd|one_?way(?:_delay|_latency)?|(?:delay|latency)_one_?way",
+    "loss": rf"{_PATH}*(?:random_)?(?:(?:packet|pkt)_?)?loss(?:_?rate|_prob|_probability|_ratio)?|plr",
+    "buffer": rf"{_PATH}*(?:buf(?:f|fer)?(?:_?size)?|(?:queue|q)_?(?:size|limit)|queue)",
+    "queue": r"qdisc|aqm|queue(?:ing)?_(?:discipline|type|kind)",
+    "mtu": r"mtu_size",
+    "duration": r"dur|(?:test|run|flow|experiment)_(?:duration|length)",
+    "cc": r"(?:tcp_)?(?:cca?|cc_algo(?:rithm)?|algo?|algorithm|cong(?:estion)?(?:_?control|_ctrl)?"
+    r"(?:_algo(?:rithm)?)?)|tcp_(?:variant|flavou?r)",
+    "protocol": r"proto|transport",
+    "streams": rf"(?:{_COUNT}_?|parallel_|total_)*(?:streams|flows|connections|conns)|parallel(?:ism)?"
+    r"|(?:stream|flow|connection)_count",
+    "direction": r"dir",
+    "ranks": rf"(?:{_COUNT}_?|mpi_)*(?:ranks|tasks|processes)|np",
+    "threads": rf"(?:{_COUNT}_?|omp_|openmp_)*threads",
+    "procs": rf"(?:{_COUNT}_?)*procs",
+    "atoms": rf"(?:{_COUNT}_?)*atoms",
+    "steps": rf"(?:{_COUNT}_?)*(?:time_?)?steps",
+    "gpus": rf"(?:{_COUNT}_?)*gpus",
+    "kernel": r"(?:linux_)?kernel(?:_version|_release)?|linux|uname",
+    "site": r"testbed|cluster",
+    "repeat": rf"(?:trial|run|rep|repeat|repetition|replicate|iter|iteration)(?:_{_COUNT}|_id|_index)?",
+    "goodput": rf"(?:{_MEAN}_|total_|aggregate_|measured_|achieved_|tcp_)*(?:receiver_|rx_)?{_CARRIED}"
+    rf"(?:_{_MEAN}|_receiver)?|(?:measured|achieved|receiver|received)_(?:rate|bw|bandwidth|bitrate)",
+    "retransmits": rf"(?:{_COUNT}_|total_)*(?:retr|retx|rtx|retrans|retransmits?|retransmissions?)",
+    "mean_rtt": rf"{_MEAN}_rtt|rtt_{_MEAN}|srtt",
+    "jain": r"jfi|jain_?s?(?:_fairness)?(?:_index)?",
+    "loop_time": r"looptime",
+}
+# These say "the link's rate" in one table and "what the flows carried" in the next.
+LINK_OR_RESULT = re.compile(rf"(?:(?:total|{_MEAN})_)?(?:bw|bandwidth|bit_?rate|speed)|")
+ONE_OR_BOTH_WAYS = re.compile(rf"{_PATH}*(?:(?:added|prop|propagation)_)?(?:delay|latency|lat)")
+
+
+@dataclass(frozen=True)
+class Heading:
+    # Its words in lower case, joined by "_", without the unit.
+    stem: str
+    # As it is written, which may be no unit that can be read.
+    unit_text: str = ""
+
+    @property
+    def unit(self) -> Quantity | None:
+        """Return the unit, unless there is none or it could mean bits as well as bytes."""
+        try:
+            return read_unit(self.unit_text) if self.unit_text else None
+        except ValueError:
+            return None
+
+
+def plain(text: str) -> str:
+    """Return the form in which an option's heading is looked up."""
+    return re.sub(r"[\s-]+", "_", text.lower().strip("# "))
+
+
+def words_of(text: str) -> str:
+    """Return the words of `Base RTT`, `baseRtt` or `base-rtt` as `base_rtt`."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text.replace("'", "").replace("’", ""))
+    return "_".join(re.findall(r"[^\W_]+", spaced.lower()))
+
+
+def split(text: str) -> Heading:
+    """Separate a heading's words from its unit."""
+    text = text[:120].strip("# ")
+    if bracketed := _BRACKETED.fullmatch(text):
+        return Heading(words_of(bracketed[1]), bracketed[2].strip())
+    for start in (found.start() for found in _UNIT_STARTS.finditer(text)):
+        stem, unit = words_of(text[:start]).removesuffix("_in"), text[start:]
+        spelt = _spelt(unit).lower()
+        is_unit = spelt in UNITS or spelt in _MORE_UNITS or _BYTE_RATE.fullmatch(spelt)
+        if (is_unit or _BYTES.fullmatch(spelt)) and (spelt not in _DOUBTFUL_SUFFIXES or stem == "duration"):
+            # Where a whole heading is in capitals, they do not mean bytes.
+            return Heading(stem, unit.lower() if text.isupper() and spelt.endswith("bps") else unit)
+    return Heading(words_of(text))
+
+
+def read_unit(text: str) -> Quantity:
+    """Return one of this unit, in base units. Raise ValueError if it is none, or is ambiguous."""
+    spelt = _spelt(text)
+    if found := _MORE_UNITS.get(spelt.lower()):
+        return found
+    rate = _BYTE_RATE.fullmatch(spelt.lower())
+    # iperf3's "MBytes/sec" are powers of 1024 and other people's are not, so those stay ambiguous.
+    if rate and (re.fullmatch(r"(?i)bytes?/\w+|[kmgt]byte/s", spelt) or re.match("[KMGT]iB", spelt)):
+        power = "kmgt".index(rate[1]) + 1 if rate[1] else 0
+        return Quantity(8 * (1024 if rate[2] else 1000) ** power, "rate")
+    return parse_quantity(f"1 {spelt}")
+
+
+def names_for(stem: str) -> Iterator[str]:
+    """Yield the names that these words may stand for, the words themselves first."""
+    yield stem
+    yield from (name for name, pattern in _SYNONYMS.items() if re.fullmatch(pattern, stem))
+    # A group's or a phase's goodput, as in `bbr_throughput`.
+    if found := re.fullmatch(rf"(\w+?)_{_CARRIED}|{_CARRIED}_(\w+)", stem):
+        yield f"{found[1] or found[2]}_goodput"
+    if stem.endswith("_total"):
+        yield stem.removesuffix("total") + "goodput"
+    # A group's flows, as in `n_bbr`.
+    if found := re.fullmatch(rf"(?:{_COUNT}_)+(\w+?)(?:_flows)?|(\w+)_(?:count|streams)", stem):
+        yield f"{found[1] or found[2]}_flows"
+
+
+def _spelt(unit: str) -> str:
+    """Write `Mbit per s` and `mbit_s` as `Mbit/s`."""
+    return re.sub(r"(?i)[\s_]per[\s_]|\s*/\s*|[\s_]", "/", unit.strip())

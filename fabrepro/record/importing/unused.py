@@ -1,0 +1,182 @@
+"""Refuse a column that is not read and could show that the rows are of another set-up."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+
+from fabrepro.plan.cell import Cell
+from fabrepro.record.importing import headings, numbers
+from fabrepro.record.importing.columns import column_option, ignore_option
+from fabrepro.record.importing.settings import ONE_WAY_DELAY, Vocabulary
+from fabrepro.table import Table
+
+_SETTING_WORD = re.compile(
+    r"rate|bw|bandwidth|bitrate|speed|capacity|bottleneck|link|load|offered|target|pacing|burst"
+    r"|\w*rtt|ping|delay|latency|lat|owd|jitter|\w*loss\w*|drop|ber|reorder\w*|corrupt\w*|duplicat\w*"
+    r"|\w*buf(?:f|fer|fers|size)?|bdp|queue\w*|qdisc|qlen|qsize|txqueuelen|aqm|limit|ecn|[rw]mem"
+    r"|mtu|mss|size|len|length|payload|window|wnd|rwnd|initcwnd|iw|rto|sack|offload|tso|gso|gro|lro|sysctl"
+    r"|duration|time|runtime|t|sec|secs|seconds?|interval|start|warmup|omit"
+    r"|proto|protocol|tcp|udp|quic|cc|cca|algo?|algorithm|variant|bbr\d?|cubic|reno"
+    r"|streams?|flows?|parallel|connections?|conns?|clients|senders|pairs|hops|cross|background|competing"
+    r"|direction|reverse|bidir|kernel|topology|topo|scenario|config|configuration|setup|mode|workload"
+    r"|benchmark|input|ranks?|threads?|procs?|cores?|cpus|nodes?|gpus?|atoms|steps|precision|ppn"
+)
+# Words that say whether a run counts at all.
+_STATUS_WORD = re.compile(r"(?:in)?valid|ok|success\w*|fail\w*|exclude\w*|outlier|discard\w*|(?:is_)?error")
+_ORIGIN_WORD = re.compile(r"simulat\w+|synthetic|modell?ed")
+# With one of these a heading is a result, whatever other words it has.
+_RESULT = re.compile(
+    r"(?!target|offered)(?:\w+_)?(?:std|stdev|stddev|sd|mdev|var|variance|ci|sem|p\d\d|retr\w*|retx|util\w*"
+    r"|usage|per_s|goodput|throughput|tput|share|date|stamp)(?:_\w+)?"
+    r"|sender(?:_rate|_bitrate|_bw|_bandwidth)?|sent|loop_time"
+)
+# These differ from run to run without being settings.
+_REMARK = re.compile(
+    r"(?:\w+_)?(?:file|filename|log|date|day|timestamp|notes?|comments?|remarks?|operator|user|author"
+    r"|student|by|batch|session|port)|(?:run_|test_|job_)?(?:id|index)|run|trial"
+)
+# `fabrepro parse` numbers a file's tests, and gives iperf's release. Other tables mean other things by them.
+_PARSED = {"test": re.compile(r"\d+"), "version": re.compile(r"\d+\.\d.*|.* \d{4}.*")}
+# A field like this names a set-up, whatever its heading is.
+_SETTING_VALUE = re.compile(
+    r"(?i)(?:tcp[ _-]?)?(?:cubic|(?:new)?reno|bbr ?v?\d?|vegas|dctcp|htcp|westwood)|tcp|udp|quic"
+    r"|(?:fq_)?codel|fq|pie|cake|[bp]?fifo|droptail"
+)
+_SUMMARY = re.compile(r"(?i)(?:mean|avg|average|median|std|st\.? ?dev|sd|min|max|sum|total|\[sum\]):?")
+_CLOCK = re.compile(r".*\d:\d\d.*|\d{4}-\d\d-\d\d.*|1\d{9}(?:\d{3})?(?:\.\d+)?")
+
+
+def refuse_settings(table: Table, places: Sequence[int], known: Vocabulary, cells: Sequence[Cell]) -> None:
+    """Refuse, all at once, the unread columns whose headings look like settings."""
+    own = _own_keys(cells)
+    problems = {}
+    for place in places:
+        text, values = table.header[1][place], set(_fields(table, place).values())
+        if not values or (not headings.split(text).unit and all(map(_CLOCK.fullmatch, values))):
+            continue
+        if problem := _problem(text, known, own):
+            problems[text] = problem
+        elif all(map(_SETTING_VALUE.fullmatch, values)):
+            problems[text] = _unchecked(text)
+    if problems:
+        causes = "; ".join(f"'{text[:60]}' {cause}" for text, (cause, _) in problems.items())
+        hints = [f"{hint}, or {ignore_option(text)}." for text, (_, hint) in problems.items()]
+        raise table.error(table.header[0], causes, "\n  ".join(hints[:20]))
+
+
+def refuse_factors(table: Table, places: Sequence[int], cell_of: Mapping[int, Cell]) -> None:
+    """Refuse an unread column whose values behave as a setting's do, whatever its heading says."""
+    for place in places:
+        text, fields = table.header[1][place], _fields(table, place)
+        heading = headings.split(text)
+        if not fields or _is_harmless(text) or any(map(_CLOCK.fullmatch, fields.values())):
+            continue
+        if heading.stem in _PARSED and all(map(_PARSED[heading.stem].fullmatch, fields.values())):
+            continue
+        by_cell: dict[Cell, Counter[str]] = defaultdict(Counter)
+        for line, cell in cell_of.items():
+            by_cell[cell][fields.get(line, "")] += 1
+        split = [counts for counts in by_cell.values() if len(counts) > 1]
+        if _are_groups(split):
+            values = ", ".join(f"'{value[:30]}'" for value in list(split[0])[:4])
+            cause = f"'{text[:60]}' splits the rows of a cell into groups ({values}), as a setting would"
+            hint = (
+                f"Import each group on its own. If they are repeats of one set-up, use {ignore_option(text)}."
+            )
+            raise table.error(table.header[0], cause, hint)
+        # A measured time, rate or size would vary.
+        is_steady = not split and 2 * len(set(fields.values())) <= len(fields)
+        if heading.unit and is_steady and any(re.search("[1-9]", field) for field in fields.values()):
+            cause, hint = _unchecked(text)
+            raise table.error(table.header[0], f"'{text[:60]}' {cause}", f"{hint}, or {ignore_option(text)}.")
+
+
+def refuse_summaries(table: Table, places: Sequence[int], lines: Collection[int]) -> None:
+    """Refuse a row that is labelled as a statistic of other rows. It is no run."""
+    for place in places:
+        fields = _fields(table, place)
+        labelled = [line for line, field in fields.items() if line in lines and _SUMMARY.fullmatch(field)]
+        if labelled and (len(labelled) < len(lines) or len(set(fields.values())) > 1):
+            cause = f"this row is labelled '{fields[labelled[0]]}', so it may sum up other rows"
+            hint = f"Remove such rows. If they are runs, use {ignore_option(table.header[1][place])}."
+            raise table.error(labelled[0], cause, hint)
+
+
+def refuse_nameless(table: Table) -> None:
+    """Refuse a full column without a heading, unless it only numbers the rows."""
+    for place in (place for place, text in enumerate(table.header[1]) if not text):
+        fields = [row[place] for _, row in table.rows if place < len(row) and row[place]]
+        if len(fields) == len(table.rows) > len(set(fields)) and not (place == 0 and fields[0] == "0"):
+            cause = f"column {place + 1} has no heading, and values that recur as a setting's do"
+            raise table.error(table.header[0], cause, "Give it a heading, or remove it.")
+
+
+def _are_groups(split: Sequence[Counter[str]]) -> bool:
+    """Say whether the same few values recur in these cells. A result seldom does that."""
+    overall: Counter[str] = Counter()
+    for counts in split:
+        overall.update(counts)
+    if not split or min(overall.values()) < 2:
+        return False
+    is_words = not any(numbers.split(value, ".") or numbers.split(value, ",") for value in overall)
+    return is_words or all(counts.keys() == overall.keys() for counts in split)
+
+
+def _is_harmless(text: str) -> bool:
+    stem = headings.split(text).stem
+    return bool(
+        _RESULT.fullmatch(headings.words_of(text)) or _RESULT.fullmatch(stem) or _REMARK.fullmatch(stem)
+    )
+
+
+def _unchecked(text: str) -> tuple[str, str]:
+    cause = "looks like a setting, and cannot be checked against the study"
+    return cause, f"Say what it is with {column_option('NAME', text)}"
+
+
+def _fields(table: Table, place: int) -> dict[int, str]:
+    return {line: row[place] for line, row in table.rows if not numbers.is_missing(row[place])}
+
+
+def _own_keys(cells: Sequence[Cell]) -> set[str]:
+    """Return the names of what this study sweeps or sets, and of the keys that its workloads take."""
+    keys: set[str] = set()
+    for cell in {cell.experiment: cell for cell in cells}.values():
+        keys |= {*cell.values, *type(cell.settings).model_fields}
+        keys |= {headings.words_of(name.rpartition(".")[2]) for _, name, _ in cell.topology.sysctls}
+        keys |= {name.lower() for name in getattr(cell.settings, "variables", ())}
+        keys |= {name for each in getattr(cell.settings, "commands", {}).values() for name in each.values}
+    return keys
+
+
+def _problem(text: str, known: Vocabulary, own_keys: Collection[str]) -> tuple[str, str] | None:
+    """Return what is doubtful about a heading, and the options that would say what it is."""
+    heading, words = headings.split(text), headings.words_of(text)
+
+    def either(unit: str, *names: str) -> str:
+        given = "" if heading.unit else unit
+        return "Use " + " or ".join(column_option(name, text, given) for name in names if name in known)
+
+    is_rate = heading.unit.kind == "rate" if heading.unit else bool(heading.stem)
+    if "goodput" in known and is_rate and headings.LINK_OR_RESULT.fullmatch(heading.stem):
+        return "could be the link's rate or a result", either("Mbit", "rate", "goodput")
+    if "ping_rtt" in known and headings.ONE_OR_BOTH_WAYS.fullmatch(heading.stem):
+        cause = "could be the path's RTT, its delay in one direction, or a result"
+        return cause, either("ms", "rtt", ONE_WAY_DELAY, "mean_rtt")
+    if heading.stem == "jitter":
+        return "could be the path's jitter or a result", either("ms", "jitter", "udp_jitter")
+    if re.fullmatch(r"(?:(?:run|wall|elapsed|total)_?)?time|elapsed", heading.stem):
+        name = "loop_time" if "loop_time" in known else "duration"
+        return f"may or may not be the run's {name}", either("s", name)
+    if _STATUS_WORD.fullmatch(words) or _ORIGIN_WORD.fullmatch(words):
+        name = "status" if _STATUS_WORD.fullmatch(words) else "origin"
+        return "may say that some rows do not count", f"Use {column_option(name, text)} with --word"
+    if _is_harmless(text):
+        return None
+    # A bracket that holds no unit may hold the telling word.
+    tokens = (heading.stem if heading.unit else words).split("_")
+    if heading.stem in own_keys or not heading.stem or any(map(_SETTING_WORD.fullmatch, tokens)):
+        return _unchecked(text)
+    return None

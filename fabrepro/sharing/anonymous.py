@@ -5,6 +5,7 @@ from __future__ import annotations
 import gzip
 import json
 import re
+import shlex
 import zlib
 from collections.abc import Mapping
 from pathlib import Path, PurePath
@@ -35,8 +36,11 @@ def anonymise(folder: Path, manifest: Manifest, plan: Plan, names: Names) -> tup
     for file in [*files_in(record.folder), *files_in(folder / STUDY)]:
         before, name = sha256_of(file), file.relative_to(folder)
         if left := _clean(file, names):
-            remaining.append(f"{name} is binary, and still has {', '.join(left)}")
-        elif name.is_relative_to(STUDY) and (left := names.within_words(file.read_bytes())):
+            cause = f"this is a binary file, from which {', '.join(left)} cannot be taken out"
+            spare = shlex.join(word for each in left for word in ("--spare", each))
+            hint = f"Keep that out of the file, or add {spare} if it may be shown. Nothing was written."
+            raise BadInput(cause, hint, str(name))
+        if name.is_relative_to(STUDY) and (left := names.within_words(file.read_bytes())):
             remaining.append(
                 f"{name} still has {', '.join(left)} within a longer word, which --hide can name"
             )
@@ -107,7 +111,7 @@ def _clean(file: Path, names: Names) -> list[str]:
     if content.startswith((b"\xff\xfe", b"\xfe\xff")):
         text = content.decode("utf-16", "replace")
         cleaned = content if (new := names.text_without(text)) == text else new.encode("utf-16")
-    elif b"\0" in content or content.startswith(b"%PDF"):
+    elif b"\0" in content or content.startswith((b"%PDF", b"BZh")):
         return names.found_in(content)
     else:
         cleaned = names.without(content)

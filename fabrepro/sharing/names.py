@@ -19,6 +19,7 @@ from fabrepro import places
 from fabrepro.record.store import Record
 from fabrepro.report.findings import Findings
 from fabrepro.sharing import homes
+from fabrepro.sharing.compressed import layers
 
 PERSON, FOLDER = "anonymous", "/folder"
 # Thousands of machines have these, and most are also words in the tools' output.
@@ -84,13 +85,19 @@ class Names:
         return [name for name in self.told if len(name) > 3 and name in text]
 
     def found_in(self, content: bytes) -> list[str]:
-        """For binary files, in which a short name turns up by chance."""
-        lower = content.lower()
-        return [
-            os.fsdecode(name)
-            for name, pattern, _ in self._patterns
-            if len(name) > 4 and name in lower and pattern.search(content)
-        ]
+        """Return the names in a binary file. A short one turns up by chance, except as a home folder."""
+        found = []
+        for layer in layers(content):
+            lower = layer.lower()
+            found += [
+                owner for owner in homes.owners(layer) if len(owner) > 2 and owner.lower() in self.hidden
+            ]
+            found += [
+                os.fsdecode(name)
+                for name, pattern, _ in self._patterns
+                if len(name) > 4 and name in lower and pattern.search(layer)
+            ]
+        return list(dict.fromkeys(name.lower() for name in found))
 
 
 def gather(
@@ -128,7 +135,7 @@ def gather(
     for folder in (
         Path(spell(each)) for each in (*own, home) for spell in (os.path.abspath, os.path.realpath)
     ):
-        if len(folder.parts) > 2:
+        if len(folder.parts) > 2 and str(folder).lower() not in spared:
             hidden[os.fsdecode(os.fsencode(folder).lower())] = FOLDER
     return Names(hidden, sorted(kept), told)
 
@@ -197,7 +204,7 @@ def _of_the_record(record: Record, findings: Findings) -> Iterator[tuple[str, st
 def _shown_in(files: Iterable[Path]) -> list[tuple[str, str]]:
     shapes = [(kind, re.compile(shape)) for kind, each in _SHOWN.items() for shape in each]
     found: dict[tuple[str, str], None] = {}
-    for content in (file.read_bytes() for file in files):
+    for content in (layer for file in files for layer in layers(file.read_bytes())):
         found |= {("user", name): None for name in homes.owners(content)}
         found |= {(kind, name.decode()): None for kind, shape in shapes for name in shape.findall(content)}
     return list(found)

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from fabrepro.errors import BadInput
+from fabrepro.sharing.compressed import layers
 from fabrepro.sharing.layout import STUDY
 
 # Each begins with plain text, which is quick to search for, and matches the whole secret.
@@ -41,20 +42,20 @@ def refuse_secrets(
             shapes[f"the value of {name}"] = re.compile(re.escape(os.fsencode(value)))
     allowed = {secret for content in throwaway for _, _, secret in _secrets(content, shapes)}
     for file, content in files:
-        for what, start, secret in _secrets(content, shapes):
+        for what, line, secret in _secrets(content, shapes):
             if secret in allowed:
                 continue
             hint = "Take it out, and export again."
             if file.startswith(f"{STUDY}/"):
                 option = f"--throwaway {shlex.quote(file.removeprefix(f'{STUDY}/'))}"
                 hint = f"If it protects nothing and may be published, add {option}. If not, take it out."
-            line = content.count(b"\n", 0, start) + 1
             cause = f"this looks like {what}, and would be published"
             raise BadInput(cause, f"{hint} Nothing was written.", f"{file}:{line}")
 
 
 def _secrets(content: bytes, shapes: Mapping[str, re.Pattern[bytes]]) -> Iterator[tuple[str, int, bytes]]:
-    """Yield each one's kind, its place, and its text without line ends, whether plain or escaped in JSON."""
-    for what, shape in shapes.items():
-        for found in shape.finditer(content):
-            yield what, found.start(), re.sub(rb"\s|\\+[nr]", b"", found[0])
+    """Yield each one's kind, its line, and its text without line ends, whether plain or escaped in JSON."""
+    for layer in layers(content):
+        for what, shape in shapes.items():
+            for found in shape.finditer(layer):
+                yield what, layer.count(b"\n", 0, found.start()) + 1, re.sub(rb"\s|\\+[nr]", b"", found[0])

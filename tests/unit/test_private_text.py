@@ -1,6 +1,11 @@
 """Home folders and secrets are found however they are written."""
 
+import bz2
+import gzip
+import io
 import json
+import lzma
+import zipfile
 
 import pytest
 
@@ -48,3 +53,16 @@ def test_a_throwaway_key_is_let_through_wherever_it_is_and_no_other_key_is():
     refuse_secrets(files, throwaway=[own])
     with pytest.raises(BadInput, match=r"cat\.out:5: this looks like a private key"):
         refuse_secrets([("record/runs/a/cat.out", own + key("cmVhbA").encode())], throwaway=[own])
+
+
+def zipped(content):
+    with zipfile.ZipFile(stream := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("keys.gz", gzip.compress(content))
+    return stream.getvalue()
+
+
+@pytest.mark.parametrize("compress", [gzip.compress, bz2.compress, lzma.compress, zipped])
+def test_a_key_in_a_compressed_file_is_found(compress):
+    refuse_secrets([("study/cut", compress(b"no key" * 99)[:30])])
+    with pytest.raises(BadInput, match="study/keys:1: this looks like a private key"):
+        refuse_secrets([("study/keys", compress(key("cmVhbA" * 50).encode()))])

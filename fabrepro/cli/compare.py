@@ -55,16 +55,17 @@ def write_comparison(folders: Sequence[Path], out: Path, yes: bool) -> None:
 
 
 def _conclude(compared: Comparison, out: Path) -> None:
-    from fabrepro.report.compare import cells, summary
+    from fabrepro.report.compare import cells, largest, summary
 
     for warning in compared.warnings:
         click.echo(printable(warning), err=True)
+    click.echo(printable(summary.headline(compared)) + "\n")
     for table in (
+        largest.table(compared.gaps),
         summary.records_table(compared),
         summary.claims_table(compared),
         cells.summary_table(compared.contrasts),
     ):
         if table.rows:
             click.echo(columns([table.header, *([str(item) for item in row] for row in table.rows)]) + "\n")
-    click.echo(printable(summary.headline(compared)))
     click.echo(printable(f"Report: {out / 'report.html'}"))

@@ -102,7 +102,7 @@ def test_a_contradiction_is_on_the_first_screen_and_text_stays_text(browser, fin
 
     page = opened(browser, tmp_path / "out")
     assert "contradict each other on 2 of 2 shared claims" in page.locator(".headline").inner_text()
-    claims = page.locator("table").nth(1)
+    claims = page.locator("table").nth(2)
     assert claims.locator(".badge").all_inner_texts() == ["supported", *["not supported"] * 2, "supported"]
     assert claims.bounding_box()["y"] < 720
     assert f"B: {HOSTILE}" in claims.locator("th").all_inner_texts()
@@ -129,7 +129,7 @@ def test_another_test_under_one_id_is_another_claim(finished_record, tmp_path):
     text = compared(tmp_path / "out", finished_record, copied(finished_record, tmp_path / "edited", study))
     assert "cubic-shrugs is not the same claim in A as in B" in text
     assert "| cubic-shrugs (as in B) | – | supported (edited after the record began) | only in B |" in text
-    assert "contradict each other on none of 1 shared claim." in text
+    assert "The verdicts differ on none of 1 shared claim." in text
 
 
 def test_unfinished_and_flagged_cells_are_not_called_and_contradict_nothing(record, respelled, tmp_path):

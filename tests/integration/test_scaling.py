@@ -252,5 +252,5 @@ def test_a_log_from_a_gpu_is_no_run_on_cpus():
     assert [line.rpartition(",")[2] for line in table.splitlines()] == ["accelerator", "gpu", "kokkos"]
     plan = plan_of(OWN.replace("benchmark: lj", "benchmark: lj, threads: 6"))
     header, _, kokkos = table.splitlines()
-    with pytest.raises(BadInput, match="no cell has the accelerator kokkos"):
+    with pytest.raises(BadInput, match="no cell has accelerator kokkos"):
         read_table(f"{header}\n{kokkos}".encode(), "table.csv", Imported(file="table.csv"), plan)

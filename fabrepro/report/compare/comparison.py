@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from fabrepro.report.compare.claims import SharedClaim, shared_claims
+from fabrepro.report.compare.largest import Gap, gaps
 from fabrepro.report.compare.pairs import Contrast, Matches, contrasts, match_all, reference_of
 from fabrepro.report.compare.records import Entry, letters
 from fabrepro.report.sections import summary
@@ -20,6 +21,7 @@ class Comparison:
     warnings: Sequence[str]
     # They may do so and have no contrast, as two pipelines do.
     share_cells: bool
+    gaps: Sequence[Gap]
 
 
 def compare(entries: Sequence[Entry]) -> Comparison:
@@ -30,7 +32,8 @@ def compare(entries: Sequence[Entry]) -> Comparison:
         *_about_cells(entries, matches),
         *(f"{entry.letter}: {text}" for entry in entries for text in summary.warnings(entry.findings)),
     ]
-    return Comparison(entries, claims, contrasts(entries, matches), warnings, any(matches.values()))
+    found = contrasts(entries, matches)
+    return Comparison(entries, claims, found, warnings, any(matches.values()), gaps(entries, matches, found))
 
 
 def _about_sameness(entries: Sequence[Entry], matches: Matches) -> Iterator[str]:

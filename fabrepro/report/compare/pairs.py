@@ -76,14 +76,26 @@ def contrasts(entries: Sequence[Entry], matches: Matches) -> list[Contrast]:
         (reference, other, metric, found)
         for other in entries
         if (reference := reference_of(other, matches))
-        for metric in reference.findings.metrics.values()
-        if metric.headline and (found := _samples(reference, other, matches[reference, other], metric))
+        for metric, found in _tested(reference, other, matches[reference, other]).items()
     ]
     judged = differences([list(found.values()) for *_, found in families])
     return [
         Contrast(reference, other, metric, list(zip(found, results, strict=True)))
         for (reference, other, metric, found), results in zip(families, judged, strict=True)
     ]
+
+
+def _tested(reference: Entry, other: Entry, matches: Sequence[Match]) -> dict[Metric, dict[Cell, Samples]]:
+    """Choose the shared metrics that are headlines or that a claim names. If there is none, take them all."""
+    claims = (judged.result.claim for entry in (reference, other) for judged in entry.findings.claims)
+    named = {name for claim in claims for test in claim.tests for name in test.measure.subjects}
+    shared = {
+        metric: found
+        for metric in reference.findings.metrics.values()
+        if (found := samples_of(reference, other, matches, metric))
+    }
+    chosen = {metric: found for metric, found in shared.items() if metric.headline or metric.name in named}
+    return chosen or shared
 
 
 def _by_set_up(entry: Entry) -> dict[Hashable, list[Cell]]:
@@ -132,7 +144,9 @@ def _identity(run: Run) -> Hashable:
     return stored.kernel, stored.job.seed, when, frozenset(run.judgement.metrics.items())
 
 
-def _samples(reference: Entry, other: Entry, matches: Sequence[Match], metric: Metric) -> dict[Cell, Samples]:
+def samples_of(
+    reference: Entry, other: Entry, matches: Sequence[Match], metric: Metric
+) -> dict[Cell, Samples]:
     found = {}
     for match in matches:
         ours, theirs = (

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from fabrepro.claims.reasons import show_value
 from fabrepro.report.blocks import Badge, Block, Folded, Heading, Link, Paragraph, Table
+from fabrepro.report.compare import largest
 from fabrepro.report.compare.claims import CONTRADICT, OPPOSITE, SharedClaim
 from fabrepro.report.compare.comparison import Comparison
 from fabrepro.report.compare.records import letters
@@ -24,7 +25,9 @@ def title(comparison: Comparison) -> str:
 
 
 def headline(comparison: Comparison) -> str:
-    return f"{_on_claims(comparison)} {_on_cells(comparison)}"
+    """Lead with the largest differences. Verdicts can be the same where the numbers are far apart."""
+    parts = largest.sentence(comparison.gaps), _on_cells(comparison), _on_claims(comparison)
+    return " ".join(filter(None, parts))
 
 
 def records_table(comparison: Comparison) -> Table:
@@ -63,6 +66,8 @@ def first_screen(comparison: Comparison) -> Iterator[Block]:
     yield Heading(1, title(comparison))
     yield Paragraph("Each record is judged on its own raw runs. Nothing is pooled.", tone="aside")
     yield Paragraph(headline(comparison), tone="headline")
+    if (gaps := largest.table(comparison.gaps)).rows:
+        yield gaps
     yield records_table(comparison)
     yield from (Paragraph(warning, tone="warning") for warning in comparison.warnings)
     if comparison.claims:
@@ -105,8 +110,15 @@ def _on_claims(comparison: Comparison) -> str:
         return "The records share no claim."
     against, opposite = ([c.name for c in shared if c.agreement == kind] for kind in (CONTRADICT, OPPOSITE))
     decided = [sum(j.result.verdict != "undecided" for j in each.verdicts.values()) for each in shared]
-    text = f"The records contradict each other on {len(against) or 'none'} of"
-    text += f" {count(len(shared), 'shared claim')}" + f": {', '.join(against)}" * bool(against) + "."
+    claims = count(len(shared), "shared claim")
+    if against:
+        text = f"The records contradict each other on {len(against)} of {claims}: {', '.join(against)}."
+    else:
+        alike = sum(len({j.result.verdict for j in each.verdicts.values()}) == 1 for each in shared)
+        text = f"The verdicts differ on {len(shared) - alike or 'none'} of {claims}"
+        if alike == len(shared) and any(gap.factor >= largest.WIDE for gap in comparison.gaps):
+            text = f"The verdicts on the {claims} do not show these differences"
+        text += "."
     if opposite:
         text += f" They give opposite verdicts, but on other cells, on {', '.join(opposite)}."
     if unknown := sum(number < 2 for number in decided):
@@ -129,8 +141,13 @@ def _on_cells(comparison: Comparison) -> str:
             for findings in (["different"], ["possibly different"], ["no clear difference", "identical"])
         )
         if judged := sure + maybe + rest:
-            possibly = f", and possibly in {maybe:,} more" * bool(maybe)
-            parts.append(f"{metric.title} in {sure:,} of {judged:,}{possibly}")
+            unjudged = sum(len(contrast.cells) for contrast in own) - judged
+            part = f"{metric.title} in {sure:,} of {judged:,}"
+            if maybe:
+                part += f", and possibly in {maybe:,} more"
+            if unjudged:
+                part += f", with {unjudged:,} not judged"
+            parts.append(part)
     if not parts:
-        return "No shared cell has the independent, valid repeats that it takes to call a difference."
-    return f"Cell comparisons that show a difference: {'; '.join(parts)}."
+        return "No shared cell has enough independent, valid repeats to test a difference."
+    return f"Differences that the repeats establish: {'; '.join(parts)}."

@@ -142,6 +142,40 @@ def test_an_earlier_steps_energy_is_not_the_last():
     assert parsed(LOG.replace("-2.6072847", "-2.6 srun: noise")) == [replace(GOOD, total_energy=None)]
 
 
+@pytest.mark.parametrize("printed", ["10 -6.3 1.13 5", "10\t-6.3\t1.13\t5", "        10   -6.3   1.13   5"])
+def test_a_row_from_fix_print_is_not_thermos(printed):
+    setup, header, first, last = THERMO.splitlines(keepends=True)
+    start = f"{START}{printed}\n{setup}{header}{first}{printed}\n"
+    halt = "Fix halt condition for fix-id h met on step 10 with value 10\n"
+    assert parsed(start + halt + LOOP_TIME + SUMMARY + END) == [replace(GOOD, total_energy=None)]
+    assert parsed(start + last + LOOP_TIME + SUMMARY + END) == [GOOD]
+
+
+def test_a_printed_nan_or_table_fails_no_loop():
+    assert parsed(SCREEN.replace("        10 ", "5 nan 1 1\n        10 ")) == [GOOD]
+    assert parsed(START + "Step E\n0 -6.7\n" + RUN + "Step E\n10 -6.3\n" + END) == [GOOD]
+
+
+def test_a_halted_loop_without_steps_has_no_last_energy():
+    thermo = "Temp    TotEng\n1.4    -1\n1.1    -2\nFix halt condition for fix-id h met on step 10\n"
+    assert parsed(SCREEN.replace(THERMO, thermo)) == [replace(GOOD, total_energy=None)]
+
+
+def test_the_energy_is_the_sum_of_its_parts():
+    thermo = "keywords: ['Step', 'KinEng', 'PotEng', ]\n  - [0, 2, -3, ]\n  - [10, 1.5, -6.1166043, ]\n"
+    assert parsed(SCREEN.replace(THERMO, thermo)) == [GOOD]
+
+
+@pytest.mark.parametrize("method", ["PRD", "TAD", "Hyper"])
+def test_a_replica_methods_own_table_is_not_the_task_table(method):
+    own = f"{method} stats:\n  Comm     time (%) = 0.1 (40)\n  Other    time (%) = 0.15 (60)\n\n"
+    setup_only = "".join(THERMO.splitlines(keepends=True)[:3])
+    assert parsed(START + setup_only + RUN.replace("MPI task timing", own + "MPI task timing") + END) == [
+        GOOD
+    ]
+    assert parsed(OLD.replace("Kspce", own + "Kspce")) == parsed(OLD)
+
+
 # Noise
 
 
@@ -220,11 +254,31 @@ def test_a_failed_loop_has_its_cause_and_no_metrics(old, new, cause):
     assert_only_failed(LOG.replace(old, new), cause)
 
 
-def test_a_modern_log_needs_its_end():
-    first, second = parsed(START + RUN)
+@pytest.mark.parametrize("text", [START + RUN, RUN, START + RUN + "log next.log\n", THERMO + LOOP_TIME])
+def test_finished_loops_need_no_wall_time(text):
+    (loop,) = parsed(text)
+    assert (loop.status, loop.loop_time_s) == ("valid", 0.25)
+    assert ("no `Total wall time`" in loop.reason) == (SUMMARY in text)
+
+
+@pytest.mark.parametrize("begun", ["run 10\n", "Setting up Verlet run ...\n", THERMO])
+def test_a_log_that_ends_in_the_next_loop_is_cut_off(begun):
+    first, second = parsed(START + RUN + begun)
     assert first == GOOD
-    assert_failed(second, "cut off: the log ends before `Total wall time`")
+    assert_failed(second, "cut off")
+
+
+def test_a_log_without_loops_says_where_they_are():
+    master = f"LAMMPS ({VERSION})\nRunning on 4 partitions of processors\nStep T0 T1 T2 T3\n0 0 1 2 3\n"
+    assert_only_failed(master, "partitions' logs")
+    assert_only_failed(master + END, "partitions' logs")
+    assert_only_failed(master + LOST, "Lost atoms")
+    assert_only_failed(START + "log melt.log\n", "to melt.log")
+
+
+def test_quit_ends_a_log():
     assert parsed(START + RUN + "quit\n") == [GOOD]
+    assert_failed(parsed(START + RUN + "quit 3\n")[1], "`quit 3`")
 
 
 # Properties
@@ -234,11 +288,11 @@ def assert_cut_is_safe(data, at, tail=b""):
     whole, cut = parse_log(data), parse_log(data[:at] + tail)
     for number, loop in enumerate(cut):
         if loop.status == "valid":
-            assert loop == whole[number], at
+            assert replace(loop, reason="") == whole[number], at
         else:
             assert_failed(loop, "")
     if at < data.rfind(b"Total wall time") or at < data.rfind(b"Dangerous builds"):
-        assert cut[-1].status == "failed", at
+        assert cut[-1].status == "failed" or "no `Total wall time`" in cut[-1].reason, at
 
 
 @pytest.mark.parametrize("text", [START + RUN + RUN + END, OLD], ids=["modern", "old"])
@@ -249,7 +303,7 @@ def test_no_cut_changes_a_number(text):
 
 
 def test_a_cut_log_spares_the_next():
-    for at in range(len(START), LOG.index(END)):
+    for at in range(len(START), LOG.index("Dangerous builds")):
         *_, cut, last = parsed(LOG[:at] + SCREEN)
         assert_failed(cut, "cut off")
         assert last == GOOD

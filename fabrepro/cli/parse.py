@@ -1,4 +1,4 @@
-"""`fabrepro parse`: iperf3 output and LAMMPS logs from anywhere, as tidy CSV."""
+"""`fabrepro parse`: iperf output and LAMMPS logs from anywhere, as tidy CSV."""
 
 from __future__ import annotations
 
@@ -53,10 +53,10 @@ COLUMNS = (
 @click.command(epilog=f"A file may be up to {LIMIT_MIB} MiB.")
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
 def parse(files: tuple[str, ...]) -> None:
-    """Print iperf3 output and LAMMPS logs as CSV.
+    """Print iperf3 or iperf 2 output and LAMMPS logs as CSV.
 
-    FILE is an iperf3 client's or server's output, in text or JSON, or a LAMMPS log or screen
-    output; - is standard input. Each iperf3 test and each LAMMPS run or minimize is a row. Goodput
+    FILE is an iperf client's or server's output, in text, JSON or CSV, or a LAMMPS log or screen
+    output; - is standard input. Each iperf test and each LAMMPS run or minimize is a row. Goodput
     is the receiver's figure. A failure is a row with the reason and no metrics.
     """
     refused: list[BadInput] = []
@@ -92,11 +92,12 @@ def _results(data: bytes) -> Iterator[dict[str, object]]:
             yield {"tool": "lammps", **vars(loop), **shares}
         return
     for result in parse_output(data):
-        if result.reason.startswith(NOT_IPERF3):
-            detail = result.reason.removeprefix(NOT_IPERF3)
-            yield {**asdict(result), "reason": f"{NOT_IPERF3} or a LAMMPS log{detail}"}
-        else:
-            yield {"tool": None if result.reason.startswith("empty:") else "iperf3", **asdict(result)}
+        row = asdict(result)
+        if result.reason == NOT_IPERF3:
+            row |= {"tool": None, "reason": f"{NOT_IPERF3} or a LAMMPS log"}
+        elif result.reason.startswith("empty:"):
+            row["tool"] = None
+        yield row
 
 
 def _name(file: str) -> str:

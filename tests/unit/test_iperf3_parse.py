@@ -230,13 +230,67 @@ def test_a_refused_connection_between_tests_is_its_own_row():
     assert [result.status for result in results] == ["valid", "failed", "valid"]
 
 
-def test_iperf_2_is_named():
-    text = (
-        "Client connecting to 127.0.0.1, TCP port 5001\n"
-        "[  3] local 127.0.0.1 port 40000 connected with 127.0.0.1 port 5001\n"
-        "[  3]  0.0-10.0 sec  1.10 GBytes   941 Mbits/sec\n"
-    )
-    assert_failed(one(text), "iperf 2")
+@pytest.mark.parametrize("count", [2**32 - 1, 2**64 - 2048, -1, 900_000_000])
+def test_an_impossible_count_of_retransmits_is_empty(count):
+    text = re.sub(r"/sec +0 +sender", f"/sec  {count}   sender", sample("tcp.txt"))
+    for result in one(text), one(edited("tcp.json", sum_sent={"retransmits": count})):
+        assert (result.status, result.retransmits) == ("valid", None)
+        assert result.goodput_bps and str(count) in result.reason
+
+
+def test_one_streams_wrapped_count_spoils_the_sum():
+    document = json.loads(sample("parallel.json"))
+    document["end"]["streams"][0]["sender"]["retransmits"] = 2**32 - 1
+    text = re.sub(r"/sec +0 +sender", "/sec  4294967295   sender", sample("parallel.txt"), count=1)
+    assert [one(text).retransmits, one(json.dumps(document)).retransmits] == [None, None]
+
+
+def test_no_bytes_with_no_loss_is_not_a_goodput():
+    zeros = {"bytes": 0, "bits_per_second": 0}
+    text = re.sub(r"\S+ KBytes +\S+ Mbits(/sec.*receiver)", r"0.00 Bytes  0.00 bits\1", sample("udp.txt"))
+    tcp = edited("tcp.json", sum_sent={"bytes": 10**8}, sum_received=zeros)
+    for result in one(text), one(edited("udp.json", sum_received=zeros)), one(tcp):
+        assert result.goodput_bps is None
+        assert "reports 0 bytes, but" in result.reason
+    assert one(re.sub(r"0/\d+ (.*receiver)", r"0/0 \1", text)).goodput_bps == 0
+    assert one(edited("udp.json", sum_received={**zeros, "packets": 0})).goodput_bps == 0
+
+
+def kept(pattern, *names):
+    return "\n".join(line for name in names for line in sample(name).splitlines() if re.search(pattern, line))
+
+
+def test_the_rows_that_grep_keeps_are_results():
+    names = ("tcp.txt", "parallel.txt", "udp.txt", "tcp.txt")
+    whole = [one(sample(name)) for name in names]
+    received, sent = parsed(kept("receiver$", *names)), parsed(kept("sender$", *names))
+    assert [(each.goodput_bps, each.sender_bps) for each in received] == [
+        (w.goodput_bps, None) for w in whole
+    ]
+    assert [(each.goodput_bps, each.sender_bps) for each in sent] == [(None, w.sender_bps) for w in whole]
+    row = kept("receiver$", "tcp.txt")
+    several = "\n".join(re.sub(r"\[ *\d+\]", f"[ {socket}]", row) for socket in (14, 15, 16))
+    assert [result.goodput_bps for result in parsed(several)] == [2.03e6] * 3
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (re.sub(r"2.03 Mbits(/sec +receiver)", r"nan (null)s\1", sample("tcp.txt")), "no valid rate"),
+        (re.sub(r"2.03 Mbits(/sec +receiver)", r"inf Gbits\1", sample("tcp.txt")), "no valid rate"),
+        (edited("tcp.json", sum_received={"bits_per_second": 0, "seconds": 0}), "no valid rate"),
+        (without("sender$|receiver$", sample("tcp.txt")), "no summary"),
+        (kept(r"KBytes *$", "tcp.txt"), "no summary"),
+        (without("^iperf3:", sample("interrupted.txt")), "interrupted"),
+        ("Server listening on 5201\n", "no test"),
+        (sample("tcp.json").replace('"intervals":', 'warning: late\n"intervals":'), "not valid at `warning"),
+        ("".join(as_events("tcp.json")).replace('"sum_sent"', "sum_sent"), "damaged"),
+    ],
+    ids=lambda text: text[:12],
+)
+def test_only_a_cut_is_called_truncated(text, cause):
+    assert_failed(one(text), cause)
+    assert not re.search("truncated|cut off", one(text).reason)
 
 
 @pytest.mark.parametrize(
@@ -372,6 +426,9 @@ def test_public_samples_match_their_expected_answers():
             expected[row["file"]].append(row)
     files = {path.relative_to(folder).as_posix() for path in folder.rglob("*.*")}
     assert set(expected) == files - {"expected.csv"}
+    # The table was made when iperf 2 was refused.
+    (row,) = expected["40_iperf2_not_iperf3.txt"]
+    row.update(error="", protocol="TCP", streams="1", receiver_bps="196000000")
     for file, rows in expected.items():
         for row, result in zip(rows, parse_output((folder / file).read_bytes()), strict=True):
             assert result.status == ("failed" if row["error"] else "valid"), file

@@ -10,8 +10,10 @@ from typing import Any
 
 Document = dict[str, Any]
 
-TRUNCATED = "truncated: the JSON is cut off or damaged"
+TRUNCATED = "truncated: the JSON ends before its document does"
+_DAMAGED = "damaged: the JSON is not valid"
 
+_CLOSED = re.compile(r"\n[ \t]{1,8}[}\]]\r?\n\}")  # how iperf3 ends a document
 _OBJECT = re.compile(r'\{\s*"')
 _START = re.compile(r'"start"\s*:\s*(?=\{)')
 _EVENT = re.compile(r'\{\s*"event"')
@@ -25,7 +27,7 @@ def split_documents(text: str) -> list[str | Document]:
     """The documents and the text between them, in order.
 
     The events of --json-stream come back as the document that -J would have printed.
-    A cut-off document comes back with an `error`.
+    A cut-off or damaged document comes back with an `error`.
     """
     if not _OBJECT.search(text):
         return [text]
@@ -54,18 +56,29 @@ def _scan(chunk: str) -> Iterator[str | Document]:
         yield chunk[position : match.start()]
         try:
             document, position = _DECODER.raw_decode(chunk, match.start())
-        except (ValueError, RecursionError):
+        except (ValueError, RecursionError) as error:
             rest = chunk[match.start() :]
+            cause = _why_unreadable(rest, error)
             if _EVENT.match(rest):
-                yield {"event": "cut"}
+                yield {"event": "cut", "data": cause}
             elif start := _START.search(rest):
-                yield {"start": _salvage(rest, start.end()), "error": TRUNCATED}
+                yield {"start": _salvage(rest, start.end()), "error": cause}
             elif _BOUNDARY.match(rest):
-                yield {"start": {}, "error": TRUNCATED}
+                yield {"start": {}, "error": cause}
             yield rest  # a text test may follow the cut
             return
         yield document
     yield chunk[position:]
+
+
+def _why_unreadable(text: str, error: Exception) -> str:
+    """Tell a document that was cut off from one that reaches its end, where its braces are closed."""
+    if text.count("{") > text.count("}") and not _CLOSED.search(text):
+        return TRUNCATED
+    if not isinstance(error, json.JSONDecodeError):
+        return f"{_DAMAGED}: it is nested too deeply"
+    found = error.doc[error.pos : error.pos + 60].partition("\n")[0]
+    return f"{_DAMAGED} at `{found}`"
 
 
 def _salvage(text: str, position: int) -> object:
@@ -87,7 +100,7 @@ def _add_event(streamed: list[Document], event: Document) -> list[Document]:
     begun: list[Document] = [{}] if name == "start" or not streamed or "end" in streamed[-1] else []
     streamed += begun
     if name == "cut":
-        streamed[-1].setdefault("error", TRUNCATED)
+        streamed[-1].setdefault("error", event.get("data"))
     elif name != "interval":
         streamed[-1].setdefault(name, event.get("data"))
     return begun
@@ -95,7 +108,8 @@ def _add_event(streamed: list[Document], event: Document) -> list[Document]:
 
 def _settle_streams(streamed: list[Document]) -> None:
     for index, document in enumerate(streamed):
-        if index and list(document) == ["error"] and document["error"] != TRUNCATED:
+        is_unreadable = str(document.get("error")).startswith((TRUNCATED, _DAMAGED))
+        if index and list(document) == ["error"] and not is_unreadable:
             # With no start or end of its own, the error is about the test before it.
             streamed[index - 1].setdefault("error", document.pop("error"))
         elif "end" not in document:

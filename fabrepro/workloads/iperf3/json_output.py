@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 from fabrepro.workloads.iperf3.json_documents import Document
 from fabrepro.workloads.iperf3.result import (
@@ -11,6 +12,7 @@ from fabrepro.workloads.iperf3.result import (
     Total,
     bidir_note,
     failed,
+    is_possible_count,
     measured,
     printable,
     unless_placeholder,
@@ -45,7 +47,9 @@ def read_document(document: Document) -> Result:
     if only_offered:
         sent = unless_placeholder(_total(end, "sum"))
     elif sent is None or received is None:
-        return failed(setup, "incomplete: the document has no usable summary")
+        return failed(setup, _why_unusable(end, "sum_sent" if sent is None else "sum_received"))
+    if sent and (wrapped := _wrapped_count(end)) is not None:
+        sent = replace(sent, retransmits=wrapped)
 
     back = _total(end, "sum_received_bidir_reverse")
     if "connecting_to" not in start:
@@ -102,11 +106,35 @@ def _stopped_early(options: Document, sent: Total, received: Total) -> bool:
 def _total(end: Document, key: str) -> Total | None:
     fields = _object(end, key)
     bps = _number(fields.get("bits_per_second"))
-    if bps is None:
+    size_bytes = _count(fields.get("bytes"))
+    if bps is None or (size_bytes and not bps):
         return None
+    packets, lost = _count(fields.get("packets")), _count(fields.get("lost_packets"))
+    arrived = packets - lost if packets is not None and lost is not None else None
     return Total(
-        bps, _count(fields.get("bytes")), _number(fields.get("seconds")), _count(fields.get("retransmits"))
+        bps, size_bytes, _number(fields.get("seconds")), _integer(fields.get("retransmits")), arrived
     )
+
+
+def _why_unusable(end: Document, key: str) -> str:
+    fields = _object(end, key)
+    if not fields:
+        return "incomplete: the document has no usable summary"
+    whose = "sender" if key == "sum_sent" else "receiver"
+    rate = fields.get("bits_per_second")
+    printed = f"{rate:g}" if isinstance(rate, float) else "not a number"
+    over = ", over 0 s" if fields.get("seconds") == 0 else ""
+    return f"incomplete: the {whose}'s summary has no valid rate: bits_per_second is {printed}{over}"
+
+
+def _wrapped_count(end: Document) -> int | None:
+    """Return a stream's impossible count of retransmits, since a sum that holds it can look right."""
+    streams = end.get("streams")
+    for stream in streams if isinstance(streams, list) else []:
+        count = _integer(_object(stream, "sender").get("retransmits")) if isinstance(stream, dict) else None
+        if count is not None and not is_possible_count(count, None):
+            return count
+    return None
 
 
 def _object(parent: Document, key: str) -> Document:
@@ -120,6 +148,10 @@ def _text(value: object) -> str | None:
 
 def _number(value: object) -> float | None:
     return value if isinstance(value, float) and math.isfinite(value) and value >= 0 else None
+
+
+def _integer(value: object) -> int | None:
+    return int(value) if isinstance(value, float) and value.is_integer() else None
 
 
 def _count(value: object) -> int | None:

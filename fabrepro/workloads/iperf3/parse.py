@@ -1,10 +1,11 @@
-"""iperf3 output of any version and format, as results."""
+"""The output of iperf3 or iperf 2, of any version and format, as results."""
 
 from __future__ import annotations
 
 import codecs
 import re
 
+from fabrepro.workloads.iperf3.iperf2_output import read_iperf2, split_by_tool
 from fabrepro.workloads.iperf3.json_documents import split_documents
 from fabrepro.workloads.iperf3.json_output import distinct, read_document
 from fabrepro.workloads.iperf3.result import NOT_IPERF3, Result
@@ -22,8 +23,9 @@ def parse_output(data: bytes) -> list[Result]:
     results: list[Result] = []
     for piece in pieces:
         if isinstance(piece, str):
-            # Beside JSON, a lone error line only echoes a document's own error.
-            results += read_text(piece, lone_errors=len(pieces) == 1)
+            for is_iperf2, part in split_by_tool(piece):
+                # Beside JSON, a lone error line only echoes a document's own error.
+                results += read_iperf2(part) if is_iperf2 else read_text(part, lone_errors=len(pieces) == 1)
         else:
             results.append(read_document(piece))
     return results or [Result(reason=NOT_IPERF3)]

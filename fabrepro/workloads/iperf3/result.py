@@ -1,4 +1,4 @@
-"""What one iperf3 test measured, whichever format it was printed in."""
+"""What one test of iperf3 or iperf 2 measured, whichever format it was printed in."""
 
 from __future__ import annotations
 
@@ -8,6 +8,10 @@ from typing import Literal
 Direction = Literal["forward", "reverse", "bidir"]
 
 NOT_IPERF3 = "not iperf3 output"
+POWERS = {"": 0, "K": 1, "M": 2, "G": 3, "T": 4}
+
+_WRAPPED_COUNT = 2**31  # From here up, a count is a negative number that was printed as unsigned.
+_MAX_BUFFERED_BYTES = 8 * 2**20  # This is twice Linux's largest default send buffer.
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,7 @@ class Result:
     received_bytes: int | None = None
     duration_s: float | None = None  # as the sender measured it
     receiver_duration_s: float | None = None
+    tool: Literal["iperf3", "iperf2"] = "iperf3"
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,21 @@ class Total:
     size_bytes: int | None
     seconds: float | None
     retransmits: int | None = None
+    datagrams: int | None = None  # those that a UDP receiver says arrived
+
+
+def bits_per_second(number: str, prefix: str, unit: str) -> float:
+    """Convert a printed rate. Both tools count bits in thousands and bytes in 1,024s."""
+    if unit == "bits":
+        return float(f"{number}e{3 * POWERS[prefix]}")
+    return 8 * float(number) * 2.0 ** (10 * POWERS[prefix])
+
+
+def is_possible_count(retransmits: int, sent_bytes: int | None) -> bool:
+    """Say whether a sender can have retransmitted so often. iperf prints garbage where TCP_INFO fails."""
+    if not 0 <= retransmits < _WRAPPED_COUNT:
+        return False
+    return sent_bytes is None or retransmits <= max(1_000_000, sent_bytes // 10)
 
 
 def failed(setup: Result, reason: str) -> Result:
@@ -48,10 +68,19 @@ def measured(setup: Result, sent: Total | None, received: Total | None, *notes: 
     """The test that `setup` describes, with the totals of the ends that reported."""
     if sent is None and received is None:
         return failed(setup, "incomplete: neither end's rate is reported")
+    cautions = [_caution(sent, received)]
+    if contradiction := _contradicts_zero(sent, received):
+        cautions = [f"no goodput: the receiver reports 0 bytes, but {contradiction}"]
+        received = None
+    if sent and sent.retransmits is not None and not is_possible_count(sent.retransmits, sent.size_bytes):
+        cautions.append(
+            f"no retransmits: the count of {sent.retransmits} is impossible, so the counter wrapped"
+        )
+        sent = replace(sent, retransmits=None)
     return replace(
         setup,
         status="valid",
-        reason="; ".join(note for note in (_caution(sent, received), *notes) if note),
+        reason="; ".join(note for note in (*cautions, *notes) if note),
         goodput_bps=received.bps if received else None,
         sender_bps=sent.bps if sent else None,
         retransmits=sent.retransmits if sent else None,
@@ -77,6 +106,17 @@ def bidir_note(received_by_client: Total | None) -> str:
 def printable(text: str) -> str:
     """Text from the file, made fit for a terminal and a table."""
     return "".join(char if char.isprintable() else " " for char in text[:300]).strip()
+
+
+def _contradicts_zero(sent: Total | None, received: Total | None) -> str:
+    """Say what shows that a receiver's 0 is iperf's mistake. A real stall has nothing that does."""
+    if received is None or received.bps:
+        return ""
+    if received.datagrams and received.datagrams > 0:
+        return f"also that {received.datagrams} datagrams arrived"
+    if sent and sent.retransmits == 0 and (sent.size_bytes or 0) > _MAX_BUFFERED_BYTES:
+        return f"TCP sent {sent.size_bytes} bytes with no retransmission"
+    return ""
 
 
 def _caution(sent: Total | None, received: Total | None) -> str:

@@ -15,7 +15,6 @@ _MARK = re.compile(
     r"iperf3: (?P<error>(?:error|interrupt|parameter error) - .*|the (?:client|server) has .*)"
     r"|iperf (?P<version>3[\w.+-]*)\s*$"
     r"|(?P<client>Connecting to host )"
-    r"|(?P<iperf2>Client connecting to |Server listening on (?:TCP|UDP) port| port \d+ connected with )"
     r"|(?P<listening>Server listening on \d)"
     r"|(?P<accepted>Accepted connection from )"
     r"|\[ *(?P<socket>\d+)\] local \S+ port \d+ connected to "
@@ -26,8 +25,9 @@ _MARK = re.compile(
     r"|(?P<servers_copy>Server output:)"
     r"|(?P<done>iperf Done\.)"
 )
+_SUMMARY_ROW = re.compile(r"\[ *(?:\d+|SUM)\]\S*\s+(\S+\s+sec\s.*\S)\s+(sender|receiver)\s*$")
 _TITLE = re.compile(r"(?<!\S)(\S+):  ")
-_LONGEST_LINE = 500  # iperf3's are far shorter; the bound keeps the patterns' time linear
+MAX_LINE_LENGTH = 500  # iperf3's are far shorter; the bound keeps the patterns' time linear
 
 
 class Row(NamedTuple):
@@ -53,7 +53,7 @@ class Row(NamedTuple):
 class Log:
     """What was printed about one test."""
 
-    side: str | None = None  # client, server or iperf2
+    side: str | None = None  # client or server
     version: str | None = None
     options: str = ""  # the rest of the "Starting Test" line of -V
     cc: str | None = None
@@ -66,8 +66,14 @@ class Log:
     intervals: list[Row] = field(default_factory=list)
     last_table: int = 0  # where in `intervals` the latest header stands
     summary: dict[tuple[str, bool, str], Row] = field(default_factory=dict)  # by stream, from_server, end
+    unreadable: dict[str, str] = field(default_factory=dict)  # summary rows with no numbers, by end
     lines: list[str] = field(default_factory=list)
     late_errors: list[str] = field(default_factory=list)  # may be about the next test
+
+    @property
+    def is_excerpt(self) -> bool:
+        """Say whether only summary rows are left of it, as after grep or tail."""
+        return not (self.sockets or self.intervals)
 
     @property
     def repeats_last_interval(self) -> bool:
@@ -75,10 +81,16 @@ class Log:
         return bool(self.intervals) and self.intervals.count(self.intervals[-1]) > 1
 
 
+def is_iperf3_line(line: str) -> bool:
+    """Say whether iperf3 printed this line, and iperf 2 cannot have."""
+    mark = _MARK.search(line)
+    return bool(mark and mark.lastgroup != "header") or bool(_SUMMARY_ROW.search(line))
+
+
 def split_log(text: str) -> list[Log]:
     """The tests in order. One that has not `began` is an idle server, or an error with no test."""
     # A line with an escaped newline is a log quoted in a JSON string.
-    lines = [line for line in text.splitlines() if len(line) <= _LONGEST_LINE and "\\n" not in line]
+    lines = [line for line in text.splitlines() if len(line) <= MAX_LINE_LENGTH and "\\n" not in line]
     return [log for group in _by_title(lines) for log in _place_errors(_split(group))]
 
 
@@ -105,6 +117,10 @@ def _split(lines: list[str]) -> list[Log]:
             if not in_servers_copy:
                 _add_row(logs, Row._make(match.groups()))
                 logs[-1].lines.append(line)
+        elif match := _SUMMARY_ROW.search(line):
+            if not in_servers_copy:
+                _add_unreadable(logs, match[2], " ".join(match[1].split()))
+                logs[-1].lines.append(line)
         elif (match := _MARK.search(line)) and (kind := match.lastgroup):
             if kind in ("servers_copy", "done", "client", "error"):
                 in_servers_copy = kind == "servers_copy"
@@ -120,7 +136,9 @@ def _add_row(logs: list[Log], row: Row) -> None:
     log = logs[-1]
     end = "sender" if "sender" in row.rest else "receiver" if "receiver" in row.rest else ""
     key = (row.stream, row.from_server, end) if end else None
-    if log.done or key in log.summary:
+    follows_sum = row.stream != "SUM" and not row.role and ("SUM", False, end) in log.summary
+    follows_unreadable = log.is_excerpt and (end in log.unreadable or "receiver" in log.unreadable)
+    if log.done or key in log.summary or follows_sum or follows_unreadable:
         logs.append(log := Log())
     log.began = True
     if key:
@@ -129,13 +147,19 @@ def _add_row(logs: list[Log], row: Row) -> None:
         log.intervals.append(row)
 
 
+def _add_unreadable(logs: list[Log], end: str, figures: str) -> None:
+    log = logs[-1]
+    if log.done or (log.is_excerpt and (end in log.unreadable or any(key[2] == end for key in log.summary))):
+        logs.append(log := Log())
+    log.began = True
+    log.unreadable.setdefault(end, figures)
+
+
 def _opens_test(log: Log, kind: str) -> bool:
     if kind == "version":
         return log != Log()
     if kind in ("client", "listening"):
         return log.began or log.side is not None or (bool(log.late_errors) and not log.version)
-    if kind == "iperf2":
-        return log.began and log.side != "iperf2"
     if kind == "accepted":
         return log.began
     if kind == "socket":
@@ -144,14 +168,14 @@ def _opens_test(log: Log, kind: str) -> bool:
 
 
 def _add_mark(log: Log, kind: str, value: str) -> None:
-    if kind in ("client", "iperf2", "accepted", "socket"):
+    if kind in ("client", "accepted", "socket"):
         log.began = True
     if kind == "error":
         if log.done or (log.summary and log.side == "server") or not (log.began or log.side or log.version):
             log.late_errors.append(value)
         else:
             log.error = log.error or value
-    elif kind in ("client", "iperf2"):
+    elif kind == "client":
         log.side = kind
     elif kind in ("listening", "accepted"):
         log.side = "server"

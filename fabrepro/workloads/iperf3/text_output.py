@@ -2,29 +2,33 @@
 
 from __future__ import annotations
 
+import math
 import re
+from dataclasses import replace
 
 from fabrepro.workloads.iperf3.result import (
-    NOT_IPERF3,
+    POWERS,
     Direction,
     Result,
     Total,
     bidir_note,
+    bits_per_second,
     failed,
+    is_possible_count,
     measured,
     printable,
     unless_placeholder,
 )
 from fabrepro.workloads.iperf3.text_log import Log, Row, split_log
 
-_POWER = {"": 0, "K": 1, "M": 2, "G": 3, "T": 4}
 _OPTIONS = re.compile(r"(\w+), (\d{1,4}) streams(?:.* (\d{1,9}) second test)?")
-_RETRANSMITS = re.compile(r"\s+(\d{1,18})\s+sender")
+_RETRANSMITS = re.compile(r"\s+(-?\d{1,20})\s+sender")
+_DATAGRAMS = re.compile(r" ms\s+(-?\d{1,18})/(\d{1,18}) .*receiver")
 
 
 def read_text(text: str, lone_errors: bool = True) -> list[Result]:
     """A result for each distinct test, and with `lone_errors` for each error that no test explains."""
-    logs = split_log(text)
+    logs = [part for log in split_log(text) for part in _separate_tests(log)]
     results = []
     seen = set()
     for log in logs:
@@ -40,9 +44,26 @@ def read_text(text: str, lone_errors: bool = True) -> list[Result]:
     return results
 
 
+def _separate_tests(log: Log) -> list[Log]:
+    """Split the rows that grep took from several tests. Only a [SUM] row shows that streams ran together."""
+    names = list(dict.fromkeys(stream for stream, _, _ in log.summary if stream != "SUM"))
+    rows = list(log.summary.values())
+    if not log.is_excerpt or log.side or log.headers or log.error or any(row.role for row in rows):
+        return [log]
+    alone = names[:-1]
+    if summed := next((key for key in log.summary if key[0] == "SUM"), None):
+        sizes = [_size(row) if (row := log.summary.get((name, *summed[1:]))) else 0 for name in names]
+        whole = _size(log.summary[summed])
+        first = next((n for n in range(len(names)) if math.isclose(sum(sizes[n:]), whole, rel_tol=0.01)), 0)
+        alone = names[:first]
+    parts = [
+        Log(began=True, summary={key: log.summary.pop(key) for key in list(log.summary) if key[0] == name})
+        for name in alone
+    ]
+    return [*parts, log]
+
+
 def _read_log(log: Log) -> Result:
-    if log.side == "iperf2":
-        return Result(reason=f"{NOT_IPERF3} (iperf 2)")
     rows = [*log.intervals, *log.summary.values()]
     bidir = any(row.role for row in rows)
     options = _OPTIONS.match(log.options)
@@ -63,12 +84,13 @@ def _read_log(log: Log) -> Result:
     )
     if log.error:
         return failed(setup, log.error)
-    # Apart from old UDP, a client prints both ends and a server at least its own.
-    one_end_will_do = log.side == "server" or (sent_row is not None and not log.summary)
-    if not (sent and received) and not (one_end_will_do and (sent or received)):
-        return failed(setup, "truncated: the output has no complete summary")
+    if problem := _unusable(log, sent_row, received_row) or _missing_summary(log, sent, received):
+        return failed(setup, problem)
     if _interrupted(log, sent, received, int(options[3]) if options and options[3] else 0):
-        return failed(setup, "incomplete: the test was interrupted, or its output is truncated")
+        sign = "it stopped early" if log.side == "server" else "one end's figures are zeros"
+        return failed(setup, f"incomplete: {sign}, as when a test is interrupted")
+    if sent:
+        sent = replace(sent, retransmits=_retransmits(log, sent))
 
     if log.side == "server":
         sent = unless_placeholder(sent)
@@ -79,13 +101,53 @@ def _read_log(log: Log) -> Result:
     return measured(setup, sent, received, *notes)
 
 
+def _unusable(log: Log, sent_row: Row | None, received_row: Row | None) -> str:
+    """Name a summary row that is there and gives no rate."""
+    printed = dict(log.unreadable)
+    for end, row in ("sender", sent_row), ("receiver", received_row):
+        if row and _total(row) is None:
+            size, rate = (
+                f"{row.size} {row.size_prefix}Bytes",
+                f"{row.rate} {row.rate_prefix}{row.rate_unit}/sec",
+            )
+            printed[end] = f"{row.start}-{row.end} sec {size} {rate}"
+    for end, figures in printed.items():
+        return f"unusable summary: the {end}'s row has no valid rate: {figures}"
+    return ""
+
+
+def _missing_summary(log: Log, sent: Total | None, received: Total | None) -> str:
+    """Say why the summary is not enough, if it is not."""
+    if received:
+        return ""
+    # The receiver's row comes last. Old UDP and a sending server have none, and grep may have dropped it.
+    if sent and (log.side == "server" or not log.summary or log.done or log.is_excerpt):
+        return ""
+    if log.side == "server" and not log.began:
+        return "no test: the server was listening, and no client's test is shown"
+    if log.done or not (log.side or log.version or log.sockets or log.summary):
+        lacking = "no [SUM] row for its streams" if log.summary else "no sender's or receiver's row"
+        return f"no summary: the output has {lacking}"
+    return "truncated: the test's output ends before its summary is complete"
+
+
+def _retransmits(log: Log, sent: Total) -> int | None:
+    """Return the count, or a stream's impossible one, since a sum that holds it can look right."""
+    for row in log.summary.values():
+        count = _RETRANSMITS.match(row.rest)
+        if count and not row.from_server and not is_possible_count(int(count[1]), None):
+            return int(count[1])
+    return sent.retransmits
+
+
 def _interrupted(log: Log, sent: Total | None, received: Total | None, asked_s: int) -> bool:
     """An interrupted test prints a summary too, and its error is lost when only stdout was kept."""
     if log.side == "server":
         seconds = max(total.seconds or 0 for total in (sent, received) if total)
         return log.repeats_last_interval or seconds < 0.9 * asked_s
     # Figures from both ends show that they exchanged results, which they do only at the finish.
-    return not log.done and not (unless_placeholder(sent) and unless_placeholder(received))
+    zeros = [total for total in (sent, received) if total and not total.bps]
+    return bool(zeros) and not (log.done and sent and received)
 
 
 def _count_streams(log: Log, rows: list[Row], bidir: bool) -> int | None:
@@ -133,18 +195,22 @@ def _received_by_client(log: Log, streams: int | None) -> Total | None:
 def _total(row: Row | None) -> Total | None:
     if row is None:
         return None
-    size = round(float(row.size) * 1024 ** _POWER[row.size_prefix])
+    size = _size(row)
     seconds = float(row.end) - float(row.start)
     if _rate_is_coarse(row):
         bps = float(round(8 * size / seconds))
-    elif row.rate_unit == "bits":  # iperf3 counts bits in thousands and bytes in 1,024s
-        bps = float(f"{row.rate}e{3 * _POWER[row.rate_prefix]}")
     else:
-        bps = 8 * float(row.rate) * 1024 ** _POWER[row.rate_prefix]
+        bps = bits_per_second(row.rate, row.rate_prefix, row.rate_unit)
     if seconds < 0 or (size and not bps):
         return None
     retransmits = _RETRANSMITS.match(row.rest)
-    return Total(bps, size, seconds, int(retransmits[1]) if retransmits else None)
+    counted = _DATAGRAMS.search(row.rest)
+    arrived = int(counted[2]) - int(counted[1]) if counted else None
+    return Total(bps, size, seconds, int(retransmits[1]) if retransmits else None, arrived)
+
+
+def _size(row: Row) -> int:
+    return round(float(row.size) * 2.0 ** (10 * POWERS[row.size_prefix]))
 
 
 def _rate_is_coarse(row: Row) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fabrepro.cli.options import pairs_option, strict_option, yes_option
-from fabrepro.cli.reproduce import report_again
+from fabrepro.cli.reproduce import conclude
 from fabrepro.cli.terminal import printable
 from fabrepro.errors import BadInput, suggest
 
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from fabrepro.record.importing.reading import Reading
     from fabrepro.record.manifest import Manifest
     from fabrepro.record.store import Record
+    from fabrepro.report.findings import Findings
+    from fabrepro.study.analysis import Functions
     from fabrepro.study.load import Source
 
 
@@ -73,8 +76,37 @@ def import_table(
             _refuse_replacing(record, earlier, plan, raw)
         needs = frozenset().union(*(run.cell.needs for run in reading.runs))
         manifest = imported_manifest(plan, study, options, needs, earlier)
+        findings = _write(record, manifest, raw, functions)
+    # Nothing can be done about somebody else's invalid runs, so none counts as lacking.
+    conclude(findings, out, strict, lacking=0)
+
+
+def _write(record: Record, manifest: Manifest, raw: bytes, functions: Functions) -> Findings:
+    """Make the whole report before anything in the record changes, so that a failure leaves it as it was."""
+    from fabrepro.record.contents import Contents
+    from fabrepro.record.importing import stored
+    from fabrepro.record.importing.reading import read_table
+    from fabrepro.record.published import read_published
+    from fabrepro.record.store import Record
+    from fabrepro.report.build import write_report
+
+    assert manifest.imported
+    plan = manifest.plan(record.folder)
+    contents = Contents.imported(plan, read_table(raw, manifest.imported.file, manifest.imported, plan))
+    # The copies of published data wait here too.
+    draft, kept = Record(record.scratch / "draft"), record.folder / "published"
+    draft.scratch.mkdir(parents=True)
+    if kept.is_dir():
+        shutil.copytree(kept, draft.folder / kept.name)
+    data_sets = read_published(draft, plan, functions)
+
+    def commit() -> None:
         stored.commit(record, manifest, raw)
-        report_again(record, manifest, manifest.plan(out), functions, strict)
+        for file in draft.folder.glob(f"{kept.name}/*.json"):
+            kept.mkdir(exist_ok=True)
+            file.replace(kept / file.name)
+
+    return write_report(record, manifest, plan, contents, data_sets, functions, commit=commit)
 
 
 def _check_ignored(options: Imported, reading: Reading) -> None:

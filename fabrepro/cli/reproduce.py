@@ -63,7 +63,7 @@ def reproduce(strict: bool, **given: Any) -> None:
         findings, lacking = pipeline.reproduce(options, plan.source, backend, folder)
     else:
         findings, lacking = _sweep(options, plan, backend, folder)
-    _conclude(findings, folder, strict, lacking)
+    conclude(findings, folder, strict, lacking)
 
 
 def _sweep(options: Options, plan: Plan, backend: Backend, folder: Path) -> tuple[Findings, int]:
@@ -148,7 +148,7 @@ def report_again(
         record, manifest, plan, contents, data_sets, functions, "all series" if all_series else "usual"
     )
     # Nothing can be done about somebody else's invalid runs.
-    _conclude(findings, record.folder, strict, 0 if manifest.imported else findings.still_invalid)
+    conclude(findings, record.folder, strict, 0 if manifest.imported else findings.still_invalid)
 
 
 def _if_complete(record: Record, options: Options, plan: Plan) -> Sweep | None:
@@ -190,7 +190,8 @@ def _note_edits(manifest: Manifest, stored: Source) -> None:
             click.echo(printable(note), err=True)
 
 
-def _conclude(findings: Findings, folder: Path, strict: bool, lacking: int) -> None:
+def conclude(findings: Findings, folder: Path, strict: bool, lacking: int) -> None:
+    """Print the warnings and the verdicts, and exit with the status that they call for."""
     from fabrepro.claims.verdicts import REPRODUCED
     from fabrepro.report.sections.summary import badge, warnings
 

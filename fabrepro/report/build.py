@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
@@ -50,8 +50,12 @@ def write_report(
     data_sets: Sequence[DataSet],
     functions: Functions,
     extent: Extent = "usual",
+    commit: Callable[[], None] | None = None,
 ) -> Findings:
-    """Judge the runs and put the derived files in the record. Files of the user's own are kept."""
+    """Judge the runs and put the derived files in the record. Files of the user's own are kept.
+
+    `commit` is called once all the files are ready, before any of them replaces an earlier one.
+    """
     if not manifest.imported:
         # `verify` makes the report again, so the order in which the runs ended must not show in it.
         contents = replace(contents, runs=sorted(contents.runs, key=lambda run: run.stored.job.key))
@@ -65,6 +69,8 @@ def write_report(
         render(findings, staged, extent)
         made = stamp.new_stamp(checksums_in(staged), extent, [data.missing for data in data_sets])
         unlisted = None if stamp.read_stamp(record.folder) else stamp.unstamped_files(record.folder)
+        if commit:
+            commit()
         install(staged, record.folder / stamp.STAMP, made, unlisted)
     (record.folder / "figures").mkdir(exist_ok=True)
     if extent != "brief":

@@ -14,6 +14,8 @@ from pathlib import Path
 
 from fabrepro.errors import BadInput, Failure, suggest
 from fabrepro.record.files import put_in_place
+from fabrepro.record.importing.options import TABLE
+from fabrepro.record.importing.stored import table_file
 from fabrepro.record.manifest import Manifest
 from fabrepro.record.store import MANIFEST, Record, locked, writing
 from fabrepro.report import markdown
@@ -122,6 +124,10 @@ def _copy_evidence(record: Record, manifest: Manifest, into: Path) -> list[str]:
                 raise BadInput("this name cannot go in a list of checksums", "Rename it.", ascii(str(file)))
             (into / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, into / name)
+        if manifest.imported and (table := table_file(record, manifest.imported)) not in files:
+            # An import was killed before it had moved its table into place.
+            (into / TABLE).parent.mkdir(exist_ok=True)
+            shutil.copyfile(table, into / TABLE)
         return stray_files(record, files)
 
 

@@ -1,4 +1,6 @@
-"""A lab record's own runs.csv, imported by the command."""
+"""The import command, on a lab record's own runs.csv and on synthetic tables."""
+
+import resource
 
 from packages import shares
 from support import LOSS_STUDY, fabrepro, rows, verdicts
@@ -34,3 +36,24 @@ def test_a_refused_table_leaves_no_folder(tmp_path):
     (tmp_path / "t.csv").write_bytes(b"PK\3\4\0\0")
     said = fabrepro("import", "study.yaml", "t.csv", "--out", "out", cwd=tmp_path, status=2).stderr
     assert "Save the sheet as CSV" in said and not (tmp_path / "out").exists()
+
+
+def test_an_import_that_cannot_write_its_report_changes_nothing(tmp_path):
+    def files():
+        return {file: file.read_bytes() for file in (tmp_path / "out").rglob("*") if file.is_file()}
+
+    def allow_small_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (12_000, 12_000))
+
+    (tmp_path / "study.yaml").write_text(LOSS_STUDY.partition("claims")[0])
+    for name, goodput in (("first", 19), ("second", 7)):
+        (tmp_path / f"{name}.csv").write_text(f"cc,loss_pct,goodput_mbps\ncubic,0,{goodput}\n")
+    command = ["import", "study.yaml", "--out", "out"]
+    fabrepro(*command, "first.csv", cwd=tmp_path)
+    before = files()
+    said = fabrepro(*command, "second.csv", "--force", cwd=tmp_path, preexec_fn=allow_small_files, status=1)
+    assert "Make room" in said.stderr and files() == before
+
+    fabrepro(*command, "second.csv", "--force", cwd=tmp_path)
+    assert rows(tmp_path / "out/runs.csv")[0]["goodput_bps"] == "7000000"
+    assert (tmp_path / "out/imported/table.csv").read_text() == (tmp_path / "second.csv").read_text()

@@ -23,8 +23,10 @@ def staged_name(raw: bytes) -> str:
 
 def table_file(record: Record, imported: Imported | None) -> Path:
     """Return the file that holds the table which record.json describes."""
-    if imported and _STAGED.fullmatch(imported.staged) and (record.folder / imported.staged).is_file():
-        return record.folder / imported.staged
+    if imported and _STAGED.fullmatch(imported.staged):
+        staged = record.folder / imported.staged
+        if staged.is_file() and not staged.is_symlink():
+            return staged
     return record.folder / TABLE
 
 

@@ -25,6 +25,6 @@ def shares(record, *options):
     package = record.parent / "package.tar.gz"
     run("export", record, "--out", package, "--weave", "--force", "--yes", *options)
     claims = json.loads((record / "verdicts.json").read_text())["claims"]
-    assert f"{len(claims)} verdict" in run("verify", package, "--yes")
-    assert "NOT CHECKED" not in run("verify", record, "--yes")
+    said = run("verify", package, "--yes")
+    assert f"{len(claims)} verdict" in said and "NOT CHECKED" not in said
     return package

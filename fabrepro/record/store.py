@@ -136,7 +136,7 @@ class Record:
         sizes = {name: size for name, size in found.items() if not re.search(r"(^|/)(\.|__pycache__/)", name)}
         text = run.model_copy(update={"files": sizes}).model_dump_json() + "\n"
         (staged / "run.json").write_text(text, encoding="utf-8")
-        # Most of a run's files are empty, and syncing their folder is enough for those.
+        # For an empty file, syncing its folder is enough.
         written = [staged / name for name, size in sizes.items() if size]
         sync([*written, staged / "run.json", *(path for path in paths if path.is_dir()), staged])
         if not self.runs.is_dir():

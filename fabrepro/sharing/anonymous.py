@@ -19,6 +19,7 @@ from fabrepro.record.manifest import Manifest, replanned, wording
 from fabrepro.record.published import kept_file
 from fabrepro.record.store import Record, writing
 from fabrepro.report.findings import Findings
+from fabrepro.sharing.imported_table import keep_used_columns
 from fabrepro.sharing.layout import RECORD, STUDY, files_in
 from fabrepro.sharing.names import PERSON, Names
 from fabrepro.sharing.study import write_texts
@@ -31,6 +32,8 @@ _SPARE = "A name is also a word that the results depend on. Add --spare NAME for
 def anonymise(folder: Path, manifest: Manifest, plan: Plan, names: Names) -> tuple[Manifest, list[str]]:
     """The record must have nothing derived yet. Also returns where names remain."""
     record = Record(folder / RECORD)
+    if manifest.imported:
+        manifest = keep_used_columns(record, manifest, plan)
     (record.folder / "record.json").unlink()
     remaining, renamed = list[str](), dict[str, str]()
     for file in [*files_in(record.folder), *files_in(folder / STUDY)]:
@@ -80,12 +83,22 @@ def anonymise(folder: Path, manifest: Manifest, plan: Plan, names: Names) -> tup
 
 def require_same_results(before: Findings, after: Findings, names: Names) -> None:
     def results(findings: Findings) -> str:
-        runs = sorted((run.stored.job.key, run.line, _numbers(run.judgement)) for run in findings.runs)
+        # An imported row's key comes from its cell's id, which may have changed.
+        keys = ["" if findings.manifest.imported else run.stored.job.key for run in findings.runs]
+        runs = sorted(zip(keys, (_numbers(run.judgement) for run in findings.runs), strict=True))
         claims = [(each.result.verdict, each.result.tested, bool(each.edit)) for each in findings.claims]
-        return json.dumps([runs if not findings.manifest.imported else sorted(r[1:] for r in runs), claims])
+        return json.dumps([runs, claims])
 
+    # Dropping a column must not lift the doubt that it cast.
+    if before.manifest.imported and _doubted(before) != _doubted(after):
+        cause = "a column that an earlier release left unused casts doubt on this table's rows"
+        raise BadInput(cause, "`fabrepro report` names it. Import the table again, and export that record.")
     if results(before) != results(after):
         raise BadInput("without the names, the results would change", _SPARE + names.listed)
+
+
+def _doubted(findings: Findings) -> int:
+    return sum(bool(run.obstacles) for run in findings.runs)
 
 
 def _list_files_again(file: Path) -> None:

@@ -32,7 +32,8 @@ def _unpacked(content: bytes) -> Iterator[bytes]:
     elif content.startswith(b"BZh"):
         yield bz2.BZ2File(stream).read(MAX_BYTES)
     elif content.startswith(b"\xfd7zXZ"):
-        yield lzma.LZMAFile(stream).read(MAX_BYTES)
+        with lzma.LZMAFile(stream) as file:
+            yield file.read(MAX_BYTES)
     elif content.startswith(b"PK\x03\x04"):
         with zipfile.ZipFile(stream) as archive:
             for name in archive.namelist():

@@ -179,6 +179,7 @@ def _anonymise(folder: Path, before: Derived, found: names.Names) -> tuple[Deriv
         f"Hidden: {', '.join([*found.told, 'the paths of folders'])} and e-mail addresses.",
         *[f"Hidden only where they must be names, being short or the study's words: {', '.join(found.kept)}."]
         * bool(found.kept),
+        *(["Removed: the imported table's unused columns."] if manifest.imported else []),
         *(f"Warning: {each}." for each in remaining),
         "Not removed: other names in the study's prose, code and cited repositories; text in pictures that"
         " a stage drew; times, hardware, kernel releases, FABRIC sites and experiment addresses."

@@ -1,5 +1,6 @@
 """What verify and export make of a record's derived files, under this code and under a later release's."""
 
+import gzip
 import json
 import re
 import shutil
@@ -129,3 +130,20 @@ def test_report_keeps_the_users_files_in_a_record_of_any_release(record, tmp_pat
         assert all((folder / name).read_text() == "mine" for name in (*own, "set-aside/figures/goodput.png"))
         assert (folder / "figures/claim-beats.png").exists() and not list(folder.glob("figures/claim-wins.*"))
     assert "Not made by fabrepro, and not checked: series.csv, figures/goodput.svg" in run("verify", record)
+
+
+def test_an_anonymous_package_has_no_unused_column_title_row_or_home_folder(record, tmp_path):
+    (tmp_path / "mine.yaml").write_text(json.loads((record / "record.json").read_text())["study"]["text"])
+    lines = ["Runs by Wren Halloway", "", "who;cc;goodput (Mbit/s);status;reason;log"]
+    for number in range(3):
+        lines += [
+            rf"Ibarra;cubic;10,5;valid;;C:\Users\Wren Tolliver\{number}",
+            f"Ibarra;bbr1;8{number},5;valid;;",
+        ]
+    lines += ["# Ask Okonkwo", r"Ibarra;cubic;;failed;no file D:\Users\mhabib\a.json;"]
+    (tmp_path / "rows.csv").write_bytes("\r\n".join(lines).encode("utf-8-sig"))
+    run("import", tmp_path / "mine.yaml", tmp_path / "rows.csv", "--out", tmp_path / "theirs")
+    run("export", tmp_path / "theirs", "--out", package := tmp_path / "p.tgz", "--anonymous")
+    content = gzip.decompress(package.read_bytes())
+    assert not re.search(rb"Halloway|Ibarra|Tolliver|Okonkwo|mhabib|[CD]:\\+Users", content)
+    assert "1 verdict follow from 7 imported rows" in run("verify", package)

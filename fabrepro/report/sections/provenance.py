@@ -22,6 +22,12 @@ def blocks(findings: Findings) -> Iterator[Block]:
     if manifest.imported:
         yield from _imported(findings, manifest.imported)
         return
+    if manifest.recovered:
+        yield Paragraph(
+            f"record.json was lost, and was made again from the study and the runs at {manifest.recovered}."
+            " Whether the claims were edited before then is unknown.",
+            tone="warning",
+        )
     finished = [run.stored.finished for run in findings.runs] or [manifest.started]
     facts = {
         "back end": manifest.backend,

@@ -112,7 +112,7 @@ def test_a_comparison_leads_with_the_largest_difference(tmp_path, study, repeats
     found = compared(tmp_path, study, table(20, 45), table(44, 1.5))
     assert summary.headline(found).startswith(
         "The records differ by a factor of 1.5 or more in 2 shared cells. The largest differences:"
-        " goodput is 30 times lower in B than in A at rtt 90 ms (1.5 Mbit/s against 45"
+        " B has 30 times lower goodput than A at rtt 90 ms (1.5 Mbit/s against 45"
     )
     assert "none of" not in summary.headline(found)
     sizes = [row[2] for row in largest.table(found.gaps).rows]
@@ -122,10 +122,10 @@ def test_a_comparison_leads_with_the_largest_difference(tmp_path, study, repeats
 def test_a_wide_gap_in_any_metric_is_named_and_a_stray_count_is_not(tmp_path):
     heading = "rtt_ms,goodput_mbps,retransmits,mean_rtt_ms\n"
     found = compared(tmp_path, STUDY, heading + "10,40,0,11", heading + "10,41,1,220")
-    assert "differences: RTT under load is 20 times higher in B than in A" in summary.headline(found)
+    assert "differences: B has 20 times higher RTT under load than A" in summary.headline(found)
     assert "retransmissions" not in summary.headline(found)
 
 
 def test_close_records_get_the_size_of_their_largest_difference(tmp_path):
     found = compared(tmp_path, STUDY, OLD, OLD.replace("40", "41"))
-    assert summary.headline(found).startswith("The largest difference: goodput is 2.5% higher in B")
+    assert summary.headline(found).startswith("The largest difference: B has 2.5% higher goodput")

@@ -79,6 +79,10 @@ def recognised(text: str, known: Vocabulary, place: int = -1) -> Column | None:
     """Return the column that a heading names. It has no unit if the heading's is missing or ambiguous."""
     if (name := plain(text)) in known:
         return Column(name, known[name], text, None, place)
+    for kind, suffix in SUFFIX.items():
+        # As in runs.csv. A capital, as in _Bps, could mean bytes.
+        if suffix and text.endswith(suffix) and kind in known.get(stem := name.removesuffix(suffix), ()):
+            return Column(stem, known[stem], text, Quantity(1, kind), place)
     heading = headings.split(text)
     unit = heading.unit
     if (name := headings.words_of(text)) in known and not unit:

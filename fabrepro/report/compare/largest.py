@@ -112,7 +112,7 @@ def _described(gap: Gap) -> str:
     old, new = (show(value, gap.metric.kind, 3) for value in gap.values)
     where = f" at {full_label(gap.cell)}" if gap.cell.values else ""
     return (
-        f"{gap.metric.title} is {gap.size} in {gap.other.letter} than in {gap.reference.letter}{where}"
+        f"{gap.other.letter} has {gap.size} {gap.metric.title} than {gap.reference.letter}{where}"
         f" ({new} against {old})"
     )
 

@@ -142,12 +142,12 @@ def _on_cells(comparison: Comparison) -> str:
         )
         if judged := sure + maybe + rest:
             unjudged = sum(len(contrast.cells) for contrast in own) - judged
-            part = f"{metric.title} in {sure:,} of {judged:,}"
+            part = f"{metric.title} in {sure + maybe:,} of {judged:,}"
             if maybe:
-                part += f", and possibly in {maybe:,} more"
+                part += f" ({maybe:,} only possibly)"
             if unjudged:
                 part += f", with {unjudged:,} not judged"
             parts.append(part)
     if not parts:
         return "No shared cell has enough independent, valid repeats to test a difference."
-    return f"Differences that the repeats establish: {'; '.join(parts)}."
+    return f"Cells that differ by more than their repeats vary: {'; '.join(parts)}."

@@ -6,6 +6,7 @@ import codecs
 import json
 import locale
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from fabrepro.backends.ssh.inventory_lines import first_mistake, place_of
 from fabrepro.errors import BadInput
 
 # Each of Ansible's variables under its current and its older name.
@@ -23,6 +25,7 @@ _OPTIONS = {
     "-p": ("ansible_port", "ansible_ssh_port"),
     "-i": ("ansible_private_key_file", "ansible_ssh_private_key_file"),
 }
+_MAX_PORT = 65535
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,8 @@ def read_hosts(inventory: Path, nodes: Sequence[str], spare: Collection[str] = (
             if not unnamed:
                 continue
             names = [unnamed.pop(0)]
+        if not names and (mistake := first_mistake(inventory)):
+            raise mistake
         if len(names) != 1:
             cause = f"{len(names) or 'no'} host{'s are' if names else ' is'} the study's node '{node}'"
             way_out = f"Name one host each {', '.join(nodes)}, or give it fabrepro_node={node}."
@@ -89,43 +94,92 @@ def _listed(inventory: Path) -> tuple[dict[str, dict[str, Any]], dict[str, list[
     """Each host's variables, and each group's hosts."""
     if not inventory.exists():
         raise BadInput("there is no such inventory", "Check the path.", str(inventory))
+    if not os.access(inventory, os.R_OK):
+        raise BadInput("this inventory cannot be read", "Check its permissions.", str(inventory))
     with tempfile.TemporaryDirectory(prefix="fabrepro-") as scratch:
         done = subprocess.run(
             ["ansible-inventory", "--list", "--inventory", as_ansible_reads(inventory, Path(scratch))],
             env=os.environ | ansible_environment() | {"ANSIBLE_INVENTORY_UNPARSED_FAILED": "1"},
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            text=True,
+            encoding="utf-8",
+            errors="replace",
         )
     if done.returncode:
-        said = [line for line in done.stderr.splitlines() if line.startswith("[")]
-        raise BadInput("Ansible cannot read this inventory:\n  " + "\n  ".join(said[:6]), "", str(inventory))
+        raise _refusal(inventory, done.stderr)
     groups = json.loads(done.stdout)
     variables = groups.pop("_meta")["hostvars"]
-    for key in (key for own in variables.values() for key in own):
-        if key != key.lower() and key.lower().startswith(("ansible_", "fabrepro_")):
-            raise BadInput(f"Ansible would ignore '{key}'", f"Write {key.lower()}.", str(inventory))
+    for name, own in variables.items():
+        for key in own:
+            if key != key.lower() and key.lower().startswith(("ansible_", "fabrepro_")):
+                place = place_of(inventory, key, name, own[key])
+                raise BadInput(f"Ansible would ignore '{key}'", f"Write {key.lower()}.", place)
     members = {name.lower(): group.get("hosts", []) for name, group in groups.items()}
     return {name: variables.get(name, {}) for names in members.values() for name in names}, members
 
 
+def _refusal(inventory: Path, stderr: str) -> BadInput:
+    """Say where and why Ansible failed. It tries each format in turn, and reports on them all."""
+    cause = "Ansible cannot read this inventory"
+    if mistake := first_mistake(inventory):
+        return BadInput(f"{cause}: {mistake.cause}", mistake.way_out, mistake.place)
+    said = [line for line in stderr.splitlines() if line.startswith("[") and "'auto' plugin" not in line]
+    origin = re.search(r"(?m)^Origin: (/.*?:\d+)(?::\d+)?$", stderr)  # as for a file in group_vars
+    return BadInput(f"{cause}:\n  " + "\n  ".join(said[:6]), "", origin[1] if origin else str(inventory))
+
+
 def _host(node: str, name: str, variables: Mapping[str, Any], inventory: Path) -> Host:
+    def refusal(key: str, cause: str, hint: str) -> BadInput:
+        return BadInput(f"{key} of {name} {cause}", hint, place_of(inventory, key, name, variables[key]))
+
     def value(*keys: str) -> str:
-        text = next((str(variables[key]) for key in keys if variables.get(key) is not None), "")
-        if "{{" in text:
-            raise BadInput(f"{keys[0]} of {name} is a template", "Write its value out.", str(inventory))
-        return text
+        key = next((key for key in keys if variables.get(key) is not None), None)
+        if key is None:
+            return ""
+        if mistake := _value_mistake(key, variables[key]):
+            raise refusal(key, *mistake)
+        return str(variables[key])
 
     if value("ansible_connection") not in ("", "ssh", "ansible.builtin.ssh"):
-        raise BadInput(f"{name} is not reached by ssh", "Remove its ansible_connection.", str(inventory))
+        raise refusal("ansible_connection", "says that it is not reached by ssh", "Remove it.")
     options = [word for flag, keys in _OPTIONS.items() if value(*keys) for word in (flag, value(*keys))]
-    options += shlex.split(f"{value('ansible_ssh_common_args')} {value('ansible_ssh_extra_args')}")
+    for key in ("ansible_ssh_common_args", "ansible_ssh_extra_args"):
+        try:
+            options += shlex.split(value(key))
+        except ValueError as error:
+            cause = f"cannot be split into words: {str(error).lower()}"
+            raise refusal(key, cause, "Close each quote, and end the value with no backslash.") from None
     devices = {
         key.removeprefix("fabrepro_"): _as_mac(given) if isinstance(given, int) else value(key)
         for key, given in variables.items()
         if key.startswith("fabrepro_data")
     }
     return Host(node, name, tuple(options), value("ansible_host", "ansible_ssh_host") or name, devices)
+
+
+def _value_mistake(key: str, given: object) -> tuple[str, str] | None:
+    """Return the cause and a hint if ssh cannot take this value of a variable."""
+    text = str(given)
+    if isinstance(given, list | dict):
+        return "is not plain text", "Write it as one string, with no list, template, !unsafe or !vault."
+    if "{{" in text:
+        return "is a template", "Write its value out."
+    if "\0" in text:
+        return "holds a NUL character", "Remove it."
+    if (
+        key in _OPTIONS["-p"]
+        and text
+        and not (re.fullmatch(r"[0-9]{1,5}", text) and 0 < int(text) <= _MAX_PORT)
+    ):
+        return f"is '{text}', which is no port", f"Write a number from 1 to {_MAX_PORT}."
+    if key in ("ansible_host", "ansible_ssh_host") and re.search(r"[\s,'\"]|://|^[^:]+:\d+$", text):
+        return (
+            f"is '{text}', which is no host name or address",
+            "Give only that. A port goes in ansible_port.",
+        )
+    if key in _OPTIONS["-l"] and re.search(r"\s[#;]|\"", text):
+        return f"is '{text}', which is no user name", "Close its quotes, and put a comment on its own line."
+    return None
 
 
 def _as_mac(number: int) -> str:

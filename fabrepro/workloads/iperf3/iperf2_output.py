@@ -43,7 +43,7 @@ def _is_iperf2_line(line: str) -> bool:
         # iperf3 prints two decimals and pads them. iperf 2 prints one or four, or two with no padding.
         has_two_decimals = len(row["stop"].partition(".")[2]) == 2
         is_unpadded = f"] {row['start']}-{row['stop']} sec  " in line and float(row["start"]) < 100
-        return not is_iperf3_line(line) and (is_unpadded or not has_two_decimals)
+        return (is_unpadded or not has_two_decimals) and not is_iperf3_line(line)
     return any(pattern.search(line.rstrip()) for pattern in _OWN_LINES)
 
 

@@ -143,7 +143,8 @@ pipeline:
       figures:
         fitness_classes: >
           Each gene's median count under stress (level HIGH) against its control, by class. Beneficial: insertions
-          become rarer, so the gene helps. Counts are not scaled by library size.
+          become rarer, so the gene helps. Counts are not scaled by library size. The many "detrimental" wild-type
+          genes on the diagonal come from the model's intercept, and hardly change.
       tables: {class_counts.csv: Genes in each class.}
       takes: 12s
       results:
@@ -214,7 +215,10 @@ pipeline:
         predictors_clpa: {label: "predictors, ΔclpA", paper: 39, rerun: 16 to 33% off}
         predictors_clpb: {label: "predictors, ΔclpB", paper: 44}
         predictors_dnakj: {label: "predictors, dnaKJ", paper: 38, rerun: 16 to 33% off}
-        predictors_union: {label: predictors in any strain, paper: 146}
+        predictors_union:
+          label: predictors in any strain
+          paper: 146
+          differs: The published figure is for five strains. For the four in the public table it is 112. The rest is unexplained.
         published_wt_found: {label: published wild-type predictors that are among ours, paper: 20}
         own_predictor_share: {label: predictors that belong to one strain only, unit: fraction}
         own_share_shuffled: {label: that share with the strains' samples shuffled, unit: fraction}
@@ -244,7 +248,7 @@ pipeline:
         emd_clpb_medium: {label: "distance to peroxide MEDIUM, ΔclpB", paper: 0.3554}
         emd_clpb_high: {label: "distance to peroxide HIGH, ΔclpB", paper: 0.43}
         clpa_lead:
-          label: ΔclpA's distance ÷ the largest of the other strains'
+          label: ΔclpA's distance ÷ the largest of all other strains', which the authors do not compare
           log: true
           stand_in: a distance shows unlike profiles, and synergy takes growth assays
           rerun: under 1, with Δlon first
@@ -356,7 +360,8 @@ pipeline:
       figures:
         network: >
           Genes that are essential in some groups only, in over half the seeds. Genes with the same links share a row,
-          and at most 30 rows are drawn. Brackets give a group's links.
+          and at most 30 rows are drawn. Brackets give a group's links. This is not the authors' network, and its
+          chains have not converged.
       takes: 4s
       results:
         left_out: {label: genes that never reach 5 counts, paper: 398}
@@ -390,7 +395,7 @@ profiles:
         gaphdp: {params: {components: 100, steps: 10000}, takes: 2h}
         emd:
           inputs: {measured.csv: tnseq/totals.csv}
-          stand_in: null
+          stand_in: the totals are not batch-corrected, and the classes are fitted on unique insertions, unlike the authors'
           results:
             emd_wt_low: {paper: 71.74}
             emd_wt_medium: {paper: 88.97}
@@ -503,9 +508,10 @@ claims:
   - id: unlike-stresses
     says: Stresses with unlike fitness profiles act in synergy, and heat and peroxide are most unlike in ΔclpA.
     second_hand: the abstract of an earlier paper on the screen, and the report of the rerun on FABRIC
-    because: Above 1, ΔclpA ranks first. Repeats are the biological replicates.
-    measure: {value: clpa_lead}
-    expect: "> 1"
+    untestable: >
+      synergy takes growth assays, and no stage makes the authors' ranking, which is of wild type, ΔclpA and ΔclpB on
+      batch-corrected total reads. The public table has unique insertions and no ΔclpB. On unique insertions the authors'
+      own distances also put ΔclpA below wild type.
   - id: masked-link
     says: Quality-control genes mask the link between expression and fitness.
     second_hand: the abstract, and the report of the rerun on FABRIC
@@ -547,7 +553,7 @@ deviations:
     The fitness classes are fragile. On simulated data their local FDR does not hold. In wild type, many genes that hardly
     change are called detrimental: its control is the model's intercept, which the ridge ties to strains with smaller
     libraries. Fitted alone, wild type at heat MEDIUM has 241 beneficial and 77 detrimental genes. The classes choose the
-    genes for claims 2 and 4. Claims 1 and 3 do not use them.
+    genes for claim 2 and for the distances. Claims 1 and 3 do not use them.
   - The knockoffs take 200 draws for each seed, and in the profile full 500, as the authors do.
   - >
     GaP-HDP's observation model is reconstructed, and its chains end before they converge. The network is therefore

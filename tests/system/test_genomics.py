@@ -74,7 +74,7 @@ def test_full_asks_fabric_for_one_large_node():
 
 
 @needs_data
-def test_the_count_table_leaves_half_the_claims_untested():
+def test_the_count_table_leaves_most_claims_untested():
     plan = planned()
     assert [cell.name for cell in plan.chosen] == [
         "combat",
@@ -86,7 +86,13 @@ def test_the_count_table_leaves_half_the_claims_untested():
     ]
     judged = [judge_claim(claim, Results(plan, [])) for claim in plan.source.study.claims]
     untested = {result.claim.id: reason.text for result, reason in judged if not result.tested}
-    assert list(untested) == ["masked-link", "compensatory-response", "clpb-pola", "reca-aggregates"]
+    assert list(untested) == [
+        "unlike-stresses",
+        "masked-link",
+        "compensatory-response",
+        "clpb-pola",
+        "reca-aggregates",
+    ]
     assert "GSE312471" in untested["masked-link"] and "needs ΔclpB" in untested["clpb-pola"]
 
 

@@ -12,7 +12,16 @@ from fabrepro.study.model import OnFabric
 
 # Each back end, and the options that mean something to it.
 _TAKES = {
-    "lab": ("jobs", "hang_limit", "kernel_source", "scheduler", "worker_wait", "like_workers"),
+    "lab": (
+        "jobs",
+        "hang_limit",
+        "kernel_source",
+        "scheduler",
+        "worker_wait",
+        "like_workers",
+        "allow_read",
+        "allow_unconfined",
+    ),
     "local": ("program", "jobs", "snakemake_profile"),
     "ssh": ("inventory", "program"),
     "fabric": ("site", "keep", "jobs", "program"),
@@ -32,6 +41,8 @@ class Choice:
     scheduler: str | None = None
     worker_wait: float | None = None
     like_workers: bool = False
+    allow_read: tuple[Path, ...] = ()
+    allow_unconfined: bool = False
 
 
 def choose(name: str, choice: Choice, on_fabric: OnFabric | None = None) -> Backend:
@@ -59,9 +70,11 @@ def choose(name: str, choice: Choice, on_fabric: OnFabric | None = None) -> Back
 
 def _lab(choice: Choice) -> Backend:
     from fabrepro.backends.lab.backend import Lab
+    from fabrepro.backends.lab.confinement import Access
     from fabrepro.backends.lab.trees import tree_at
 
-    lab = Lab(choice.jobs, choice.hang_limit, trees=tuple(map(tree_at, choice.kernel_source)))
+    access = Access(choice.allow_read, choice.allow_unconfined)
+    lab = Lab(choice.jobs, choice.hang_limit, trees=tuple(map(tree_at, choice.kernel_source)), access=access)
     if choice.scheduler is not None:
         from fabrepro.backends.dask.backend import WORKER_WAIT_S, LabOnDask
 

@@ -47,6 +47,8 @@ class Request:
     costs: Sequence[Cost] = ()
     # The study's own, for each job's working folder.
     files: Mapping[str, Path] = field(default_factory=dict)
+    # The study brings commands of its own.
+    runs_commands: bool = False
     # For a pipeline.
     workspace: Workspace | None = None
     # The versions that the record's runs were made with, if it has any.

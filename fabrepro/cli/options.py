@@ -117,6 +117,18 @@ _OPTIONS = (
         metavar="SECONDS",
         help="End a lab guest after so much real time.  [default: by the run's size]",
     ),
+    click.option(
+        "--allow-read",
+        multiple=True,
+        type=click.Path(exists=True, resolve_path=True, path_type=Path),
+        metavar="PATH",
+        help="Let lab guests read this file or folder too. What commands print enters the record.",
+    ),
+    click.option(
+        "--allow-unconfined",
+        is_flag=True,
+        help="Run a study's commands in the lab even where nothing can keep them from your files.",
+    ),
     yes_option,
 )
 
@@ -148,6 +160,9 @@ class Options:
     scheduler: str | None = None
     worker_wait: float | None = None
     like_workers: bool = False
+    # These two are the user's consent, so `arguments` leaves them out.
+    allow_read: tuple[Path, ...] = ()
+    allow_unconfined: bool = False
 
     def site_names(self) -> list[str]:
         given = re.sub(r"\s*\+\s*", "+", " ".join(self.sites).upper())
@@ -175,6 +190,8 @@ class Options:
             scheduler=self.scheduler,
             worker_wait=self.worker_wait,
             like_workers=self.like_workers,
+            allow_read=self.allow_read,
+            allow_unconfined=self.allow_unconfined,
         )
         return backends.choose(name, choice, source.study.fabric)
 

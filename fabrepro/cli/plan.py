@@ -46,6 +46,8 @@ def request_of(plan: Plan) -> Request:
         needs=needs,
         costs=plan.costs(),
         files=plan.source.paths,
+        runs_commands=bool(plan.source.study.pipeline)
+        or any(cell.workload.runs_commands(cell.settings) for cell in plan.chosen),
         # Its contents wait for the data.
         workspace=Workspace({}, {}, {}) if plan.source.study.pipeline else None,
     )

@@ -102,6 +102,8 @@ class Outcome:
     wall_s: float = 0.0
     # The back end's own commands, such as those that made the links.
     preparation: tuple[Command, ...] = ()
+    # What the back end would suggest, should the run turn out not to be valid.
+    hint: str = ""
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,8 @@ class Workers(Probed):
     places: dict[str, int]
 
     def execute(self, jobs: Sequence[Job], into: Path) -> Generator[tuple[Job, Outcome], None, None]:
-        orders = [Order(job, _name(job), self.places[self.booted], self.lab.hang_limit(job)) for job in jobs]
+        kernel = self.places[self.booted]
+        orders = [Order(job, _name(job), kernel, self.lab.hang_limit(job), self.lab.access) for job in jobs]
         batch = _Batch(self.crew, self.sweep, self.lab.jobs, {order.name: order for order in orders})
         heard = time.monotonic()
         try:

@@ -15,6 +15,7 @@ from fabrepro.backends.dask.cluster import worker_folder
 from fabrepro.backends.dask.parcel import Parcel
 from fabrepro.backends.lab import build, guest, host
 from fabrepro.backends.lab.backend import probe
+from fabrepro.backends.lab.confinement import DEFAULT_ACCESS, Access
 from fabrepro.backends.seam import Programs
 from fabrepro.errors import Failure
 from fabrepro.testbed.job import Facts, Job
@@ -52,6 +53,7 @@ class Order:
     name: str
     kernel: int
     hang_limit_s: float
+    access: Access = DEFAULT_ACCESS
 
 
 def kit_of(kernels: Mapping[Path, str], files: Parcel) -> Kit:
@@ -107,6 +109,7 @@ def run(sweep: str, order: Order, allowed: Sequence[int], stored: Sequence[str])
                 lifeline,
                 order.hang_limit_s,
                 files=files if files.is_dir() else None,
+                access=order.access,
             )
         finished = spool.Finished(outcome, parcel.pack(folder))
     if outcome.fault:

@@ -12,7 +12,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fabrepro.backends.files import copy_files
-from fabrepro.backends.lab import build, guest, host, packages
+from fabrepro.backends.lab import build, confinement, guest, host, packages
+from fabrepro.backends.lab.confinement import DEFAULT_ACCESS, Access
 from fabrepro.backends.lab.trees import Tree
 from fabrepro.backends.seam import Estimate, Finding, Programs, Request
 from fabrepro.errors import Failure
@@ -34,6 +35,7 @@ class Lab:
     preload: bool = True
     # In order of preference. None is the lab's own kernel, which otherwise comes last.
     trees: Sequence[Tree | None] = ()
+    access: Access = DEFAULT_ACCESS
 
     name = "lab"
     is_remote = False
@@ -75,6 +77,7 @@ class Lab:
         if reason := host.obstacle():
             return [Finding("machine", False, reason, host.ELSEWHERE)]
         findings = [Finding("machine", True, f"x86-64 Linux with ptrace, {len(host.cores())} cores")]
+        findings.append(confinement.examine())
         install = "Run: " + packages.install_command(packages.missing([*programs, *build.tools_needed()]))
         for name, arguments in programs.items():
             path = host.find(name)
@@ -98,6 +101,8 @@ class Lab:
 
     @contextmanager
     def acquire(self, request: Request) -> Iterator[Guests]:
+        if request.runs_commands:
+            self.access.require_confinement()
         found: dict[str, Facts] = {}
         folders: dict[str, Path] = {}
         usual = request.needs & congestion.MAINLINE
@@ -170,7 +175,7 @@ class Guests(Probed):
                 os.sched_setaffinity(0, {core})
                 limit = self.lab.hang_limit(job, parallel / len(cores))
                 return job, guest.run(
-                    job, built, into / job.key, lifeline, limit, self.lab.preload, self.files
+                    job, built, into / job.key, lifeline, limit, self.lab.preload, self.files, self.lab.access
                 )
             finally:
                 free.put(core)

@@ -11,11 +11,13 @@ import signal
 import subprocess
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from fabrepro.backends.lab import build, instructions
+from fabrepro.backends.lab import build, confinement, instructions
+from fabrepro.backends.lab.confinement import DEFAULT_ACCESS, Access
 from fabrepro.errors import Failure
-from fabrepro.testbed.job import Command, Cost, Job, Outcome
+from fabrepro.testbed.job import Command, Cost, Job, Outcome, output_of
 
 # The guest's whole process group dies when its standard input, the lifeline, closes; a `kill -9` of
 # fabrepro closes it too. Descriptor 8 keeps the helpers' path ($1) off the kernel's command line.
@@ -74,10 +76,14 @@ def run(
     hang_limit_s: float,
     preload: bool = True,
     files: Path | None = None,
+    access: Access = DEFAULT_ACCESS,
 ) -> Outcome:
     """`built` is the kernel's folder, and `files` has the study's."""
+    commands = [step.name for step in job.steps if isinstance(step, Command) and step.is_users]
+    if commands:
+        access.require_confinement()
     folder.mkdir(parents=True)
-    if any(isinstance(step, Command) and step.is_users for step in job.steps):
+    if commands:
         (folder / instructions.WORK).mkdir()
         if files:
             shutil.copytree(files, folder / instructions.WORK, dirs_exist_ok=True)
@@ -89,7 +95,8 @@ def run(
     ]
     began = time.monotonic()
     fault = ""
-    with subprocess.Popen(
+    launch = partial(
+        subprocess.Popen,
         ["/bin/sh", "-c", _KEEPER, "fabrepro-guest", str(build.helpers_folder()), *kernel],
         cwd=folder,
         env={"FABREPRO_SEED": str(job.seed), "HOME": "."},
@@ -97,19 +104,22 @@ def run(
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         start_new_session=True,
-    ) as keeper:
+    )
+    with confinement.start(launch, access, folder, [built, build.helpers_folder()]) as keeper:
         try:
             console = keeper.communicate(timeout=hang_limit_s)[0]
         except subprocess.TimeoutExpired:
             fault = f"the guest hung, and was ended after {hang_limit_s:.0f} s of real time"
             _end(keeper.pid)
             console = keeper.communicate()[0]
-    (folder / "instructions").unlink()
-    for name in ("guest", instructions.WORK):
-        shutil.rmtree(folder / name, ignore_errors=True)
+    confinement.keep_only_results(folder)
+    (folder / "instructions").unlink(missing_ok=True)
     outcome = _outcome(folder, console.decode(errors="replace").replace("\r", ""), fault)
     return replace(
-        outcome, wall_s=round(time.monotonic() - began, 3), preparation=instructions.preparation(job.topology)
+        outcome,
+        wall_s=round(time.monotonic() - began, 3),
+        preparation=instructions.preparation(job.topology),
+        hint=confinement.hint_for(output_of(folder, name, "err") for name in commands),
     )
 
 

@@ -2,14 +2,19 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <elf.h>
+#include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdarg.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/ptrace.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/time.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -51,6 +56,67 @@ int open64(const char *path, int flags, ...)
 	if ((flags & O_TMPFILE) == O_TMPFILE)
 		return memfd_create("guest", MFD_CLOEXEC);
 	return syscall(SYS_openat, AT_FDCWD, path, flags, mode);
+}
+
+/* Landlock governs a file's contents, but not its mode, owner or times, nor before Linux 6.2 its length. A guest
+ * changes those only through the calls below, which refuse whatever lies outside the run's folder. */
+static int is_the_runs(int fd)
+{
+	static char link[32], path[PATH_MAX], folder[PATH_MAX]; /* the kernel's stacks are small */
+	snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
+	ssize_t size = readlink(link, path, sizeof path), prefix = readlink("/proc/self/cwd", folder, sizeof folder);
+	if (prefix > 0 && size > prefix && !memcmp(path, folder, prefix) && path[prefix] == '/')
+		return 1;
+	errno = EACCES;
+	return 0;
+}
+
+static int names_the_runs(const char *path)
+{
+	int fd = syscall(SYS_openat, AT_FDCWD, path, O_PATH | O_CLOEXEC);
+	if (fd < 0)
+		return 0;
+	int is_inside = is_the_runs(fd);
+	close(fd);
+	return is_inside;
+}
+
+int chmod(const char *path, mode_t mode)
+{
+	return names_the_runs(path) ? syscall(SYS_chmod, path, mode) : -1;
+}
+
+int fchmod(int fd, mode_t mode)
+{
+	/* The kernel also sets the mode of its own memory, which has no name. */
+	struct stat status;
+	int is_nameless = fstat(fd, &status) == 0 && status.st_nlink == 0;
+	return is_nameless || is_the_runs(fd) ? syscall(SYS_fchmod, fd, mode) : -1;
+}
+
+int chown(const char *path, uid_t owner, gid_t group)
+{
+	return names_the_runs(path) ? syscall(SYS_chown, path, owner, group) : -1;
+}
+
+int fchown(int fd, uid_t owner, gid_t group)
+{
+	return is_the_runs(fd) ? syscall(SYS_fchown, fd, owner, group) : -1;
+}
+
+int utimes(const char *path, const struct timeval times[2])
+{
+	return names_the_runs(path) ? syscall(SYS_utimes, path, times) : -1;
+}
+
+int futimes(int fd, const struct timeval times[2])
+{
+	return is_the_runs(fd) ? syscall(SYS_futimesat, fd, NULL, times) : -1;
+}
+
+int truncate64(const char *path, off64_t length)
+{
+	return names_the_runs(path) ? syscall(SYS_truncate, path, length) : -1;
 }
 
 /* The kernel fetches a process's vector registers at each stop and stores them again at each start, which is a

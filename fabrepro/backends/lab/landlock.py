@@ -1,0 +1,123 @@
+"""Start a process that can open only the files it is granted, through Linux's Landlock.
+
+The numbers are those of <linux/landlock.h> on x86-64.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import errno
+import os
+import stat
+import struct
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from enum import IntFlag
+from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
+
+_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
+_ASK_FOR_VERSION = 1
+_RULE_PATH_BENEATH = 1
+_PR_SET_NO_NEW_PRIVS = 38
+
+
+class Right(IntFlag):
+    EXECUTE = 1 << 0
+    WRITE_FILE = 1 << 1
+    READ_FILE = 1 << 2
+    READ_DIR = 1 << 3
+    REMOVE_DIR = 1 << 4
+    REMOVE_FILE = 1 << 5
+    MAKE_CHAR = 1 << 6
+    MAKE_DIR = 1 << 7
+    MAKE_REG = 1 << 8
+    MAKE_SOCK = 1 << 9
+    MAKE_FIFO = 1 << 10
+    MAKE_BLOCK = 1 << 11
+    MAKE_SYM = 1 << 12
+    REFER = 1 << 13
+    TRUNCATE = 1 << 14
+
+
+EVERY_RIGHT = Right(sum(Right))
+READ = Right.EXECUTE | Right.READ_FILE | Right.READ_DIR
+# Never a device, through which root could reach a whole disk.
+READ_AND_WRITE = EVERY_RIGHT & ~(Right.MAKE_CHAR | Right.MAKE_BLOCK)
+_FOR_FILES = Right.EXECUTE | Right.WRITE_FILE | Right.READ_FILE | Right.TRUNCATE
+_FIRST_VERSION_WITH = {Right.REFER: 2, Right.TRUNCATE: 3}
+
+# The rights on a file, or on a folder and everything beneath it.
+Rule = tuple[Path, Right]
+
+
+def obstacle() -> str:
+    """Return why this machine has no Landlock, or nothing if it has."""
+    try:
+        _version()
+    except OSError as error:
+        causes = {
+            errno.ENOSYS: "this kernel has no Landlock, which came with Linux 5.13",
+            errno.EOPNOTSUPP: "Landlock is turned off in this kernel (see lsm= on its command line)",
+        }
+        return causes.get(error.errno or 0, f"Landlock is forbidden here ({error.strerror})")
+    return ""
+
+
+def start_confined(start: Callable[[], T], rules: Iterable[Rule]) -> T:
+    """Call `start` under the rules, which the processes that it starts inherit and can never shed."""
+
+    def restrict_and_start() -> T:
+        _restrict_this_thread(rules)
+        return start()
+
+    # A restriction binds only the thread that asks for it, and this thread ends here.
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(restrict_and_start).result()
+
+
+def _restrict_this_thread(rules: Iterable[Rule]) -> None:
+    handled = EVERY_RIGHT
+    for right, version in _FIRST_VERSION_WITH.items():
+        if _version() < version:
+            handled &= ~right
+    attributes = struct.pack("=Q", handled)
+    ruleset = _call("syscall", _CREATE_RULESET, attributes, len(attributes), 0)
+    try:
+        for path, rights in rules:
+            _add_rule(ruleset, path, rights & handled)
+        _call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+        _call("syscall", _RESTRICT_SELF, ruleset, 0)
+    finally:
+        os.close(ruleset)
+
+
+def _add_rule(ruleset: int, path: Path, rights: Right) -> None:
+    try:
+        opened = os.open(path, os.O_PATH)
+    except OSError:
+        return  # What the user cannot reach needs no rule.
+    try:
+        if not stat.S_ISDIR(os.fstat(opened).st_mode):
+            rights &= _FOR_FILES
+        if rights:
+            _call("syscall", _ADD_RULE, ruleset, _RULE_PATH_BENEATH, struct.pack("=Qi", rights, opened), 0)
+    finally:
+        os.close(opened)
+
+
+def _version() -> int:
+    return _call("syscall", _CREATE_RULESET, 0, 0, _ASK_FOR_VERSION)
+
+
+_LIBC = ctypes.CDLL(None, use_errno=True) if os.name == "posix" else None
+
+
+def _call(function: str, *arguments: int | bytes) -> int:
+    words = [ctypes.c_long(each) if isinstance(each, int) else each for each in arguments]
+    result: int = getattr(_LIBC, function)(*words)
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result

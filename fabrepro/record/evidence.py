@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from fabrepro.plan.cell import Cell, full_label
@@ -65,9 +65,10 @@ def judged(record: Record, cell: Cell, stored: StoredRun) -> Run:
     folder = record.runs / stored.job.key
     if isinstance(cell, StageCell):
         return Run(cell, stored, pipeline.judge(cell.settings, cell.name, folder), cell.origin, folder)
-    return Run(
-        cell, stored, cell.workload.judge(cell.settings, stored.job, stored.outcome, folder), folder=folder
-    )
+    judgement = cell.workload.judge(cell.settings, stored.job, stored.outcome, folder)
+    if judgement.status != "valid" and stored.outcome.hint:
+        judgement = replace(judgement, reason=f"{judgement.reason}; {stored.outcome.hint}")
+    return Run(cell, stored, judgement, folder=folder)
 
 
 def read_runs(record: Record, plan: Plan) -> tuple[list[Run], int]:

@@ -9,8 +9,9 @@ import pytest
 from click.testing import CliRunner
 from support import rows
 
+from fabrepro import places
 from fabrepro.backends.lab import landlock
-from fabrepro.cli.main import command
+from fabrepro.cli.main import fabrepro as command
 from fabrepro.errors import BadInput
 
 SECRET = "the-made-up-secret"
@@ -31,8 +32,6 @@ def write(file, text, mode=0o600):
 
 @pytest.fixture
 def home(tmp_path, monkeypatch):
-    from fabrepro import places
-
     monkeypatch.setenv("FABREPRO_CACHE", str(places.cache()))
     monkeypatch.setenv("HOME", str(home := tmp_path / "home"))
     for name in PRIVATE:

@@ -36,6 +36,8 @@ class StoredStudy(BaseModel):
     files: dict[str, str] = {}
     # What its own builders gave.
     built: dict[str, Any] = {}
+    # Older records' stages got a quoted number as a number, and their cell ids rest on that.
+    keeps_quotes: bool = False
     # For readers without fabrepro: each cell's id, swept values and settings, in base units.
     resolved: list[dict[str, Any]]
 
@@ -90,7 +92,9 @@ class Manifest(BaseModel):
     def plan(self, folder: Path) -> Plan:
         """From the record's own copy of the study."""
         place = f"the study in {folder / 'record.json'}"
-        source = from_text(self.study.name, self.study.text, self.study.analysis, place)
+        source = from_text(
+            self.study.name, self.study.text, self.study.analysis, place, self.study.keeps_quotes
+        )
         source = replace(source, files=self.study.files, built=self.study.built)
         if source.study.pipeline:
             return plan_pipeline(source, self.inventory, self.profile, self.repeats, self.seed)
@@ -198,6 +202,7 @@ def _of_the_plan(plan: Plan) -> dict[str, Any]:
         analysis=source.analysis,
         files=dict(source.files),
         built=source.built,
+        keeps_quotes=source.keeps_quotes,
         resolved=resolved,
     )
     return {

@@ -39,6 +39,8 @@ class Source:
     built: dict[str, Any] = field(default_factory=dict)
     # Given a builder's name and text, it raises BadInput unless the user lets that run.
     consent: Callable[[str, str], object] | None = None
+    # This is false only for the study of an older record; see from_text.
+    keeps_quotes: bool = True
 
     @property
     def content(self) -> str:
@@ -105,9 +107,16 @@ def require_approval(source: Source) -> None:
         raise BadInput(cause, way_out, str(file))
 
 
-def from_text(name: str, text: str, analysis: str | None, file_name: str) -> Source:
+def from_text(
+    name: str, text: str, analysis: str | None, file_name: str, keeps_quotes: bool = True
+) -> Source:
+    """Read a study. Without `keeps_quotes`, a stage's quoted parameters are numbers, as in older records."""
     document = yamlfile.parse(text, file_name)
-    return Source(name, text, document, document.validate(Study, document.data), analysis)
+    if not keeps_quotes:
+        for each in yamlfile.texts(document.data):
+            each.is_quoted = False
+    study = document.validate(Study, document.data)
+    return Source(name, text, document, study, analysis, keeps_quotes=keeps_quotes)
 
 
 def functions_used(study: Study) -> dict[str, tuple[str | int, ...]]:

@@ -59,6 +59,8 @@ def _typed(node: Any) -> Any:
         return {str(key): _typed(value) for key, value in node.items()}
     if isinstance(node, list):
         return list(map(_typed, node))
+    if getattr(node, "is_quoted", False):
+        return str(node)
     # With a zero in front, digits are a name.
     if node and re.fullmatch(rf"[-+]?(?!0\d){NUMBER}", node) and math.isfinite(float(node)):
         return int(Decimal(node)) if re.fullmatch(r"[-+]?\d+([eE]\+?\d+)?", node) else float(node)

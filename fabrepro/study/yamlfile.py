@@ -53,6 +53,7 @@ class Text(str):
     spelt: str
     line = 1
     column = 0
+    is_quoted = False
 
 
 class Items(list[Any]):
@@ -223,6 +224,7 @@ class _Builder:
         self.last = event
         here = _at(Text(getattr(event, "value", "")), event)
         here.column = event.start_mark.column
+        here.is_quoted = bool(getattr(event, "style", None))
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
                 way_out = "Mark it with '&' further up, or quote text that starts with '*'."

@@ -19,27 +19,57 @@ import time
 from pathlib import Path
 from typing import Any
 
-# A larger file is told by its size alone.
-MOST_HASHED = 200_000_000
+# A larger file's hash is remembered, since each part of each later stage needs it twice.
+LARGE_BYTES = 200_000_000
+SHA256_DIGITS = 64
 # Any other variable might hold a secret, or change a result.
 _PASSED_ON = r"HOME|TMPDIR|LD_LIBRARY_PATH"
 _FOR_DOWNLOADS = r"(?i:(https?|no)_proxy)|SSL_CERT_(FILE|DIR)|FABREPRO_(DATA|OFFLINE)"
 _THREADS = ("FABREPRO_THREADS", *(f"{lib}_NUM_THREADS" for lib in ("OMP", "OPENBLAS", "MKL", "NUMBA")))
 
 
-def fingerprint(path: Path) -> str:
+def fingerprint(path: Path, by_size: bool = False) -> str:
+    """Return the SHA-256 of a file or folder. `by_size` tells large files as older working folders do."""
     if path.is_dir():
-        listing = [(each.name, fingerprint(each)) for each in sorted(path.iterdir())]
+        listing = [(each.name, fingerprint(each, by_size)) for each in sorted(path.iterdir())]
         return hashlib.sha256(json.dumps(listing).encode()).hexdigest()
     size = path.stat().st_size
-    return hashlib.sha256(path.read_bytes()).hexdigest() if size <= MOST_HASHED else f"{size} bytes"
+    if size <= LARGE_BYTES:
+        return sha256_of(path)
+    return f"{size} bytes" if by_size else remembered_sha256(path)
+
+
+def sha256_of(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as stream:
+        while block := stream.read(2**20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def remembered_sha256(path: Path) -> str:
+    """Hash a large file once, and again only after a write, which always changes its ctime."""
+    status = path.stat()
+    note = Path("hashes", f"{status.st_ino}-{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}")
+    if note.exists() and len(known := note.read_text()) == SHA256_DIGITS:
+        return known
+    found = sha256_of(path)
+    note.parent.mkdir(exist_ok=True)
+    note.write_text(found)
+    return found
 
 
 def as_made(path: Path) -> str:
-    """The fingerprint that an input had when it was made."""
+    """Return the fingerprint that an input had when it was made."""
     if path.parts[0] == "store":
-        return path.name if path.stat().st_size <= MOST_HASHED else fingerprint(path)
+        return path.name
     return str(json.loads(path.with_name("stage.json").read_text())["wrote"].get(path.name))
+
+
+def as_found(path: Path) -> str:
+    """Return an input's present fingerprint, in the form in which its maker noted it."""
+    found, made = fingerprint(path), as_made(path)
+    return made if found != made and fingerprint(path, by_size=True) == made else found
 
 
 def furnish(task: dict[str, Any], folder: Path) -> None:
@@ -88,7 +118,7 @@ def main() -> int:
     folder = Path(tempfile.mkdtemp(prefix=f"{name}-", dir="partial")).absolute()
     folder.chmod(0o755)
     furnish(task, folder)
-    read = {name: fingerprint(Path(task["links"][name])) for name in task["watched"]}
+    read = {name: as_found(Path(task["links"][name])) for name in task["watched"]}
     began = time.monotonic()
     spoilt = [link for link, found in read.items() if found != as_made(Path(task["links"][link]))]
     status, fault = (
@@ -96,7 +126,7 @@ def main() -> int:
     )
     wall_s, used = time.monotonic() - began, resource.getrusage(resource.RUSAGE_CHILDREN)
     for link, before in read.items():
-        if fingerprint(Path(task["links"][link])) != before:
+        if as_found(Path(task["links"][link])) != before:
             status, fault = 1, f"it, or a stage beside it, changed its input {link}"
     given = {name.partition("/")[0] for name in (*task["files"], *task["links"])}
     made = [path for path in sorted(folder.iterdir()) if path.name not in given and path.name != "logs"]

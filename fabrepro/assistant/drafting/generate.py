@@ -26,6 +26,15 @@ class _Dumper(yaml.SafeDumper):
     def ignore_aliases(self, data: Any) -> bool:
         return True
 
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        """Write 0.10 without quotes, which would make it text among a stage's parameters."""
+        if re.fullmatch(r"[0-9]+\.[0-9]+", text):
+            return self.represent_scalar("tag:yaml.org,2002:float", text)
+        return self.represent_str(text)
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
+
 
 def base_of(block: Block) -> Source | None:
     return load(str(places.bundled("studies") / block.based_on)) if block.based_on else None

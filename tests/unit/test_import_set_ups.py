@@ -178,6 +178,12 @@ def test_a_setting_gives_the_swept_name_that_it_takes():
     assert run.cell.columns["far_s"] == 0.08
 
 
+def test_a_swept_version_is_told_from_the_release_of_iperf():
+    study = FIXED.replace("$cc", "$version").replace("{cc: [", "{version: [")
+    for table in (table_of("version", ["bbr1"]), table_of("version,cc", ["3.16"], ["bbr1"])):
+        assert [run.cell.values["version"] for run in read(table, study).runs] == ["bbr1"]
+
+
 def test_what_parse_prints_is_checked():
     row = {"file": "a.json", "tool": "iperf3", "status": "valid", "goodput_bps": 4e7, "sender_bps": 4.1e7}
     row |= {"duration_s": 20, "test": 1, "version": "3.16", "protocol": "TCP", "streams": 1, "cc": "reno"}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from fabrepro.plan.cell import Cell, metrics_of
 from fabrepro.record.importing import numbers
 from fabrepro.record.importing.columns import ABOUT, Column, NoUnit, ignore_option, setting_key
 from fabrepro.record.importing.options import Imported
-from fabrepro.record.importing.settings import ONE_WAY_DELAY, Key, usual_spelling
+from fabrepro.record.importing.settings import ONE_WAY_DELAY, VERSION, Key, usual_spelling
 from fabrepro.study.fields import split_message
 from fabrepro.study.units import Quantity, Value
 from fabrepro.table import Table
@@ -22,6 +23,7 @@ _CHOICES = {
     "status": ("valid", "invalid", "failed"),
     "origin": ("measured", "imported", "published", *NOT_MEASURED),
 }
+_RELEASE = re.compile(r"\d+\.\d")
 _STATUSES = {"ok": "valid", "success": "valid", "error": "failed", "fail": "failed"}
 
 
@@ -58,6 +60,7 @@ class RowReader:
         fields = ((line, column.field(row)) for line, row in table.rows for column in numeric)
         self.mark = numbers.MARKS.get(options.decimal) or numbers.decimal_mark(table, fields)
         self._table, self._columns, self._literal = table, columns, literal
+        self._swept = {name for cell in cells for name in cell.values} - self.metrics.keys()
         self._words = {old.lower(): new.lower() for old, new in options.words.items()}
         # A study may sweep a word, such as none, that otherwise marks a missing value.
         self._values = {
@@ -102,7 +105,12 @@ class RowReader:
             return
         if not self._literal:
             word = usual_spelling(column.name, word or "none")
-        _take(entry, column, field, word, self.mark, self.metrics)
+        # A study may sweep a `version` of its own, which is not the release that `fabrepro parse` prints.
+        is_release = not column.kinds and (column.name, word) not in self._values and _RELEASE.match(field)
+        if column.name in self._swept and not (column.name == VERSION and (self._literal or is_release)):
+            _take_setting(entry, column, field, word, self.mark)
+        else:
+            _take(entry, column, field, word, self.mark, self.metrics)
 
 
 def _take(
@@ -123,7 +131,13 @@ def _take(
         entry.about[name] = word
     elif name in ABOUT:
         entry.about[name] = "".join(filter(str.isprintable, field[:500]))
-    elif column.kinds:
+    else:
+        _take_setting(entry, column, field, word, mark)
+
+
+def _take_setting(entry: Entry, column: Column, field: str, word: str, mark: str) -> None:
+    name = column.name
+    if column.kinds:
         value = column.quantity(field, mark)
         if name == ONE_WAY_DELAY:
             value = Quantity(2 * value.value, value.kind)

@@ -271,6 +271,7 @@ def test_the_rows_that_grep_keeps_are_results():
     row = kept("receiver$", "tcp.txt")
     several = "\n".join(re.sub(r"\[ *\d+\]", f"[ {socket}]", row) for socket in (14, 15, 16))
     assert [result.goodput_bps for result in parsed(several)] == [2.03e6] * 3
+    assert parsed(kept("Interval", "tcp.txt") + "\n" + several) == parsed(several)
 
 
 @pytest.mark.parametrize(

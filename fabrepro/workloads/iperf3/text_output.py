@@ -48,7 +48,8 @@ def _separate_tests(log: Log) -> list[Log]:
     """Split the rows that grep took from several tests. Only a [SUM] row shows that streams ran together."""
     names = list(dict.fromkeys(stream for stream, _, _ in log.summary if stream != "SUM"))
     rows = list(log.summary.values())
-    if not log.is_excerpt or log.side or log.headers or log.error or any(row.role for row in rows):
+    may_be_cut = bool(log.side or log.headers) and not _has_only_receivers(log)
+    if not log.is_excerpt or may_be_cut or log.error or any(row.role for row in rows):
         return [log]
     alone = names[:-1]
     if summed := next((key for key in log.summary if key[0] == "SUM"), None):
@@ -61,6 +62,11 @@ def _separate_tests(log: Log) -> list[Log]:
         for name in alone
     ]
     return [*parts, log]
+
+
+def _has_only_receivers(log: Log) -> bool:
+    """Say whether a filter dropped the senders' rows. A cut cannot, since a client prints those first."""
+    return log.side != "server" and bool(log.summary) and all(end == "receiver" for _, _, end in log.summary)
 
 
 def _read_log(log: Log) -> Result:
@@ -125,7 +131,7 @@ def _missing_summary(log: Log, sent: Total | None, received: Total | None) -> st
         return ""
     if log.side == "server" and not log.began:
         return "no test: the server was listening, and no client's test is shown"
-    if log.done or not (log.side or log.version or log.sockets or log.summary):
+    if log.done or _has_only_receivers(log) or not (log.side or log.version or log.sockets or log.summary):
         lacking = "no [SUM] row for its streams" if log.summary else "no sender's or receiver's row"
         return f"no summary: the output has {lacking}"
     return "truncated: the test's output ends before its summary is complete"

@@ -214,7 +214,7 @@ def _mirror_manifest(record: Record) -> None:
     content, backup = found[1].read_bytes(), record.folder / _BACKUP
     if found[1] == backup:
         if os.path.lexists(record.folder / MANIFEST):
-            set_aside(record.folder, MANIFEST, "is damaged, and its backup takes its place")
+            set_aside(record.folder, MANIFEST, "is damaged and has a backup")
         record.write(MANIFEST, content)
     elif not backup.is_file() or backup.read_bytes() != content:
         record.write(_BACKUP, content)
@@ -237,6 +237,10 @@ def _refuse_foreign(folder: Path) -> None:
         is_record = Record(folder).manifest() is not None
     except LostManifest:
         is_record = True
-    if folder.exists() and not is_record and not (folder.is_dir() and _is_empty(folder, but=MANIFEST)):
+    if is_record or not folder.exists():
+        return
+    # A writer that was killed leaves its lock too, so a scratch folder without one is somebody else's.
+    has_foreign_scratch = (folder / _SCRATCH).exists() and not (folder / _LOCK).exists()
+    if has_foreign_scratch or not (folder.is_dir() and _is_empty(folder, but=MANIFEST)):
         hint = "Choose a new one with --out."
         raise BadInput("this is neither a record nor an empty folder", hint, str(folder))

@@ -170,7 +170,9 @@ class DerivedFiles:
             f"The rules changed from version {rules}, in {self._maker}, to version {RULES_VERSION}."
         )
         if measured.metrics:
-            checks.changed.append(f"These are now measured otherwise: {', '.join(sorted(measured.metrics))}.")
+            checks.changed.append(
+                f"Today's rules give other values for: {', '.join(sorted(measured.metrics))}."
+            )
         checks.changed += first(f"The run {key} {change}" for key, change in measured.statuses.items())
         try:
             if not self.stamp:

@@ -18,19 +18,12 @@ from fabrepro.verdict import RULES_VERSION
 Row = Mapping[str, str]
 
 
-@dataclass(frozen=True)
-class Change:
-    """One version of the rules gives these metrics other values. Each pattern is searched for in a column."""
-
-    in_any_run: str
-    with_udp: str
-
-
-# Each new RULES_VERSION needs an entry. A difference that none of them explains is reported as an edit.
-CHANGES = {
-    2: Change(
-        in_any_run=r"queue_delay|total_energy|(comm|pair|bond|kspace|neigh|output|modify|other)_fraction",
-        with_udp=r"goodput|per_flow|share|jain|measured_s|bytes|udp_",
+# For each version of the rules, this finds the columns of the metrics that it gives other values for the
+# same raw data. Each new RULES_VERSION needs an entry, since any other difference is reported as an edit.
+CHANGED_METRICS = {
+    2: (
+        r"queue_delay_s$|^(speedup|total_energy)$"
+        r"|^(efficiency|comm|comm_and_kspace|kspace|pair|bond|neigh|modify|output|sync|other)_fraction$"
     ),
 }
 
@@ -58,11 +51,8 @@ class Measurements:
     # These have changed with the rules: the metrics by column, and the runs by key.
     metrics: set[str] = field(default_factory=set)
     statuses: dict[str, str] = field(default_factory=dict)
-    _udp_runs: set[str] = field(default_factory=set)
 
     def differences(self) -> list[str]:
-        if (flows := self.fresh / "flows.csv").is_file():
-            self._udp_runs = {row["key"] for row in rows_of(flows) if row["cc"] == "udp"}
         # runs.csv comes first, since it shows what has changed for the others.
         return [each for name in _IDENTITY for each in in_file(name, self._in_file(name))]
 
@@ -89,13 +79,13 @@ class Measurements:
             new = today.pop(key, None)
             if name == "runs.csv" and new and self._is_judged_otherwise(old, new):
                 self.statuses[old["key"]] = f"was {old['status']}, and is {new['status']}: {new['reason']}"
-            if self._is_excused(name, old):
+            if self._is_excused(old):
                 continue
             if new is None:
                 yield f"line {line} is not from the raw files"
                 continue
             unlike = [column for column in columns if not is_same_field(old[column], new[column])]
-            if wrong := [column for column in unlike if not self._has_changed(column, old.get("key", ""))]:
+            if wrong := [column for column in unlike if not self._is_explained(column, old, new)]:
                 yield row_difference(line, wrong[0], old, new)
             elif name == "runs.csv":
                 self.metrics.update(unlike)
@@ -110,19 +100,19 @@ class Measurements:
             new["status"] == "invalid" and self.findings.manifest.backend != "lab"
         )
 
-    def _is_excused(self, name: str, row: Row) -> bool:
+    def _is_excused(self, row: Row) -> bool:
         """Say whether a whole row depends on something that has changed."""
         if "key" in row:
-            is_series = name == "series.csv"
-            return row["key"] in self.statuses or (is_series and self._has_changed(row["series"], row["key"]))
+            return row["key"] in self.statuses or self._has_changed(row.get("series", ""))
         return bool(self.statuses) or row.get("metric") in self.metrics
 
-    def _has_changed(self, column: str, key: str) -> bool:
-        changes = [CHANGES[version] for version in range(self.rules + 1, RULES_VERSION + 1)]
-        patterns = [change.in_any_run for change in changes]
-        if key in self._udp_runs:
-            patterns += [change.with_udp for change in changes]
-        return any(re.search(pattern, column) for pattern in patterns)
+    def _is_explained(self, column: str, old: Row, new: Row) -> bool:
+        """A newer parser may also withhold a figure that cannot be right."""
+        return self._has_changed(column) or (not new[column] and bool(old.get("key")))
+
+    def _has_changed(self, column: str) -> bool:
+        versions = range(self.rules + 1, RULES_VERSION + 1)
+        return any(re.search(CHANGED_METRICS[version], column) for version in versions)
 
 
 def side_by_side(folder: Path, derived: Derived) -> list[list[str]]:

@@ -79,14 +79,14 @@ def test_under_later_rules_a_stamped_record_verifies_with_both_verdicts(record, 
     monkeypatch.setattr(derived_files, "code_digest", lambda: "later")
     for module in (derived_files, older_rules):
         monkeypatch.setattr(module, "RULES_VERSION", later)
-    monkeypatch.setitem(older_rules.CHANGES, later, older_rules.Change("jain", "jain"))
+    monkeypatch.setitem(older_rules.CHANGED_METRICS, later, "jain")
     assert "Under today's rules" in run("verify", record)
     edit_verdict(record)
     assert "verdicts.json: it has changed" in run("verify", record, status=1)
 
 
 def test_every_version_of_the_rules_says_which_metrics_it_changed():
-    assert list(older_rules.CHANGES) == list(range(2, older_rules.RULES_VERSION + 1))
+    assert list(older_rules.CHANGED_METRICS) == list(range(2, older_rules.RULES_VERSION + 1))
 
 
 @pytest.mark.parametrize("changes", [None, {"rules": 1, "code": "", "fabrepro": "0.1.0"}, {"rules": 99}])

@@ -46,6 +46,12 @@ def test_an_edit_is_named(name, file, old, new, named, tmp_path):
     assert named in differing(folder)
 
 
+def test_a_metric_that_the_rules_changed_is_named_and_is_no_edit(tmp_path):
+    record = stored("queue", tmp_path)
+    edit(record / "runs.csv", rows(record / "runs.csv")[0]["queue_delay_s"], "0.5")
+    assert "Today's rules give other values for: queue_delay_s." in run("verify", record)
+
+
 def test_a_verdict_that_was_turned_round_in_every_file_is_named(tmp_path):
     record = stored("queue", tmp_path)
     for old, new in (("not supported", "supported"), ("not substantially", "substantially")):

@@ -134,7 +134,9 @@ def test_notes_among_the_runs_are_no_evidence_and_all_raw_files_are(folder):
     assert {folder / name for name in stray_files(record, found)} == set(named)
 
 
-@pytest.mark.parametrize("names", [["report.md"], ["record.json", "cells.csv"], ["runs/1/run.json"]])
+@pytest.mark.parametrize(
+    "names", [["report.md"], ["record.json", "cells.csv"], ["runs/1/run.json"], [".partial/a"]]
+)
 def test_a_folder_that_only_looks_like_a_record_is_left_alone(names, tmp_path):
     for name in names:
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)

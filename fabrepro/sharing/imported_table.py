@@ -21,14 +21,14 @@ def keep_used_columns(record: Record, manifest: Manifest, plan: Plan) -> Manifes
     sheet, places = reading.sheet, sorted(reading.used)
     header, *rows = ([fields[place] for place in places] for _, fields in (sheet.header, *sheet.rows))
     # The dropped columns may have been all that told two runs apart, and a copied row is refused.
-    is_numbered = len(set(map(tuple, rows))) < len(rows) or not all(map(any, rows))
+    has_copies = len(set(map(tuple, rows))) < len(rows)
+    # An empty row would be skipped, and with one column a decimal comma would pass for the delimiter.
+    is_numbered = has_copies or not all(map(any, rows)) or len(header) == 1
     if is_numbered:
         header = [*header, _ROW]
         rows = [[*row, str(number)] for number, row in enumerate(rows, 1)]
     text = io.StringIO()
-    # With one column, no delimiter would show, and a decimal comma would be taken for it.
-    quoting = csv.QUOTE_ALL if len(header) == 1 else csv.QUOTE_MINIMAL
-    writer = csv.writer(text, delimiter=sheet.delimiter, lineterminator="\n", quoting=quoting)
+    writer = csv.writer(text, delimiter=sheet.delimiter, lineterminator="\n")
     writer.writerows([_as_text(field) for field in row] for row in (header, *rows))
     (record.folder / TABLE).write_bytes(text.getvalue().encode())
     # The staged file's name has a digest of the whole table.

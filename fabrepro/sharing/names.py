@@ -131,7 +131,7 @@ def gather(
         hidden |= dict.fromkeys(_spellings(name), PERSON if kind in _PEOPLE else f"{kind}-{number}")
     # A folder's path may name a project, and a pipeline's logs show it.
     own = (Path(), record.folder / "..", Path(sys.prefix), places.bundled(""), places.cache(), *studies)
-    home = os.path.expanduser("~")  # noqa: PTH111
+    home = Path(os.path.expanduser("~"))  # noqa: PTH111
     for folder in (
         Path(spell(each)) for each in (*own, home) for spell in (os.path.abspath, os.path.realpath)
     ):

@@ -340,7 +340,7 @@ def test_what_must_not_be_published_stops_the_export(record, own, monkeypatch):
     monkeypatch.setattr(export, "MOST_BYTES", 100_000)
     assert "Artifact Manager takes 0.1 MB" in refused(status=1)
     monkeypatch.setenv("SOME_TOKEN", "made-up-for-this-test")
-    leak = next(record.glob("runs/*")) / "client1.err"
+    leak = next(record.glob("runs/*")) / "client1.out"
     for text in ("made-up-for-this-test", "-----BEGIN OPENSSH PRIVATE KEY-----\nbm90IGEga2V5"):
         leak.write_text(f"\n{text}")
         assert f"{leak.relative_to(record.parent)}:2: this looks like" in (said := refused())

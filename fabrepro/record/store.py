@@ -119,7 +119,8 @@ class Record:
             if run and run.job.key != folder.name:
                 hint = "Move the folder away, and `fabrepro reproduce` will make the run again."
                 raise BadInput("this run is damaged or renamed", hint, str(folder))
-            if run and not _has_lost_output(run, folder):
+            # A reader judges a run by whatever is left of its output.
+            if run and not (self.repairs and _has_lost_output(run, folder)):
                 yield run
             elif run or _KEY.fullmatch(folder.name):
                 if not self.repairs:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -98,6 +99,18 @@ def mean_rate_bps(topology: Topology, is_back: bool, from_s: float, to_s: float)
     )
 
 
+def time_to_send_s(topology: Topology, is_back: bool, from_s: float, size_bytes: float) -> float:
+    """Return how long the bottleneck takes for so many bytes from that moment, at the rates that follow."""
+    bits, now_s = 8 * size_bytes, from_s
+    for until_s in (*(event.at_s for event in topology.events if event.at_s > from_s), math.inf):
+        if rate_bps := mean_rate_bps(topology, is_back, now_s, now_s):
+            if bits <= rate_bps * (until_s - now_s):
+                return now_s - from_s + bits / rate_bps
+            bits -= rate_bps * (until_s - now_s)
+        now_s = until_s
+    return math.inf
+
+
 def why_too_short(topology: Topology) -> str:
     """Jitter takes its share of the RTT, and so does a real path."""
     has_jitter = any(port.netem and port.netem.jitter_s for port in topology.narrow_ports)
@@ -118,7 +131,7 @@ def _events(settings: Shaping) -> Iterator[Event]:
     neck, back, more_s, loss = settings.bottleneck, settings.back, 0.0, settings.loss
     for change in settings.events:
         assert neck and back
-        if change.rate:
+        if change.rate is not None:
             neck = replace(neck, rate_bps=round(change.rate), burst_bytes=settings.burst_bytes(change.rate))
             back = back if settings.reverse_rate else neck
         more_s = round(change.rtt - (settings.rtt or 0), 6) if change.rtt else more_s

@@ -15,6 +15,7 @@ from fabrepro.testbed.topology import Path, Port, Topology
 REAL_PREFIX = "198.18."
 # Of a frame at an MTU of 1,500.
 _PAYLOAD_SHARE = 1448 / 1514
+_MAX_LOSS = 0.5
 
 
 def fitted(topology: Topology, wiring: Wiring | None) -> Topology:
@@ -60,7 +61,22 @@ def why_impossible(topology: Topology, wiring: Wiring) -> str:
         if path.bottleneck and path.most_bps * _PAYLOAD_SHARE > wiring.capacity_bps:
             rate, capacity = show(path.most_bps, "rate"), show(wiring.capacity_bps, "rate", 3)
             return f"the study asks for {rate}, and the unshaped path carries {capacity}"
+    if cause := _why_out_of_reach(topology):
+        return cause
     return why_too_short(fitted(topology, wiring)) if topology.narrow_ports else ""
+
+
+def _why_out_of_reach(topology: Topology) -> str:
+    """The first host starts and ends the others' programs over the experiment's own links."""
+    losses = [path.loss_fraction for path in topology.paths]
+    is_stopped = False
+    if topology.events:
+        losses.append(topology.events[-1].loss_fraction)
+        is_stopped = not topology.events[-1].bottleneck.rate_bps
+    if is_stopped or max(losses, default=0) > _MAX_LOSS:
+        asked = "a run that begins or ends in an outage, or with over 50% loss"
+        return f"the study asks for {asked}, and real hosts are driven over that link"
+    return ""
 
 
 def _moved(address: str) -> str:

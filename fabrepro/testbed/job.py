@@ -87,6 +87,8 @@ class Job:
     kernel: str = ""
     # Which of a lease's copies of the topology it is made for.
     copy: int = 0
+    # Of its workload's way to turn logs into figures. A stored run keeps the figures that it had.
+    revision: int = 1
     # Which run it is. A back end only hands this back, perhaps to a command whose study has changed.
     ticket: Annotated[str, Field(exclude=True)] = ""
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from fabrepro.study.units import show
-from fabrepro.testbed import congestion, watching
+from fabrepro.testbed import bypass, congestion, outages, watching
 from fabrepro.testbed.changes import stages
 from fabrepro.testbed.job import Job, files_read, output_of, sysctl_path
 from fabrepro.testbed.queues import queue_faults
@@ -103,11 +103,11 @@ def _mtu_faults(topology: Topology, folder: pathlib.Path) -> Iterator[str]:
 
 
 def _queues_of(port: Port, listed: Mapping[str, str]) -> dict[Any, Queue]:
-    """By kind, and the bottleneck's own by its handle."""
+    """Return the port's queues by handle, except that the shaper and the netem go by their kind."""
     found = (
         queue for queue in _json_list(listed.get(f"{port.node}-queues", "")) if queue.get("dev") == port.name
     )
-    return {"3:" if queue.get("handle") == "3:" else queue.get("kind"): queue for queue in found}
+    return {queue.get("kind" if queue.get("handle") in ("1:", "2:") else "handle"): queue for queue in found}
 
 
 def _queue_faults(topology: Topology, node: str, listed: Mapping[str, str]) -> Iterator[str]:
@@ -118,18 +118,23 @@ def _queue_faults(topology: Topology, node: str, listed: Mapping[str, str]) -> I
             yield from _bottleneck_faults(port.bottleneck, queues, classes, where)
         if port.netem:
             yield from _netem_faults(port.netem, queues, where)
+        if outages.has_gate(port, topology):
+            yield from outages.faults(port, queues.get(outages.HANDLE))
+        if port in bypass.ports_of(topology):
+            yield from bypass.faults(port, topology, queues.get(bypass.HANDLE))
 
 
 def _bottleneck_faults(
     asked: Bottleneck, queues: dict[Any, Queue], classes: str, where: str
 ) -> Iterator[str]:
-    rate = re.search(r"class htb .* rate (\d+(?:\.\d+)?)([KMGT]?)bit", classes)
+    rate = re.search(r"class htb 2:1 .* rate (\d+(?:\.\d+)?)([KMGT]?)bit", classes)
     if not rate or "htb" not in queues:
         yield f"there is no shaper on {where}"
         return
     found = float(rate[1]) * 1000 ** " KMGT".index(rate[2] or " ")
     # tc prints as few as four digits, and keeps the rate in whole bytes.
-    if not math.isclose(found, asked.rate_bps, rel_tol=0.002, abs_tol=8):
+    # In an outage the shaper keeps its last rate, and the gate is read back.
+    if asked.rate_bps and not math.isclose(found, asked.rate_bps, rel_tol=0.002, abs_tol=8):
         yield f"the rate on {where} is {show(found, 'rate')}, not {show(asked.rate_bps, 'rate')}"
     yield from queue_faults(asked, queues.get("3:", {}), where)
     if passed := queues["htb"].get("options", {}).get("direct_packets_stat"):

@@ -23,8 +23,9 @@ MOST_PATH_BYTES = 500_000_000
 
 read_rtt = quantity("time", 1e-4, 5)
 Rtt = Annotated[float, BeforeValidator(read_rtt)]
-Rate = Annotated[float, BeforeValidator(quantity("rate", 1e4, 1e11))]
-_Loss = Annotated[float, BeforeValidator(quantity("fraction", 0, 0.5))]
+_read_rate = quantity("rate", 1e4, 1e11)
+Rate = Annotated[float, BeforeValidator(_read_rate)]
+_Loss = Annotated[float, BeforeValidator(quantity("fraction", 0, 1))]
 
 
 def _mtu(text: object) -> float:
@@ -38,17 +39,24 @@ def _mtu(text: object) -> float:
 _AS_MTU = Written(quantity("size", 576, 65_000), quantity("number", 576, 65_000), called="576 to 65,000")
 
 
+def _rate_or_zero(text: object) -> float:
+    return _read_rate(text) if require(text, "rate").value else 0.0
+
+
+_AS_RATE_OR_ZERO = Written(quantity("rate", 0, 1e11), called="0, or 10 kbit/s to 100 Gbit/s")
+
+
 class Change(Model):
     """A change of the path in mid-run. What it does not name stays as it was."""
 
     at: Annotated[float, BeforeValidator(quantity("time", 1, 86_400))]
     """When, on the run's clock."""
-    rate: Rate | None = None
-    """The bottleneck's rate from then on. The buffer keeps its size."""
+    rate: Annotated[float, BeforeValidator(_rate_or_zero), _AS_RATE_OR_ZERO] | None = None
+    """The bottleneck's rate from then on. The buffer keeps its size. At 0 it keeps its packets too."""
     rtt: Rtt | None = None
     """The RTT from then on. Paths with an RTT of their own change by as much."""
     loss: _Loss | None = None
-    """The random loss from then on."""
+    """The random loss from then on. At 100% every packet is dropped."""
 
     @model_validator(mode="after")
     def _changes_something(self) -> Change:

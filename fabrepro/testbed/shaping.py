@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 
+from fabrepro.testbed import bypass, outages
 from fabrepro.testbed.job import Command, Read, Step
 from fabrepro.testbed.queues import tc_words
 from fabrepro.testbed.topology import Bottleneck, Netem, Path, Port, Topology
@@ -37,9 +37,9 @@ def shaped_nodes(topology: Topology) -> list[str]:
     return [name for name in names if any(port.netem or port.bottleneck for port in topology.ports(name))]
 
 
-def set_up(topology: Topology, with_loss: bool = True) -> list[Step]:
+def set_up(topology: Topology) -> list[Step]:
     steps: list[Step] = [
-        Command(f"{node}-shape", node, _TC, "".join(_queues(p, with_loss) for p in topology.ports(node)))
+        Command(f"{node}-shape", node, _TC, "".join(_queues(p, topology) for p in topology.ports(node)))
         for node in shaped_nodes(topology)
     ]
     # A real device's counters do not start at 0.
@@ -47,13 +47,18 @@ def set_up(topology: Topology, with_loss: bool = True) -> list[Step]:
     return steps + [Read(f"{node.name}-devices-before", node.name, (DEVICE_COUNTERS,)) for node in real]
 
 
-def begin_loss(topology: Topology) -> list[Step]:
-    return _change_netems(topology, "loss", lambda netem: netem.loss_fraction)
-
-
-def begin_noise(topology: Topology, with_loss: bool = True) -> list[Step]:
-    """ACK bursts and jitter come after ping, which is to see the plain RTT."""
-    return _change_netems(topology, "bursts", lambda netem: netem.slot_s or netem.jitter_s, with_loss)
+def begin_noise(topology: Topology) -> list[Step]:
+    """Begin the loss, the ACK bursts and the jitter. They come after ping, which is to see the plain RTT."""
+    steps: list[Step] = []
+    for node in shaped_nodes(topology):
+        batch = "".join(
+            f"qdisc change dev {port.name} {_netem(port.netem)}\n"
+            for port in topology.ports(node)
+            if port.netem and port.netem != _without_noise(port.netem)
+        )
+        if batch:
+            steps.append(Command(f"{node}-bursts", node, _TC, batch))
+    return steps
 
 
 def changes(before: Topology, after: Topology, node: str) -> str:
@@ -61,27 +66,14 @@ def changes(before: Topology, after: Topology, node: str) -> str:
     lines = []
     for old, new in zip(before.ports(node), after.ports(node), strict=True):
         if new.netem and new.netem != old.netem:
-            lines.append(f"qdisc change {_netem(new.name, new.netem)}\n")
-        if new.bottleneck and new.bottleneck != old.bottleneck:
+            lines.append(f"qdisc change dev {new.name} {_netem(new.netem)}\n")
+            if new in bypass.ports_of(after):
+                lines.append(f"qdisc change {bypass.queue(new)}\n")
+        if new.bottleneck and new.bottleneck != old.bottleneck and not outages.is_stopped(new):
             lines.append(f"class change {_rate(new.name, new.bottleneck)}\n")
+        if outages.is_stopped(new) != outages.is_stopped(old):
+            lines.append(f"qdisc change dev {new.name} {outages.gate(new, after)}\n")
     return "".join(lines)
-
-
-def _change_netems(
-    topology: Topology, step: str, has_it: Callable[[Netem], float], with_loss: bool = True
-) -> list[Step]:
-    netems = {
-        node: [(port.name, port.netem) for port in topology.ports(node) if port.netem and has_it(port.netem)]
-        for node in shaped_nodes(topology)
-    }
-    lines = {
-        node: "".join(
-            f"qdisc change {_netem(name, n if with_loss else replace(n, loss_fraction=0))}\n"
-            for name, n in own
-        )
-        for node, own in netems.items()
-    }
-    return [Command(f"{node}-{step}", node, _TC, changes) for node, changes in lines.items() if changes]
 
 
 def of_path(step: str, path: Path, topology: Topology) -> str:
@@ -148,14 +140,18 @@ def check_mtu(topology: Topology) -> list[Step]:
     ]
 
 
-def _netem(device: str, netem: Netem) -> str:
+def _without_noise(netem: Netem) -> Netem:
+    return replace(netem, loss_fraction=0, slot_s=0, jitter_s=0)
+
+
+def _netem(netem: Netem) -> str:
     delay = f" delay {netem.delay_s * 1e6:.0f}us" if netem.delay_s else ""
     jitter = f" {netem.jitter_s * 1e6:.0f}us" if netem.jitter_s else ""
     # With any rate at all, netem lets no packet leave before the one ahead of it.
     order = " rate 1000gbit" * netem.keeps_order
     loss = f" loss random {netem.loss_fraction * 100:.8f}%" if netem.loss_fraction else ""
     slot = f" slot 1us {netem.slot_s * 1e6:.0f}us" if netem.slot_s else ""
-    return f"dev {device} root handle 1: netem limit {netem.limit_packets}{delay}{jitter}{loss}{slot}{order}"
+    return f"handle 1: netem limit {netem.limit_packets}{delay}{jitter}{loss}{slot}{order}"
 
 
 def _rate(device: str, neck: Bottleneck) -> str:
@@ -163,14 +159,19 @@ def _rate(device: str, neck: Bottleneck) -> str:
     return f"dev {device} parent 2: classid 2:1 htb rate {neck.rate_bps}bit {bucket} quantum 65536"
 
 
-def _queues(port: Port, with_loss: bool) -> str:
+def _queues(port: Port, topology: Topology) -> str:
     """Plain bits and bytes throughout: to tc, `mbps` is megabytes a second and `kb` is KiB."""
-    lines = []
+    lines: list[str] = []
     parent = "root"
-    if netem := port.netem:
-        at_first = replace(netem, loss_fraction=netem.loss_fraction * with_loss, slot_s=0, jitter_s=0)
-        lines.append(f"qdisc add {_netem(port.name, at_first)}")
+    if port in bypass.ports_of(topology):
+        lines += bypass.set_up(port, topology)
+        parent = bypass.SHAPED_PARENT
+    if port.netem:
+        lines.append(f"qdisc add dev {port.name} {parent} {_netem(_without_noise(port.netem))}")
         parent = "parent 1:1"
+    if outages.has_gate(port, topology):
+        lines.append(f"qdisc add dev {port.name} {parent} {outages.gate(port, topology)}")
+        parent = outages.GATED_PARENT
     if neck := port.bottleneck:
         lines += [
             f"qdisc add dev {port.name} {parent} handle 2: htb default 1",

@@ -129,6 +129,16 @@ class Setup:
 
 
 @dataclass(frozen=True)
+class Filter:
+    """A u32 filter that says whether a packet bypasses the loss and the queue of every port."""
+
+    # Lower ones are tried first.
+    priority: int
+    matches: tuple[str, ...]
+    bypasses: bool
+
+
+@dataclass(frozen=True)
 class Topology:
     nodes: tuple[Node, ...]
     links: tuple[Link, ...] = ()
@@ -148,6 +158,8 @@ class Topology:
     # Each a node, a sysctl or the path of a module's parameter, and its value.
     sysctls: tuple[tuple[str, str, str], ...] = ()
     setups: tuple[Setup, ...] = ()
+    # Without any, the ports have no bypass.
+    filters: tuple[Filter, ...] = ()
 
     @property
     def frame_bytes(self) -> int:

@@ -11,7 +11,7 @@ from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from fabrepro.testbed import shaping
+from fabrepro.testbed import outages, shaping
 from fabrepro.testbed.changes import stages
 from fabrepro.testbed.graph import ports_along
 from fabrepro.testbed.job import PYTHON, Command, output_of
@@ -27,6 +27,8 @@ class QueueSample(NamedTuple):
     # So far. A stored run may lack them.
     drops: int | None
     marks: int | None
+    # Sent, or dropped after they were queued.
+    left_bytes: int | None = None
 
 
 def on_node(name: str, node: str, program: str, *arguments: object) -> Command:
@@ -54,10 +56,10 @@ def sample_queues(topology: Topology, for_s: float) -> Iterator[Timed]:
 
 
 def queue_samples(folder: pathlib.Path, name: str) -> list[QueueSample]:
-    rows = re.findall(r"^(\d+\.\d+) (\d+)(?: (\d+) (\d+))?$", output_of(folder, name), re.MULTILINE)
+    line = r"^(\d+\.\d+) (\d+)(?: (\d+) (\d+))?(?: (\d+))?$"
     return [
-        QueueSample(float(time), int(size), int(drops) if drops else None, int(marks) if marks else None)
-        for time, size, drops, marks in rows
+        QueueSample(float(time), int(size), *(int(count) if count else None for count in counts))
+        for time, size, *counts in re.findall(line, output_of(folder, name), re.MULTILINE)
     ]
 
 
@@ -77,7 +79,8 @@ def carry_out_events(topology: Topology) -> Iterator[Timed]:
             for word in (event.at_s, batch)
         ]
         listings = json.dumps(shaping.queue_listings(topology, node))
-        return lambda after_s: on_node(f"{node}-events", node, "events", listings, after_s, *words)
+        peers = json.dumps(outages.peers(node, topology))
+        return lambda after_s: on_node(f"{node}-events", node, "events", listings, peers, after_s, *words)
 
     return (change(node) for node in shaping.shaped_nodes(topology) if is_changed(every, node))
 

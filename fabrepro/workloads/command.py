@@ -97,7 +97,8 @@ def judge(settings: Settings, job: Job, outcome: Outcome, folder: Path) -> Judge
     for phase, span in settings.phases.items():
         found |= {f"{phase}_{column}": value for column, value in watched.within(*span).items()}
     idle_s = readback.measured_rtt(topology, topology.path, folder) if topology.path else None
-    return Judgement("valid", "", {**own, "ping_rtt_s": idle_s, **path.rounded(found)})
+    gaps = "; ".join(watched.gaps(path.spans_of(settings, 0)))
+    return Judgement("valid", gaps, {**own, "ping_rtt_s": idle_s, **path.rounded(found)})
 
 
 def series(settings: Settings, job: Job, folder: Path) -> Iterator[Series]:

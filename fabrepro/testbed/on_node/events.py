@@ -1,19 +1,24 @@
-"""`LISTINGS AFTER AT BATCH [AT BATCH …]` gives tc each batch at its time.
+"""`LISTINGS PEERS AFTER AT BATCH [AT BATCH …]` gives tc each batch at its time.
 
-It prints, as JSON, when each was done, and what the listings showed just before.
+It prints, as JSON, when each was done, and what the listings showed just before. A stopped queue
+starts again only when it is given a packet, so each of PEERS gets an empty datagram after such a batch.
 """
 
 from __future__ import annotations
 
+import _socket
 import json
 import subprocess
 import sys
 import time
 
 _AHEAD_S = 0.05
+_DISCARD_PORT = 9
 
 
-def carry_out(listings: dict[str, list[str]], after_s: float, events: list[tuple[float, str]]) -> None:
+def carry_out(
+    listings: dict[str, list[str]], peers: list[str], after_s: float, events: list[tuple[float, str]]
+) -> None:
     zero, seen = time.monotonic() + after_s, []
     for at_s, batch in events:
         time.sleep(max(0, zero + at_s - _AHEAD_S - time.monotonic()))
@@ -23,11 +28,13 @@ def carry_out(listings: dict[str, list[str]], after_s: float, events: list[tuple
         }
         time.sleep(max(0, zero + at_s - time.monotonic()))
         subprocess.run(["tc", "-batch", "-"], input=batch, text=True, stdout=subprocess.DEVNULL)
+        if " tbf " in batch:
+            for peer in peers:
+                _socket.socket(_socket.AF_INET, _socket.SOCK_DGRAM).sendto(b"", (peer, _DISCARD_PORT))
         seen.append({"at": round(time.monotonic() - zero, 4), "listed": listed})
     print(json.dumps(seen))
 
 
 if __name__ == "__main__":
-    carry_out(
-        json.loads(sys.argv[1]), float(sys.argv[2]), list(zip(map(float, sys.argv[3::2]), sys.argv[4::2]))
-    )
+    timetable = list(zip(map(float, sys.argv[4::2]), sys.argv[5::2]))
+    carry_out(json.loads(sys.argv[1]), json.loads(sys.argv[2]), float(sys.argv[3]), timetable)

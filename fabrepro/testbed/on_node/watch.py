@@ -1,6 +1,7 @@
 """Watch a node during a run.
 
-`queue DEVICE AFTER FOR` prints the time, the bytes in the device's queue, and its drops and marks so far.
+`queue DEVICE AFTER FOR` prints the time, the bytes in the device's queue, and so far its drops, its marks and
+the bytes that have left it, whether they were sent or dropped.
 `port TABLE PORT COUNT WITHIN` prints how long it took until the port had that many connections.
 `tcp PERIOD PORTS AFTER FOR` prints the state of each connection to one of the ports.
 """
@@ -12,10 +13,13 @@ import sys
 import time
 
 _GET_QDISC, _GET_SOCKETS, _SOCK_DIAG, _DUMP, _DONE = 38, 20, 4, 0x301, 3
-_KIND, _STATS, _QUEUE, _OWN, _TCP_INFO = 1, 7, 3, 4, 2
+_KIND, _STATS, _SENT, _QUEUE, _OWN, _TCP_INFO = 1, 7, 1, 3, 4, 2
 # Where each queue's own statistics count its marks. linux/pkt_sched.h has their layout.
 _MARKS_AT = {b"codel": (24, 32), b"fq_codel": (12, 28), b"pie": (36,), b"red": (12,), b"fq": (80,)}
 _CAKE_TINS, _CAKE_MARKS = 10, 8
+# These drop packets that they have queued. The others refuse a packet as it arrives, as a full codel does.
+_DROP_QUEUED = (b"codel", b"fq_codel", b"cake")
+_CODEL_REFUSED_AT = 20
 
 
 def _number(data: bytes, at: int, size: int = 4) -> int:
@@ -44,7 +48,8 @@ def _fields(data: bytes, at: int = 0) -> dict[int, bytes]:
     return found
 
 
-def _queue(link: _socket.socket, device: int) -> str:
+def _queue(link: _socket.socket, device: int) -> tuple[int, ...]:
+    """Return the queued packets and bytes, and so far the drops, marks, bytes sent and drops from within."""
     # The root's count would include what a netem holds back. The bottleneck's queue is 3:.
     [message] = (
         m for m in _dump(link, _GET_QDISC, bytes(20)) if (_number(m, 4), _number(m, 8)) == (device, 3 << 16)
@@ -55,15 +60,26 @@ def _queue(link: _socket.socket, device: int) -> str:
     if kind == b"cake":
         tins = _fields(_fields(stats[_OWN])[_CAKE_TINS]).values()
         marks = sum(_number(_fields(tin)[_CAKE_MARKS], 0) for tin in tins)
-    return f"{_number(stats[_QUEUE], 4)} {_number(stats[_QUEUE], 8)} {marks}"
+    packets, size, drops = (_number(stats[_QUEUE], at) for at in (0, 4, 8))
+    from_within = drops if kind in _DROP_QUEUED else 0
+    if kind == b"codel":
+        from_within -= _number(stats[_OWN], _CODEL_REFUSED_AT)
+    return packets, size, drops, marks, _number(stats[_SENT], 0, 8), from_within
 
 
 def queue(device: str, after_s: float, for_s: float) -> None:
     link, zero = _socket.socket(_socket.AF_NETLINK, _socket.SOCK_RAW), time.monotonic() + after_s
     index, lines = _socket.if_nametoindex(device), []
+    packet_bytes, dropped, dropped_bytes = 1514, 0, 0
     for tenth in range(round(10 * for_s)):
         time.sleep(max(0, zero + (tenth + 0.5) / 10 - time.monotonic()))
-        lines.append(f"{tenth / 10 + 0.05:.2f} {_queue(link, index)}")
+        packets, size, drops, marks, sent_bytes, from_within = _queue(link, index)
+        # The kernel counts no dropped bytes, so those packets are taken to be like the queued ones.
+        if packets:
+            packet_bytes = size // packets
+        dropped_bytes += (from_within - dropped) * packet_bytes
+        dropped = from_within
+        lines.append(f"{tenth / 10 + 0.05:.2f} {size} {drops} {marks} {sent_bytes + dropped_bytes}")
     print("\n".join(lines))
 
 

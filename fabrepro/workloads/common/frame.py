@@ -26,6 +26,8 @@ PROGRAMS = {
 _OF_A_WHOLE_KERNEL = {"net.core.rmem_max", "net.core.wmem_max", "net.ipv4.tcp_mem"}
 # A user's program may need any amount, and the lab takes only what is used.
 _COMMAND_MEMORY_BYTES = 1 << 30
+# Raise it with any change in how logs become figures, and keep the old way for jobs of earlier revisions.
+REVISION = 2
 
 # Steps that are taken at a time on the run's clock, with a name for the wait before them.
 Launch = tuple[float, str, Sequence[Step]]
@@ -39,8 +41,6 @@ class Traffic:
     servers: Sequence[Command] = ()
     launches: Sequence[Launch] = ()
     timed: Sequence[watching.Timed] = ()
-    # Otherwise one of the launches begins the loss.
-    with_loss: bool = True
     needs_counters: bool = False
 
 
@@ -50,10 +50,10 @@ def job(
     sysctls = _sysctls(settings, topology, facts, traffic.sysctls)
     counted = topology.ends if traffic.needs_counters or asks_for_ecn(topology) else ()
     steps: list[Step] = [
-        *shaping.set_up(topology, traffic.with_loss),
+        *shaping.set_up(topology),
         *shaping.measure_rtts(topology),
         *shaping.check_mtu(topology),
-        *shaping.begin_noise(topology, traffic.with_loss),
+        *shaping.begin_noise(topology),
         *(Read(f"{node}-counters-before", node, readback.COUNTERS) for node in counted),
         *traffic.servers,
         *commands.servers(settings, topology, seed),
@@ -68,7 +68,7 @@ def job(
         ),
     ]
     limit_s = traffic.time_limit_s + commands.limit_s(settings) * bool(settings.commands)
-    return Job(key, seed, topology, sysctls, tuple(steps), limit_s, cost, facts.kernel)
+    return Job(key, seed, topology, sysctls, tuple(steps), limit_s, cost, facts.kernel, revision=REVISION)
 
 
 def cost_beside(settings: Timed, topology: Topology) -> Cost:

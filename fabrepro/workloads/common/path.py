@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import operator
 import pathlib
 import re
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from fabrepro.testbed import watching
-from fabrepro.testbed.changes import mean_rate_bps
+from fabrepro.testbed.changes import mean_rate_bps, time_to_send_s
 from fabrepro.testbed.job import output_of
 from fabrepro.testbed.topology import Port, Topology
 from fabrepro.testbed.watching import QueueSample
 from fabrepro.workloads.common.readings import percentile
 from fabrepro.workloads.common.settings import Timed
+from fabrepro.workloads.common.waits import mean_wait_s
 from fabrepro.workloads.seam import Metric, Series
 
 Row = dict[str, Any]
@@ -28,6 +29,8 @@ _STATISTICS = {
     "mean": "mean",
     "max": "highest",
 }
+# These serve a new flow first.
+_FLOW_QUEUES = ("fq", "fq_codel", "cake")
 COUNTED = "packets at the queue"
 OF_THE_QUEUE = (
     Metric("queue_delay", "time", "queue delay"),
@@ -74,6 +77,12 @@ def in_phases(written: Mapping[str, Any], metrics: Sequence[Metric]) -> Iterator
         )
 
 
+def spans_of(settings: Timed, from_s: float) -> dict[str, tuple[float, float]]:
+    """Return the measured time and each phase, by the words that name it in a sentence."""
+    phases = {f" in the phase {name}": span for name, span in settings.phases.items()}
+    return {"": (from_s, settings.duration), **phases}
+
+
 def rounded(found: Mapping[str, float | None]) -> Row:
     return {
         column: value and round(value, 0 if column.endswith("_bps") else 7) for column, value in found.items()
@@ -84,7 +93,8 @@ def ping(settings: Timed, topology: Topology) -> list[watching.Timed]:
     if not (period_s := settings.ping_period_s):
         return []
     path = topology.paths[0]
-    slowest_bps = min([path.rate_bps, *(event.bottleneck.rate_bps for event in topology.events)])
+    rates = [path.rate_bps, *(event.bottleneck.rate_bps for event in topology.events)]
+    slowest_bps = min(rate for rate in rates if rate)
     # A reply that is still in a queue when the run ends is not lost.
     patience_s = 1 + 2 * 8 * path.pipe_bytes / slowest_bps
     arguments = path.receiver_address, period_s, patience_s
@@ -122,6 +132,22 @@ class Watched:
         lost = {"ping_loss_fraction": 1 - len(rtts) / len(sent)} if sent else {}
         return {**self._of_queues(from_s, to_s), **summary("latency", rtts), **lost}
 
+    def gaps(self, spans: Mapping[str, tuple[float, float]]) -> Iterator[str]:
+        """Say why a span has no queue delay. The keys are the words that name each span."""
+        for when, span in spans.items():
+            if self._of_queues(*span).get("queue_delay_s", 0) is None:
+                yield f"there is no queue delay{when}, since no packet left the queue"
+
+    def wait_s(self, at_s: float, is_back: bool) -> float:
+        """Return how long the first packet of a new flow waits, if it reaches that way's queue then."""
+        wait_s = 0.0
+        for port, samples in self.queues.items():
+            assert port.bottleneck
+            if samples and port.is_back == is_back and port.bottleneck.queue not in _FLOW_QUEUES:
+                nearest = min(samples, key=lambda each: abs(each.time_s - at_s))
+                wait_s += time_to_send_s(self.topology, is_back, at_s, nearest.backlog_bytes)
+        return wait_s
+
     def series(self, from_s: float) -> Iterator[Series]:
         yield Series("latency", [(time_s, rtt) for time_s, rtt in self.pings if rtt is not None], from_s)
         for port, samples in self.queues.items():
@@ -144,18 +170,25 @@ class Watched:
             assert port.bottleneck
             if not (inside := [each for each in samples if from_s < each.time_s <= to_s]):
                 return {}
-            sizes, rates = [each.backlog_bytes for each in inside], self._rates_bps(port, inside)
-            delays.append(8 * statistics.fmean(list(map(operator.truediv, sizes, rates))))
-            fills.append(statistics.fmean(sizes) / port.bottleneck.buffer_bytes)
+            delays.append(self._delay_s(port, from_s, to_s))
+            fills.append(
+                statistics.fmean(each.backlog_bytes for each in inside) / port.bottleneck.buffer_bytes
+            )
         if not delays:
             return {}
         counts = {name: self._rise(name, from_s, to_s) for name in self._counters}
-        return {"queue_delay_s": sum(delays), "queue_fill_fraction": max(fills), **counts}
+        delay_s = None if None in delays else sum(filter(None, delays))
+        return {"queue_delay_s": delay_s, "queue_fill_fraction": max(fills), **counts}
 
-    def _rates_bps(self, port: Port, samples: Sequence[QueueSample]) -> list[float]:
-        if not self.topology.events:
-            return [mean_rate_bps(self.topology, port.is_back, 0, 0)] * len(samples)
-        return [mean_rate_bps(self.topology, port.is_back, each.time_s, each.time_s) for each in samples]
+    def _delay_s(self, port: Port, from_s: float, to_s: float) -> float | None:
+        samples = self.queues[port]
+        if samples[0].left_bytes is not None:
+            return mean_wait_s(samples, from_s, to_s, partial(mean_rate_bps, self.topology, port.is_back))
+        # Earlier releases stored only the backlog. It gives the wait of a packet that joins it.
+        inside = (each for each in samples if from_s < each.time_s <= to_s)
+        return statistics.fmean(
+            time_to_send_s(self.topology, port.is_back, each.time_s, each.backlog_bytes) for each in inside
+        )
 
     def _rise(self, counter: str, from_s: float, to_s: float) -> int | None:
         def so_far(time_s: float) -> list[int | None]:

@@ -11,13 +11,15 @@ from dataclasses import dataclass
 from fabrepro.testbed import readback
 from fabrepro.testbed.job import Job
 from fabrepro.testbed.topology import Topology
-from fabrepro.workloads.common.path import Row, Watched, rounded
+from fabrepro.workloads.common.path import Row, Watched, rounded, spans_of
 from fabrepro.workloads.iperf3 import metrics, together, transfers, windows
 from fabrepro.workloads.iperf3.paths import path_of, way_of
 from fabrepro.workloads.iperf3.result import Result
 from fabrepro.workloads.iperf3.settings import Group, Settings
 from fabrepro.workloads.iperf3.streams import Stream, inside, streams_of
 from fabrepro.workloads.seam import Series
+
+_MIN_COUNTED_S = 0.05
 
 
 @dataclass(frozen=True)
@@ -34,11 +36,15 @@ class Logs:
     path: Watched
 
     @classmethod
-    def read(cls, settings: Settings, topology: Topology, folder: pathlib.Path) -> Logs:
+    def read(cls, settings: Settings, job: Job, folder: pathlib.Path) -> Logs:
+        topology, path = job.topology, Watched.read(job.topology, folder)
+        # Runs of the first revision also counted the round trip before a flow's first data.
+        counts_from_arrival = job.revision >= 2
         began_s = {group: together.began_s(group, settings, topology, folder) for group in settings.groups}
-        streams = [
-            stream for group, at_s in began_s.items() for stream in streams_of(group, at_s or 0, folder)
-        ]
+        streams = []
+        for group, at_s in began_s.items():
+            arrives_s = _arrival_s(group, at_s or 0, path) if counts_from_arrival else 0.0
+            streams += streams_of(group, at_s or 0, arrives_s, folder)
         by_port = windows.read(settings, topology, folder)
         samples = [
             by_port.get((way_of(s.group, topology).sender, s.port), []) * bool(s.group.flow.cc)
@@ -51,7 +57,7 @@ class Logs:
             streams,
             samples,
             transfers.read(settings, folder),
-            Watched.read(topology, folder),
+            path,
         )
 
     @property
@@ -63,18 +69,31 @@ class Logs:
         from_s = max(settings.measured_from_s, last_s, min(whole_s, settings.duration - settings.interval))
         return min(from_s, settings.duration - 0.1)
 
+    def received_from_s(self, from_s: float, to_s: float) -> float:
+        """Return when goodput counts from: once data can arrive from every flow that has started by then."""
+        arrivals = [s.arrives_s for s in self.streams if s.group.flow.start <= from_s]
+        return max([from_s, *(at_s for at_s in arrivals if at_s < to_s - _MIN_COUNTED_S)])
+
+
+def _arrival_s(group: Group, began_s: float, path: Watched) -> float:
+    """The server's word to begin must reach the client, and the first data must come through the queue."""
+    wait_s = path.wait_s(began_s, group.flow.is_reverse) if began_s else 0.0
+    return began_s + together.round_trip_s(group, path.topology, began_s) + wait_s
+
 
 def of_flows(logs: Logs, results: Mapping[Group, Result], folder: pathlib.Path) -> list[Row]:
     """Those of iperf3. One that was not counted throughout has no goodput."""
     settings, topology, from_s = logs.settings, logs.topology, logs.counted_from_s
+    received_from_s = logs.received_from_s(from_s, settings.duration)
     rows: list[Row] = []
     for number, stream in enumerate(logs.streams, 1):
-        goodput, retransmits = stream.goodput_bps(from_s, settings.duration), stream.retransmits(from_s)
-        measured_s = settings.duration - from_s
+        goodput = stream.goodput_bps(received_from_s, settings.duration)
+        retransmits, measured_s = stream.retransmits(from_s), settings.duration - received_from_s
         # After an event, the time past the end would have another rate than the run's mean.
         if settings.is_one_transfer and not topology.events:
             total = results[stream.group]
             measured_s, retransmits = total.receiver_duration_s or 0, total.retransmits
+            measured_s = max(0, measured_s - stream.arrives_s)
             goodput = 8 * (total.received_bytes or 0) / (measured_s or 1)
         path, began_s = path_of(stream.group, topology), logs.began_s[stream.group]
         rows.append(
@@ -104,9 +123,10 @@ def of_run(logs: Logs, flows: Sequence[Row], folder: pathlib.Path) -> Row:
     found["measured_s"] = flows[0]["measured_s"] if flows else None
     found["ping_rtt_s"] = readback.measured_rtt(topology, topology.paths[0], folder)
     for phase, span in settings.phases.items():
+        received = logs.received_from_s(*span), span[1]
         parts = [
             {
-                "goodput_bps": stream.goodput_bps(*span) or 0,
+                "goodput_bps": stream.goodput_bps(*received) or 0,
                 "retransmits": stream.retransmits(*span),
                 "mean_rtt_s": stream.mean_rtt_s(*span),
                 "group": stream.group.flow.name,
@@ -118,7 +138,7 @@ def of_run(logs: Logs, flows: Sequence[Row], folder: pathlib.Path) -> Row:
 
 
 def series(settings: Settings, job: Job, folder: pathlib.Path) -> Iterator[Series]:
-    logs = Logs.read(settings, job.topology, folder)
+    logs = Logs.read(settings, job, folder)
     # After the end, iperf3 prints a sliver of an interval while the flows close.
     from_s, to_s = logs.counted_from_s, settings.duration - 0.5
     for number, (stream, samples) in enumerate(zip(logs.streams, logs.windows, strict=True), 1):
@@ -171,8 +191,9 @@ def _within(logs: Logs, flows: Sequence[Row], from_s: float, to_s: float) -> Row
 
 def gaps(logs: Logs) -> Iterator[str]:
     """Why some figures of a valid run are empty."""
-    spans = {f" in the phase {name}": span for name, span in logs.settings.phases.items()}
-    for when, span in {"": (logs.counted_from_s, logs.settings.duration), **spans}.items():
+    spans = spans_of(logs.settings, logs.counted_from_s)
+    yield from logs.path.gaps(spans)
+    for when, span in spans.items():
         if _is_caught_up(logs, *span):
             yield (
                 f"there is no goodput{when}, since more arrived than the link carried: data had waited behind"

@@ -114,7 +114,7 @@ def complete(
             found.setdefault(f"{name}_per_flow_bps", total / counts[name])
         if found.get("goodput_bps"):
             found.setdefault(f"{name}_share_fraction", total / found["goodput_bps"])
-        if neck:
+        if neck and rate_bps(name):
             found.setdefault(f"{name}_link_share_fraction", total / rate_bps(name))
     if neck and not topology.events and len(topology.narrow_ports) == 1:
         drain_s = 8 * neck.buffer_bytes / neck.rate_bps

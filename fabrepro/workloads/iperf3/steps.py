@@ -10,7 +10,7 @@ from fabrepro.testbed import shaping
 from fabrepro.testbed.job import Command, Cost, Facts, Job
 from fabrepro.testbed.topology import Path, Topology
 from fabrepro.workloads.common import frame
-from fabrepro.workloads.iperf3 import together, transfers, windows
+from fabrepro.workloads.iperf3 import control, together, transfers, windows
 from fabrepro.workloads.iperf3.paths import drawn, way_of
 from fabrepro.workloads.iperf3.settings import Group, Settings
 
@@ -62,9 +62,9 @@ def cost(settings: Settings, topology: Topology) -> Cost:
 
 
 def job(key: str, seed: int, settings: Settings, topology: Topology, facts: Facts) -> Job:
-    topology = shaping.with_ack_bursts(drawn(settings, topology, seed))
+    topology = control.with_bypass(settings, shaping.with_ack_bursts(drawn(settings, topology, seed)))
     path = _widest(topology)
-    clients = {group.number: _client(group, settings, topology, facts) for group in settings.groups}
+    clients = {group.number: _client(group, settings, topology, facts, seed) for group in settings.groups}
     drain_s = 8 * path.pipe_bytes / path.rate_bps
     traffic = frame.Traffic(
         time_limit_s=settings.duration + 20 * drain_s + _GRACE_S,
@@ -76,9 +76,9 @@ def job(key: str, seed: int, settings: Settings, topology: Topology, facts: Fact
         launches=list(together.launches(settings, topology, clients)),
         timed=[
             *windows.probes(settings, topology),
+            *control.rescues(settings, topology),
             *(transfers.client(group, settings, topology, facts, seed) for group in settings.transfers),
         ],
-        with_loss=not together.connects_first(settings),
         needs_counters=settings.has_udp,
     )
     return frame.job(key, seed, settings, topology, facts, traffic, cost(settings, topology))
@@ -121,7 +121,7 @@ def _servers(settings: Settings, topology: Topology, facts: Facts) -> Iterator[C
         )
 
 
-def _client(group: Group, settings: Settings, topology: Topology, facts: Facts) -> Command:
+def _client(group: Group, settings: Settings, topology: Topology, facts: Facts, seed: int) -> Command:
     path = way_of(group, topology)
     # Each stream fills a block of its own at the start, which for many costs more than large writes save.
     block_bytes = max(_BLOCK_BYTES // settings.flow_count, _BLOCK_BYTES // 8)
@@ -149,6 +149,7 @@ def _client(group: Group, settings: Settings, topology: Topology, facts: Facts) 
             "-w",
             str(_UDP_SOCKET_BYTES),
         ]
+    argv += control.client_options(group, settings, topology, seed)
     return Command(group.client, path.sender, tuple(argv), background=True)
 
 

@@ -41,11 +41,13 @@ class Stream:
     sent: Sequence[Span]
     # The client's own.
     port: int
+    # Its receiver's clock runs for a round trip, and any wait in the queue, before data can arrive.
+    arrives_s: float = 0.0
 
     def goodput_bps(self, from_s: float, to_s: float) -> float | None:
         """The server's total would not do: it runs on for as long as that flow takes to end."""
         last_s = min(self.received[-1].end_s, to_s) if self.received else -math.inf
-        if to_s - last_s > 0.02 * (to_s - from_s) + 0.1:
+        if last_s <= from_s or to_s - last_s > 0.02 * (to_s - from_s) + 0.1:
             return None
         parts = ((s, min(s.end_s, to_s) - max(s.start_s, from_s)) for s in self.received)
         size = sum(s.size_bytes * part / (s.end_s - s.start_s) for s, part in parts if part > 0)
@@ -89,17 +91,26 @@ def inside(spans: Sequence[Span], from_s: float, to_s: float) -> list[Span]:
     return [span for span in spans if from_s < span.middle_s <= to_s]
 
 
-def streams_of(group: Group, began_s: float, folder: pathlib.Path) -> list[Stream]:
+def streams_of(group: Group, began_s: float, arrives_s: float, folder: pathlib.Path) -> list[Stream]:
     """Both ends list the streams in the order in which they connected."""
     server, client = (_document(output_of(folder, name)) for name in (group.server, group.client))
     ports = [int(each.get("local_port", 0)) for each in client.get("start", {}).get("connected", ())]
     received, sent = (list(document.get("intervals", ())) for document in (server, client))
     return [
         Stream(
-            group, list(_spans(received, n, began_s)), list(_spans(sent, n, began_s)), sum(ports[n : n + 1])
+            group,
+            [_cut(span, arrives_s) for span in _spans(received, n, began_s)],
+            list(_spans(sent, n, began_s)),
+            sum(ports[n : n + 1]),
+            arrives_s,
         )
         for n in range(group.count)
     ]
+
+
+def _cut(span: Span, arrives_s: float) -> Span:
+    """Shorten the interval in which data began to arrive, since all its bytes came after that."""
+    return span._replace(start_s=arrives_s) if span.start_s < arrives_s < span.end_s else span
 
 
 def _document(text: str) -> dict[str, Any]:

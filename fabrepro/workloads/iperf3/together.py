@@ -28,15 +28,21 @@ def launches(settings: Settings, topology: Topology, clients: Mapping[int, Comma
 
 
 def connects_first(settings: Settings) -> bool:
-    """Loss then begins after iperf3's set-up, where one lost packet costs a flow a second, or UDP the run."""
+    """Return whether the run checks that its first flows were connected when its clock started."""
     return settings.flow_count > 1 or settings.has_udp
 
 
 def began_s(group: Group, settings: Settings, topology: Topology, folder: pathlib.Path) -> float | None:
-    if not _joins_others(group, settings, topology):
+    if not joins_others(group, settings, topology):
         return 0.0
     took_s = watching.time_to_connect(folder, f"{group.server}-connected")
     return None if took_s is None else group.flow.start - _lead_s(group, settings, topology) + took_s
+
+
+def round_trip_s(group: Group, topology: Topology, at_s: float) -> float:
+    """Return the RTT of the group's idle path at that time, after any events."""
+    more_s = [event.more_rtt_s for event in topology.events if event.at_s <= at_s]
+    return _rtt_s(group, topology) + (more_s[-1] if more_s else 0.0)
 
 
 def late_starts(settings: Settings, topology: Topology, folder: pathlib.Path) -> Iterator[str]:
@@ -47,7 +53,7 @@ def late_starts(settings: Settings, topology: Topology, folder: pathlib.Path) ->
         start_s = group.flow.start
         # Each has a control connection too.
         is_absent = connects_first(settings) and ports[group.port] <= group.count
-        if is_absent and not _joins_others(group, settings, topology):
+        if is_absent and not joins_others(group, settings, topology):
             yield f"{group} did not start with the others"
         elif (began := began_s(group, settings, topology, folder)) is None:
             yield f"{group} was not seen to start"
@@ -55,7 +61,7 @@ def late_starts(settings: Settings, topology: Topology, folder: pathlib.Path) ->
             yield f"{group} started at {began:.1f} s, not at {start_s:g} s"
 
 
-def _joins_others(group: Group, settings: Settings, topology: Topology) -> bool:
+def joins_others(group: Group, settings: Settings, topology: Topology) -> bool:
     """Then it connects through their queue, so its start cannot be foreseen and is measured."""
     return bool(group.flow.start) or _lead_s(group, settings, topology) < _set_up_s(group, topology)
 
@@ -67,7 +73,7 @@ def _lead_s(group: Group, settings: Settings, topology: Topology) -> float:
 
 
 def _launch(group: Group, client: Command, settings: Settings, topology: Topology) -> list[Step]:
-    if not _joins_others(group, settings, topology):
+    if not joins_others(group, settings, topology):
         return [client]
     name, receiver = f"{group.server}-connected", way_of(group, topology).receiver
     within_s = settings.duration - group.flow.start + _set_up_s(group, topology)
@@ -77,8 +83,7 @@ def _launch(group: Group, client: Command, settings: Settings, topology: Topolog
 
 def _once_connected(settings: Settings, topology: Topology) -> list[Step]:
     tables = _SOCKETS + ("/proc/self/net/udp",) * settings.has_udp
-    reads = (Read(name, node, tables) for name, node in _listings(settings, topology).items())
-    return [*reads, *shaping.begin_loss(topology)]
+    return [Read(name, node, tables) for name, node in _listings(settings, topology).items()]
 
 
 def _listings(settings: Settings, topology: Topology) -> dict[str, str]:

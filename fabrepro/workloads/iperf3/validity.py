@@ -38,7 +38,7 @@ def judge(settings: Settings, job: Job, outcome: Outcome, folder: pathlib.Path) 
     if failures:
         return Judgement("failed", "; ".join(failures))
 
-    logs, faults = Logs.read(settings, job.topology, folder), frame.faults(job, outcome, folder)
+    logs, faults = Logs.read(settings, job, folder), frame.faults(job, outcome, folder)
     for group in settings.entries:
         on_sender = congestion.declared(files_read(folder, f"{way_of(group, job.topology).sender}-settings"))
         if group.flow.size:

@@ -4,6 +4,7 @@
 #include <net/if.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <time.h>
 
@@ -17,13 +18,15 @@ static struct rtattr *field(struct rtattr *first, int size, int type)
 	exit(1);
 }
 
-static struct gnet_stats_queue sample(int link, int device)
+struct sample { struct gnet_stats_queue queue; struct gnet_stats_basic sent; };
+
+static struct sample sample(int link, int device)
 {
 	static struct { struct nlmsghdr head; struct tcmsg body; } request = {
 		.head = {.nlmsg_len = sizeof request, .nlmsg_type = RTM_GETQDISC, .nlmsg_flags = NLM_F_REQUEST | NLM_F_DUMP},
 	};
 	static struct nlmsghdr replies[4096];
-	struct gnet_stats_queue found = {0};
+	struct sample found = {0};
 	int is_found = 0, size;
 	send(link, &request, sizeof request, 0);
 	while ((size = recv(link, replies, sizeof replies, 0)) > 0)
@@ -36,7 +39,8 @@ static struct gnet_stats_queue sample(int link, int device)
 			}
 			if (queue->tcm_ifindex == device && queue->tcm_handle == BOTTLENECK) {
 				struct rtattr *stats = field(TCA_RTA(queue), TCA_PAYLOAD(reply), TCA_STATS2);
-				found = *(struct gnet_stats_queue *)RTA_DATA(field(RTA_DATA(stats), RTA_PAYLOAD(stats), TCA_STATS_QUEUE));
+				memcpy(&found.queue, RTA_DATA(field(RTA_DATA(stats), RTA_PAYLOAD(stats), TCA_STATS_QUEUE)), sizeof found.queue);
+				memcpy(&found.sent, RTA_DATA(field(RTA_DATA(stats), RTA_PAYLOAD(stats), TCA_STATS_BASIC)), sizeof found.sent.bytes);
 				is_found = 1;
 			}
 		}
@@ -54,8 +58,8 @@ int main(int argc, char **argv)
 	for (long tenth = 0; tenth < (long)(10 * atof(argv[4]) + 0.5); tenth++) {
 		long due_ns = zero_ns + tenth * 100000000 + 50000000;
 		clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &(struct timespec){due_ns / 1000000000, due_ns % 1000000000}, NULL);
-		struct gnet_stats_queue queue = sample(link, device);
-		printf("%ld.%ld5 %u %u 0\n", tenth / 10, tenth % 10, queue.backlog, queue.drops);
+		struct sample found = sample(link, device);
+		printf("%ld.%ld5 %u %u 0 %llu\n", tenth / 10, tenth % 10, found.queue.backlog, found.queue.drops, found.sent.bytes);
 	}
 	return 0;
 }

@@ -12,6 +12,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/ptrace.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
@@ -25,6 +26,14 @@ __attribute__((constructor)) static void begin(void)
 {
 	random_state = strtoull(getenv("FABREPRO_SEED") ?: "0", NULL, 10);
 	real_ptrace = dlsym(RTLD_NEXT, "ptrace");
+}
+
+/* The guest's clock stands still while its programs compute. They are this process's children, so the host knows. */
+__attribute__((destructor)) static void end(void)
+{
+	struct rusage used;
+	if (getrusage(RUSAGE_CHILDREN, &used) == 0)
+		dprintf(1, "\nfabrepro-computed %ld.%06ld\n", used.ru_utime.tv_sec, used.ru_utime.tv_usec);
 }
 
 /* All of the guest's entropy comes through here, so the seed decides the run. The generator is SplitMix64. */

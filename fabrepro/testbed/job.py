@@ -106,6 +106,8 @@ class Outcome:
     preparation: tuple[Command, ...] = ()
     # What the back end would suggest, should the run turn out not to be valid.
     hint: str = ""
+    # In the lab: the real time for which the guest's programs computed, which its own clock leaves out.
+    computed_s: float = 0.0
 
 
 @dataclass(frozen=True)

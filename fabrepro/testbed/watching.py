@@ -37,6 +37,12 @@ def on_node(name: str, node: str, program: str, *arguments: object) -> Command:
     return Command(name, node, argv, _text(program), background=True)
 
 
+def with_meter(supervisor: Command) -> Command:
+    """Return a supervisor's command with on_node/meter.py ahead of its text, since a node imports nothing."""
+    text = _text("meter") + supervisor.stdin.replace("from __future__ import annotations\n", "")
+    return replace(supervisor, stdin=text)
+
+
 def sampled_queues(topology: Topology) -> dict[str, Port]:
     """Those that the first path meets on its round trip, by the name of the step that samples each."""
     along = ports_along(topology.path, topology) if topology.path else ()

@@ -142,7 +142,9 @@ def _outcome(folder: Path, console: str, fault: str) -> Outcome:
         statuses.unlink()
     if lines and lines[-1] in ("done", "timed-out"):
         exits = {name: int(status) for name, status in map(str.split, lines[:-1])}
-        return Outcome(exits, timed_out=lines[-1] == "timed-out")
+        computed = re.search(r"fabrepro-computed (\d+\.\d+)\s*\Z", console)
+        computed_s = round(float(computed[1]), 2) if computed else 0.0
+        return Outcome(exits, timed_out=lines[-1] == "timed-out", computed_s=computed_s)
     (folder / "console.out").write_text(console, encoding="utf-8")
     cause = re.search(r"fabrepro: (.*)|(Kernel panic.*)", console)
     return Outcome(fault=fault or "the guest stopped early" + (f": {cause[1] or cause[2]}" if cause else ""))

@@ -1,6 +1,7 @@
 """`LIMIT AFTER PROGRAM …` runs a user's program, and ends its stderr with a line on how that went.
 
-A SIGTERM ends the program and whatever it started, and is no failure.
+A SIGTERM ends the program and whatever it started, and is no failure. On real machines the text of meter.py
+comes ahead of this one's, and its measurements are the line before the last.
 """
 
 from __future__ import annotations
@@ -13,6 +14,10 @@ import subprocess
 import sys
 import time
 
+TYPE_CHECKING = False  # Importing typing would slow every command's start.
+if TYPE_CHECKING:
+    from fabrepro.testbed.on_node.meter import Meter
+
 MOST_OUTPUT_BYTES = 20_000_000
 _PR_SET_PDEATHSIG = 1
 
@@ -21,7 +26,7 @@ class _Ended(Exception):
     pass
 
 
-def supervise(limit_s: float, after_s: float, argv: list[str]) -> tuple[int, str]:
+def supervise(limit_s: float, after_s: float, meter: Meter | None, argv: list[str]) -> tuple[int, str]:
     def stop(*_: object) -> None:
         raise _Ended
 
@@ -38,16 +43,23 @@ def supervise(limit_s: float, after_s: float, argv: list[str]) -> tuple[int, str
     try:
         signal.signal(signal.SIGTERM, stop)
         time.sleep(after_s)
+        if meter:
+            meter.begin()
         began = time.monotonic()
         child = subprocess.Popen(
             [program, *argv[1:]],
             stdin=subprocess.DEVNULL,
             preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
         )
+        if meter:
+            meter.follow()
         signal.signal(signal.SIGALRM, check)
         signal.setitimer(signal.ITIMER_REAL, 0.2, 0.2)
-        status = child.wait()
+        os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
         took_s = time.monotonic() - began
+        if meter:
+            meter.stop()
+        status = child.wait()
         check()
         return (
             (1, f"ended with status {status if status > 0 else 128 - status}")
@@ -61,6 +73,8 @@ def supervise(limit_s: float, after_s: float, argv: list[str]) -> tuple[int, str
     finally:
         for number in (signal.SIGALRM, signal.SIGTERM):
             signal.signal(number, signal.SIG_IGN)
+        if meter:
+            meter.stop()
         os.killpg(0, signal.SIGTERM)
         if child:
             _wait_or_kill(child)
@@ -77,6 +91,8 @@ if __name__ == "__main__":
     # The signal for its group must reach nothing else.
     if os.getpgid(0) != os.getpid():
         os.setpgid(0, 0)
-    status, said = supervise(float(sys.argv[1]), float(sys.argv[2]), sys.argv[3:])
-    os.write(2, f"\nfabrepro: {said}\n".encode())
+    meter = Meter() if "Meter" in globals() else None
+    status, said = supervise(float(sys.argv[1]), float(sys.argv[2]), meter, sys.argv[3:])
+    usage = f"\nfabrepro-usage {meter.usage()}" if meter else ""
+    os.write(2, f"{usage}\nfabrepro: {said}\n".encode())
     sys.exit(status)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from fabrepro.study.units import show
-from fabrepro.testbed import congestion, readback, shaping, watching
+from fabrepro.testbed import congestion, readback, shaping, strain, watching
 from fabrepro.testbed.changes import ECN, why_too_short
 from fabrepro.testbed.job import Command, Cost, Facts, Job, Outcome, Read, Step, Wait, output_of, sysctl_path
 from fabrepro.testbed.topology import Topology
@@ -123,7 +123,7 @@ def failures(settings: Timed, job: Job, outcome: Outcome, folder: pathlib.Path) 
 
 def faults(job: Job, outcome: Outcome, folder: pathlib.Path) -> list[str]:
     refused = (said for step, said in _unsuccessful(job, outcome, folder) if step.name.endswith("-shape"))
-    return [*readback.network_faults(job, folder), *refused]
+    return [*readback.network_faults(job, folder), *strain.faults(job, folder), *refused]
 
 
 def _unsuccessful(job: Job, outcome: Outcome, folder: pathlib.Path) -> Iterator[tuple[Command, str]]:
@@ -159,6 +159,7 @@ def _timetable(settings: Timed, topology: Topology, seed: int, traffic: Traffic)
     first = topology.nodes[0].name
     timed = [
         *watching.sample_queues(topology, settings.duration),
+        *strain.watch(topology, settings.duration),
         *watching.carry_out_events(topology),
         *path.ping(settings, topology),
         *traffic.timed,

@@ -1,0 +1,103 @@
+"""`AFTER FOR DEVICE…` watches whether a real node keeps up, and prints one JSON document.
+
+`queues` has for each device the time, the bytes that wait for its shaper, and the bytes sent so far.
+`cores` has for each half second the time, and the largest share of it that one core gave to a hypervisor,
+that one core spent on interrupts, and that one of iperf3's threads was running or waiting to run.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import random
+import socket
+import struct
+import sys
+import time
+from pathlib import Path
+
+_GET_QDISC, _DUMP, _DONE, _STATS, _SENT, _QUEUE = 38, 0x301, 3, 7, 1, 3
+_BOTTLENECK = 3 << 16
+_CORES_EVERY_S = 0.5
+_MOST_SAMPLES = 3000
+# With these, iperf3 spins between packets however idle the machine is.
+_PACED = {"-u", "--udp", "-b", "--bitrate"}
+
+
+def _attributes(data: bytes) -> dict[int, bytes]:
+    found = {}
+    while len(data) >= 4:
+        size, kind = struct.unpack_from("HH", data)
+        found[kind & 0x3FFF], data = data[4:size], data[max(4, (size + 3) & ~3) :]
+    return found
+
+
+def _queues(link: socket.socket) -> dict[int, tuple[int, int]]:
+    """Return the waiting and the sent bytes of each bottleneck, by its device's index."""
+    link.send(struct.pack("IHHII", 36, _GET_QDISC, _DUMP, 0, 0) + bytes(20))
+    found: dict[int, tuple[int, int]] = {}
+    while True:
+        data = link.recv(65536)
+        while data:
+            size, kind = struct.unpack_from("IH", data)
+            if kind <= _DONE:
+                return found
+            device, handle = struct.unpack_from("iI", data, 20)
+            if handle == _BOTTLENECK:
+                stats = _attributes(_attributes(data[36:size])[_STATS])
+                found[device] = (
+                    struct.unpack_from("II", stats[_QUEUE])[1],
+                    *struct.unpack_from("Q", stats[_SENT]),
+                )
+            data = data[size:]
+
+
+def _spent_s() -> list[dict[str, float]]:
+    """Return the stolen time and the interrupts' time by core, and iperf3's runnable time by thread."""
+    rows = [row.split() for row in Path("/proc/stat").read_text().splitlines()[1:] if row.startswith("cpu")]
+    tick_s = 1 / os.sysconf("SC_CLK_TCK")
+    threads, network = {}, Path("/proc/self/ns/net").stat().st_ino
+    for process in (each for each in Path("/proc").iterdir() if each.name.isdecimal()):
+        with contextlib.suppress(OSError):
+            if (process / "comm").read_bytes() != b"iperf3\n" or (
+                process / "ns/net"
+            ).stat().st_ino != network:
+                continue
+            words = (process / "cmdline").read_text(errors="replace").split("\0")
+            if _PACED.isdisjoint(word.partition("=")[0] for word in words):
+                for thread in (process / "task").iterdir():
+                    threads[thread.name] = sum(map(int, (thread / "schedstat").read_text().split()[:2])) / 1e9
+    stolen = {row[0]: int(row[8]) * tick_s for row in rows}
+    return [stolen, {row[0]: (int(row[6]) + int(row[7])) * tick_s for row in rows}, threads]
+
+
+def watch(after_s: float, for_s: float, devices: list[str]) -> dict[str, object]:
+    link, zero = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW), time.monotonic() + after_s
+    queues: dict[str, list[object]] = {device: [] for device in devices}
+    indices = {device: socket.if_nametoindex(device) for device in devices}
+    period_s = max(0.02, for_s / _MOST_SAMPLES) if devices else _CORES_EVERY_S / 4
+    cores = []
+    time.sleep(max(0, zero - time.monotonic()))
+    since_s, before = time.monotonic() - zero, _spent_s()
+    while (now_s := time.monotonic() - zero) < for_s:
+        found = _queues(link) if devices else {}
+        now_s = time.monotonic() - zero
+        for device, index in indices.items():
+            queues[device].append([round(now_s, 4), *found[index]])
+        if now_s - since_s >= _CORES_EVERY_S:
+            after = _spent_s()
+            rises = (
+                [new[key] - old[key] for key in new.keys() & old.keys()] for old, new in zip(before, after)
+            )
+            cores.append(
+                [round(now_s, 2), *(round(max(rise, default=0) / (now_s - since_s), 2) for rise in rises)]
+            )
+            since_s, before = now_s, after
+        # At random, so that the samples cannot fall in step with a flow's bursts.
+        time.sleep(period_s * random.uniform(0.2, 1.8))
+    return {"queues": queues, "cores": cores}
+
+
+if __name__ == "__main__":
+    print(json.dumps(watch(float(sys.argv[1]), float(sys.argv[2]), sys.argv[3:]), separators=(",", ":")))

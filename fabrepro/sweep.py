@@ -7,7 +7,7 @@ import re
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -26,7 +26,7 @@ from fabrepro.record.manifest import Manifest, make_manifest, now
 from fabrepro.record.store import Record, StoredRun
 from fabrepro.testbed.fit import fitted
 from fabrepro.testbed.job import Facts, Job, Kernel, Outcome
-from fabrepro.text import say
+from fabrepro.text import count, say
 
 # Per run and per command; giving the command again allows as many more.
 MOST_ATTEMPTS = 3
@@ -73,8 +73,20 @@ class Sweep:
         self.runs, self.unused = read_runs(self.record, self.plan)
         self._cells = {cell.id: cell for cell in self.plan.cells}
         self._attempts: dict[tuple[str, int], list[Run]] = {}
+        # By cell id, the repeats that a cell needs where that may be more than the plan's.
+        self._more_repeats: dict[str, int] = {}
         for run in self.runs:
             self.tried(run.cell, run.stored.repeat).append(run)
+            if run.is_valid:
+                self.ask_for({run.cell.id: run.stored.repeat})
+
+    def ask_for(self, repeats: Mapping[str, int]) -> None:
+        """Raise the number of repeats of these cells, by their ids."""
+        for cell, number in repeats.items():
+            self._more_repeats[cell] = max(number, self._more_repeats.get(cell, 0))
+
+    def repeats_of(self, cell: Cell) -> int:
+        return max(self.plan.repeats, self._more_repeats.get(cell.id, 0))
 
     def tried(self, cell: Cell, repeat: int) -> list[Run]:
         return self._attempts.setdefault((cell.id, repeat), [])
@@ -86,11 +98,33 @@ class Sweep:
         return not any(run.is_valid for run in self.tried(cell, repeat))
 
     def lacking(self, cells: Sequence[Cell] | None = None) -> int:
-        repeats = range(1, self.plan.repeats + 1)
-        return sum(self.lacks(c, n) for c in (self.plan.chosen if cells is None else cells) for n in repeats)
+        cells = self.plan.chosen if cells is None else cells
+        return sum(self.lacks(cell, n + 1) for cell in cells for n in range(self.repeats_of(cell)))
 
-    def run(self, lease: Lease, after_pass: Callable[[float], object]) -> None:
-        """`after_pass` is called between passes, with the seconds that the last one took."""
+    def run(
+        self, lease: Lease, after_pass: Callable[[float], object], to_confirm: Callable[[], Mapping[str, int]]
+    ) -> None:
+        """Make the missing runs, and then the fresh repeats that their verdicts call for.
+
+        `after_pass` is called between passes, with the seconds that the last one took. `to_confirm`
+        returns, by cell id, the repeats that a cell needs before a verdict can rest on it.
+        """
+        cells = self.plan.chosen
+        while self._run_cells(lease, cells, after_pass):
+            wanted = to_confirm()
+            cells = [cell for cell in self.plan.chosen if wanted.get(cell.id, 0) > self.repeats_of(cell)]
+            if not cells:
+                break
+            self.ask_for(wanted)
+            say(
+                f"A verdict rests on few of its cells. Confirming {count(len(cells), 'cell')} with"
+                f" {count(self.lacking(cells), 'more run')}."
+            )
+        for job, outcome in lease.leftovers(self.record.scratch):
+            self._keep_leftover(self.stored(job, outcome))
+
+    def _run_cells(self, lease: Lease, wanted: Sequence[Cell], after_pass: Callable[[float], object]) -> bool:
+        """Make the missing runs of these cells. Return False if too many bad runs stopped that."""
         began = time.monotonic()
 
         def between() -> None:
@@ -99,7 +133,8 @@ class Sweep:
             began = time.monotonic()
 
         kernels = lease.kernels
-        stages = [(kernel, cells) for kernel, cells in by_kernel(self.plan, kernels) if self.lacking(cells)]
+        planned = by_kernel(replace(self.plan, chosen=wanted), kernels)
+        stages = [(kernel, cells) for kernel, cells in planned if self.lacking(cells)]
         for number, (kernel, cells) in enumerate(stages):
             if number:
                 between()
@@ -110,9 +145,8 @@ class Sweep:
             known = [replace(k, release=copies[0].kernel) if k is kernel else k for k in kernels]
             pooling.refuse_other_kernels(self.record.folder, self.runs, known)
             if not _Stage(self, lease, copies, replace(self.plan, chosen=cells)).run(between):
-                break
-        for job, outcome in lease.leftovers(self.record.scratch):
-            self._keep_leftover(self.stored(job, outcome))
+                return False
+        return True
 
     def stored(self, job: Job, outcome: Outcome) -> StoredRun:
         where: dict[str, Any] = {"backend": self.manifest.backend, "site": self.manifest.site}
@@ -172,8 +206,9 @@ class _Stage:
 
     def run(self, after_pass: Callable[[], object]) -> bool:
         """Whether it is worth going on."""
-        total = len(self.plan.chosen) * self.plan.repeats
-        repeats = [repeat for repeat in range(1, self.plan.repeats + 1) if self._lacking(repeat)]
+        asked = [self.sweep.repeats_of(cell) for cell in self.plan.chosen]
+        total, passes = sum(asked), max(asked)
+        repeats = [repeat for repeat in range(1, passes + 1) if self._lacking(repeat)]
         # Lazily, since the lab has no use for them yet.
         self.lease.announce(job for repeat in repeats for _, job in self._jobs(repeat))
         pace = 0.2 if sys.stderr.isatty() else 20
@@ -182,7 +217,7 @@ class _Stage:
             total=total, initial=done, unit="run", mininterval=pace, maxinterval=60, smoothing=0
         ) as bar:
             for repeat in repeats:
-                bar.set_description(f"Pass {repeat} of {self.plan.repeats}", refresh=False)
+                bar.set_description(f"Pass {repeat} of {passes}", refresh=False)
                 with closing(self._pass(repeat)) as runs:
                     for run in runs:
                         bar.update(run.is_valid)
@@ -206,11 +241,11 @@ class _Stage:
         if len(reasons) < _GIVE_UP_AFTER:
             return ""
         kinds = [re.sub(r"\d+(\.\d+)?", "N", reason) for reason in reasons]
-        commonest, count = Counter(kinds).most_common(1)[0]
+        commonest, alike = Counter(kinds).most_common(1)[0]
         example = reasons[kinds.index(commonest)]
         where = f" on copy {run.stored.job.copy + 1}" * (len(self.copies) > 1)
         stop = f"Stopping after {len(reasons)} bad runs in a row{where}."
-        return f"{stop} {count} of them were like this: {example}"
+        return f"{stop} {alike} of them were like this: {example}"
 
     def _pass(self, repeat: int) -> Generator[Run, None, None]:
         for _ in range(MOST_ATTEMPTS):
@@ -223,7 +258,8 @@ class _Stage:
     def _lacking(self, repeat: int) -> list[tuple[int, Cell]]:
         """Each with its place in the whole sweep, which stays the same when a sweep is resumed."""
         places = enumerate(self.plan.order(repeat), (repeat - 1) * len(self.plan.chosen))
-        return [(place, cell) for place, cell in places if self.sweep.lacks(cell, repeat)]
+        asked = ((place, cell) for place, cell in places if repeat <= self.sweep.repeats_of(cell))
+        return [(place, cell) for place, cell in asked if self.sweep.lacks(cell, repeat)]
 
     def _jobs(self, repeat: int) -> Iterator[tuple[Cell, Job]]:
         for place, cell in self._lacking(repeat):

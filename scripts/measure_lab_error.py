@@ -20,8 +20,8 @@ from scipy.stats import t as student
 
 from fabrepro import places
 from fabrepro.claims.error_kinds import COUNT_OFFSET, Kind, scaled
-from fabrepro.claims.intervals import metric_interval
 from fabrepro.claims.lab_error import lab_error
+from fabrepro.claims.samples import metric_interval
 from fabrepro.claims.situation import Situation
 from fabrepro.plan.cell import Cell
 from fabrepro.plan.plan import Plan, make_plan

@@ -1,9 +1,10 @@
 """Measure how often verdicts are wrong, on synthetic data whose truth is known.
 
-    python scripts/simulate_verdicts.py [--trials N] [--seed N] [--repeats N ...]
+    python scripts/simulate_verdicts.py [--trials N] [--seed N] [--repeats N ...] [--no-confirming]
 
 A cell's truth is the median of the distribution that its runs come from. A claim is true when those medians
-meet it. Every trial goes through `fabrepro.claims.decide.decide`.
+meet it. Every trial goes through `fabrepro.claims.decide.decide`, and adds the confirming repeats that
+`fabrepro reproduce` would make.
 """
 
 from __future__ import annotations
@@ -15,15 +16,15 @@ import statistics
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
+from typing import Literal
 
 from fabrepro.claims.decide import Finding, Share, decide, required
-from fabrepro.claims.intervals import Sample
+from fabrepro.claims.samples import Sample
 from fabrepro.study.claim import Bound
 from fabrepro.study.units import Quantity
 
 THRESHOLD = 100.0
 DEVIATION = 5.0
-AT_LEAST = (Bound(">=", Quantity(THRESHOLD, "number")),)
 
 # Distances from the threshold, in standard deviations of one run.
 BARELY = 1e-6
@@ -33,7 +34,8 @@ CLEAR = 5.0
 QUIET = 0.02
 
 MOST_WRONG = 0.05
-LEAST_POWER = 0.95
+# A rate of wrong verdicts above this is near enough to the target to be measured with ten times the trials.
+WORTH_MORE_TRIALS = 0.02
 
 Noise = Callable[[random.Random], float]
 
@@ -50,6 +52,12 @@ def _two_humps(source: random.Random) -> float:
     return (source.choice((-1, 1)) + source.gauss(0, 0.1)) / math.hypot(1, 0.1)
 
 
+def _hump_and_stalls(source: random.Random) -> float:
+    """Return noise in which two runs in five stall, far below the rest."""
+    stall = -2.0 if source.random() < 0.4 else 0.0
+    return stall + 0.1 * (source.gauss(0, 1) - statistics.NormalDist().inv_cdf(1 / 6))
+
+
 # Each has a median of 0 and a standard deviation of 1. The claim is "at least", so a low tail points at
 # failure.
 NOISES: dict[str, Noise] = {
@@ -59,6 +67,7 @@ NOISES: dict[str, Noise] = {
     "heavy high": _lognormal,
     "heavy low": lambda source: -_lognormal(source),
     "two humps": _two_humps,
+    "stalls": _hump_and_stalls,
 }
 
 
@@ -70,19 +79,41 @@ class Scenario:
     effects: Sequence[float]
     # The first cells' standard deviations, where they are not 1.
     spreads: Sequence[float] = ()
+    # A ratio or a difference sets each cell against another, which has the same kind of noise.
+    measure: Literal["value", "paired ratio", "unpaired ratio", "unpaired difference"] = "value"
+    other_spread: float = 1.0
+    # An unpaired other cell has this many runs, and by default as many as the first.
+    other_repeats: int = 0
+    # The claim is a range, whose upper end lies this far above the threshold.
+    upper: float = math.inf
+    # The claim has so many tests like this one, each with its own cells.
+    tests: int = 1
+    # All the cells of a pass share their noise.
+    drifts: bool = False
 
     @property
     def is_true(self) -> bool:
         if self.share == "median":
-            return statistics.median(self.effects) >= 0
-        return sum(effect >= 0 for effect in self.effects) >= required(self.share, len(self.effects))
+            return 0 <= statistics.median(self.effects) <= self.upper
+        meeting = sum(0 <= effect <= self.upper for effect in self.effects)
+        return meeting >= required(self.share, len(self.effects))
+
+    @property
+    def bounds(self) -> list[Bound]:
+        ends = [(">=", THRESHOLD), ("<=", THRESHOLD + DEVIATION * self.upper)]
+        return [Bound(operator, Quantity(end, "number")) for operator, end in ends if math.isfinite(end)]
 
     @property
     def claim(self) -> str:
-        if len(self.effects) == 1:
-            return "one cell"
         share = "median" if self.share == "median" else "all" if self.share == 1 else f"{self.share:.0%}"
-        return f"{share} of {len(self.effects)}"
+        parts = ["one cell" if len(self.effects) == 1 else f"{share} of {len(self.effects)}"]
+        if self.measure != "value":
+            parts.append(self.measure)
+        if math.isfinite(self.upper):
+            parts.append("a range")
+        if self.tests > 1:
+            parts.append(f"{self.tests} tests")
+        return ", ".join(parts)
 
 
 # A mixture leaves as many cells as possible at the threshold while one lucky cell can still tip the claim.
@@ -116,66 +147,141 @@ TRUE_CLAIMS = [
     Scenario("14 barely true, 13 clearly false", "median", [BARELY] * 14 + [-CLEAR] * 13),
     Scenario("14 barely true, 13 quiet and near", "median", [-NEAR] * 13 + [BARELY] * 14, [QUIET] * 13),
 ]
-CLEARLY_TRUE = [
+# These were written after the rules, to try other measures and shapes of claim.
+LATER = [
+    Scenario("each barely true", 1.0, [BARELY] * 2),
+    Scenario("each barely true", 1.0, [BARELY] * 5),
+    Scenario("each barely true", 1.0, [BARELY] * 100),
+    Scenario("each barely true, noise shared by a pass", 1.0, [BARELY] * 10, drifts=True),
+    Scenario("each barely false", 0.5, [-BARELY] * 2),
+    Scenario("each barely false", 0.1, [-BARELY] * 20),
+    Scenario("each barely false, noise shared by a pass", 0.5, [-BARELY] * 10, drifts=True),
+    Scenario("3 barely false, 5 clearly true", 0.75, [-BARELY] * 3 + [CLEAR] * 5),
+    Scenario("2 barely false, 1 clearly true", "median", [-BARELY] * 2 + [CLEAR]),
+    Scenario("2 barely false, 2 quiet and barely true", "median", [BARELY / 2] * 2 + [-BARELY] * 2, [0, 0]),
+    Scenario("each barely true", 1.0, [BARELY], tests=6),
+    Scenario("each barely true", 1.0, [BARELY] * 4, tests=3),
+    Scenario("true, in the middle of 0.2 SD", 1.0, [0.1], upper=0.2),
+    Scenario("each true, in the middle of 0.2 SD", 1.0, [0.1] * 6, upper=0.2),
+    Scenario("barely true", 1.0, [BARELY], measure="paired ratio"),
+    Scenario("barely false", 1.0, [-BARELY], measure="paired ratio"),
+    Scenario("barely true", 1.0, [BARELY], measure="unpaired ratio"),
+    Scenario("barely false", 1.0, [-BARELY], measure="unpaired ratio"),
+    Scenario("barely false, a quiet divisor", 1.0, [-BARELY], measure="unpaired ratio", other_spread=QUIET),
+    Scenario("barely true, 5 runs of the divisor", 1.0, [BARELY], measure="unpaired ratio", other_repeats=5),
+    Scenario("barely false, unequal noise", 1.0, [-BARELY], measure="unpaired difference", other_spread=0.3),
+    Scenario("each barely true", 1.0, [BARELY] * 8, measure="unpaired ratio"),
+]
+CLEAR_CLAIMS = [
+    Scenario("true by 2 SD", 1.0, [2.0]),
     Scenario("clearly true", 1.0, [CLEAR]),
     Scenario("each clearly true", 1.0, [CLEAR] * 28),
     Scenario("each clearly true", 0.9, [CLEAR] * 28),
     Scenario("26 clearly true, 2 barely false", 0.9, [CLEAR] * 26 + [-BARELY] * 2),
     Scenario("each clearly true", "median", [CLEAR] * 28),
-]
-CLEARLY_FALSE = [
+    Scenario("clearly true", 1.0, [CLEAR], measure="unpaired ratio"),
     Scenario("clearly false", 1.0, [-CLEAR]),
     Scenario("1 clearly false, 27 clearly true", 1.0, [-CLEAR] + [CLEAR] * 27),
     Scenario("1 clearly false, 27 barely true", 1.0, [-CLEAR] + [BARELY] * 27),
 ]
 
 
-@dataclass(frozen=True)
-class Question:
-    title: str
-    scenarios: Sequence[Scenario]
-    finding: Finding
-    on_target: Callable[[float], bool]
+@dataclass
+class Trial:
+    """One synthetic experiment for one test of a claim."""
+
+    scenario: Scenario
+    noise: Noise
+    source: random.Random
+
+    def __post_init__(self) -> None:
+        self.cells = list(zip_longest(self.scenario.effects, self.scenario.spreads, fillvalue=1.0))
+        self.runs: list[list[float]] = [[] for _ in self.cells]
+        self.others: list[list[float]] = [[] for _ in self.cells]
+        self.passes: list[float] = []
+
+    def finding(self, repeats: int, confirms: bool) -> Finding:
+        """Run every cell so often, add any confirming repeats, and return the finding."""
+        scenario = self.scenario
+        for index in range(len(self.cells)):
+            self._run(index, repeats, scenario.other_repeats or repeats)
+        while True:
+            samples = [self._sample(index) for index in range(len(self.cells))]
+            decision = decide(samples, scenario.bounds, scenario.share, scenario.tests)
+            if not (confirms and decision.unconfirmed):
+                return decision.finding
+            for index in decision.unconfirmed:
+                self._run(index, decision.repeats_to_confirm, decision.repeats_to_confirm)
+
+    def _run(self, index: int, repeats: int, other_repeats: int) -> None:
+        effect, spread = self.cells[index]
+        runs, others = self.runs[index], self.others[index]
+        while len(runs) < repeats:
+            runs.append(THRESHOLD + DEVIATION * (effect + spread * self._draw(len(runs))))
+        while self.scenario.measure != "value" and len(others) < other_repeats:
+            others.append(THRESHOLD + DEVIATION * self.scenario.other_spread * self._draw(len(others)))
+
+    def _draw(self, repeat: int) -> float:
+        if not self.scenario.drifts:
+            return self.noise(self.source)
+        while len(self.passes) <= repeat:
+            self.passes.append(self.noise(self.source))
+        return self.passes[repeat]
+
+    def _sample(self, index: int) -> Sample:
+        """The other side is scaled or shifted, so that every measure has the same threshold."""
+        runs, others, measure = self.runs[index], self.others[index], self.scenario.measure
+        if measure == "value":
+            return Sample(runs)
+        if measure == "unpaired difference":
+            shifted = [value - THRESHOLD for value in others]
+            return Sample(runs, subtracted=shifted, is_paired=False, signed=True)
+        return Sample(runs, [value / THRESHOLD for value in others], is_paired=measure == "paired ratio")
 
 
-QUESTIONS = [
-    Question("False claims that are supported", FALSE_CLAIMS, "meets", lambda rate: rate <= MOST_WRONG),
-    Question(
-        "True claims that are not supported", TRUE_CLAIMS, "contradicts", lambda rate: rate <= MOST_WRONG
-    ),
-    Question(
-        "Clearly true claims that are supported", CLEARLY_TRUE, "meets", lambda rate: rate >= LEAST_POWER
-    ),
-    Question("Clearly false claims that are not supported", CLEARLY_FALSE, "contradicts", lambda rate: True),
-]
-
-
-def rate(scenario: Scenario, noise: str, repeats: int, finding: Finding, trials: int, seed: int = 1) -> float:
-    """The share of trials that end in `finding`. Each scenario has its own random stream."""
+def rates(
+    scenario: Scenario, noise: str, repeats: int, trials: int, seed: int = 1, confirms: bool = True
+) -> tuple[float, float]:
+    """Return the shares of trials that end in the right and in the wrong verdict."""
     source = random.Random(f"{seed} {scenario.claim} {scenario.name} {noise} {repeats}")
-    draw = NOISES[noise]
-    cells = list(zip_longest(scenario.effects, scenario.spreads, fillvalue=1.0))
-    found = 0
+    supported = refuted = 0
     for _ in range(trials):
-        samples = [
-            Sample([THRESHOLD + DEVIATION * (effect + spread * draw(source)) for _ in range(repeats)])
-            for effect, spread in cells
-        ]
-        found += decide(samples, AT_LEAST, scenario.share).finding == finding
-    return found / trials
+        tests = [Trial(scenario, NOISES[noise], source) for _ in range(scenario.tests)]
+        findings = {test.finding(repeats, confirms) for test in tests}
+        supported += findings == {"meets"}
+        refuted += "contradicts" in findings
+    right, wrong = (supported, refuted) if scenario.is_true else (refuted, supported)
+    return right / trials, wrong / trials
 
 
-def table(question: Question, repeats: int, trials: int, seed: int) -> Iterator[str]:
-    yield f"### {question.title}, {repeats} repeats (%)\n"
-    yield f"| claim | truth | {' | '.join(NOISES)} |"
-    yield "|---|---|" + "--:|" * len(NOISES)
-    for scenario in question.scenarios:
-        # One cell is cheap, and its rates lie closest to the targets.
-        count = trials * 10 if len(scenario.effects) == 1 else trials
-        rates = [rate(scenario, noise, repeats, question.finding, count, seed) for noise in NOISES]
-        shown = [f"{100 * r:.1f}" if question.on_target(r) else f"**{100 * r:.1f}**" for r in rates]
-        yield f"| {scenario.claim} | {scenario.name} | {' | '.join(shown)} |"
-    yield ""
+def worst(scenario: Scenario, repeats: int, options: argparse.Namespace, is_clear: bool) -> str:
+    """Return the rate under the worst noise: of right verdicts on a clear claim, or else of wrong ones."""
+    # One cell is cheap, and its rates lie closest to the targets.
+    trials = options.trials * (10 if len(scenario.effects) * scenario.tests == 1 else 1)
+    found = {}
+    for noise in NOISES:
+        right, wrong = rates(scenario, noise, repeats, trials, options.seed, options.confirming)
+        if not is_clear and trials == options.trials and wrong > WORTH_MORE_TRIALS:
+            right, wrong = rates(scenario, noise, repeats, 10 * trials, options.seed, options.confirming)
+        found[noise] = right if is_clear else wrong
+    rate = min(found.values()) if is_clear else max(found.values())
+    return f"**{100 * rate:.1f}**" if not is_clear and rate > MOST_WRONG else f"{100 * rate:.1f}"
+
+
+def tables(options: argparse.Namespace) -> Iterator[str]:
+    for title, scenarios in (
+        ("Right verdicts on clear claims", CLEAR_CLAIMS),
+        ("Wrong verdicts, scenarios written after the rules", LATER),
+        ("False claims that are supported", FALSE_CLAIMS),
+        ("True claims that are not supported", TRUE_CLAIMS),
+    ):
+        yield f"### {title} (%)\n"
+        yield f"| claim | truth | {' | '.join(f'{each} repeats' for each in options.repeats)} |"
+        yield "|---|---|" + "--:|" * len(options.repeats)
+        for scenario in scenarios:
+            shown = [worst(scenario, each, options, scenarios is CLEAR_CLAIMS) for each in options.repeats]
+            yield f"| {scenario.claim} | {scenario.name} | {' | '.join(shown)} |"
+        yield ""
 
 
 def _positive(text: str) -> int:
@@ -186,16 +292,14 @@ def _positive(text: str) -> int:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description="Print the error rates of verdicts on synthetic data.")
-    parser.add_argument(
-        "--trials", type=_positive, default=1000, help="per rate; ten times that for one cell"
-    )
+    parser.add_argument("--trials", type=_positive, default=200, help="per rate; ten times that for one cell")
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--repeats", type=_positive, nargs="+", default=[5, 3])
-    options = parser.parse_args(arguments)
-    for repeats in options.repeats:
-        for question in QUESTIONS:
-            for line in table(question, repeats, options.trials, options.seed):
-                print(line, flush=True)
+    parser.add_argument("--repeats", type=_positive, nargs="+", default=[5, 10, 30, 100])
+    parser.add_argument(
+        "--no-confirming", dest="confirming", action="store_false", help="add no repeats, as in an import"
+    )
+    for line in tables(parser.parse_args(arguments)):
+        print(line, flush=True)
 
 
 if __name__ == "__main__":

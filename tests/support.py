@@ -40,8 +40,8 @@ claims:
     measure: {ratio: goodput, of: {cc: bbr1}, to: {cc: cubic}}
     expect: "> 1.5"
   - id: cubic-shrugs
-    says: CUBIC fills the link whatever the loss.
-    where: cc == cubic
+    says: CUBIC fills the link under loss.
+    where: cc == cubic and loss > 0%
     measure: {value: goodput}
     expect: ">= 15Mbit"
 """

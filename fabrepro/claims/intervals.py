@@ -1,14 +1,17 @@
-"""The interval of one cell. docs/statistics.md explains the method."""
+"""The interval of one list of repeats, and how intervals combine. docs/statistics.md explains the method."""
 
 from __future__ import annotations
 
 import math
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
 ALPHA = 0.05
 LEAST_REPEATS = 3
+# The chance that five repeats all fall on a given side of their median, whatever their distribution.
+ONE_SIDED_ERROR = 1 / 32
 
 
 @dataclass(frozen=True)
@@ -17,90 +20,110 @@ class Interval:
     low: float
     high: float
 
+    def scaled(self, factor: float) -> Interval:
+        """Return the interval of this quantity multiplied by `factor`."""
+        low, high = sorted((self.low * factor, self.high * factor))
+        return Interval(self.estimate * factor, low, high)
+
+    def log(self) -> Interval:
+        """Return the interval of the logarithm. An end at or below 0 becomes minus infinity."""
+        ends = self.estimate, self.low, self.high
+        return Interval(*(math.log(end) if end > 0 else -math.inf for end in ends))
+
+    def exp(self) -> Interval:
+        """Undo `log`."""
+        ends = self.estimate, self.low, self.high
+        return Interval(*(math.exp(end) if end < 700 else math.inf for end in ends))
+
 
 UNKNOWN = Interval(math.nan, -math.inf, math.inf)
 
 
 @dataclass(frozen=True)
-class Sample:
-    """A measure's value in each repeat. For a ratio, `values` are divided by `divisors`."""
+class Level:
+    """How strict an interval is."""
 
-    values: Sequence[float]
-    divisors: Sequence[float] | None = None
-    # Differences and correlations have no logarithmic scale, even when they happen to be positive.
-    signed: bool = False
-    # Why the cell may not decide a claim, whatever its values.
-    obstacle: str = ""
-    # The largest size that the measure can have: 1 for a correlation.
-    limit: float = math.inf
-
-    @property
-    def is_finite(self) -> bool:
-        return all(map(math.isfinite, (*self.values, *(self.divisors or ()))))
+    # The two-sided error of the t interval. None leaves the t interval out.
+    alpha: float | None = ALPHA
+    # The one-sided error of the order statistics. With too few repeats for it, the extremes are taken.
+    one_sided_error: float = ONE_SIDED_ERROR
 
 
-def interval(values: Sequence[float], signed: bool = False, alpha: float = ALPHA) -> Interval:
-    """The t interval, on logs for positive values, widened to cover every repeat."""
+USUAL = Level()
+# From the lowest repeat to the highest. This describes the runs, and is no confidence interval.
+RANGE = Level(None, 0.0)
+
+
+def interval(values: Sequence[float], signed: bool = False, level: Level = USUAL) -> Interval:
+    """Return the median, with the t interval widened to the order statistics that bound the median.
+
+    The t interval is taken on logarithms if every value is positive and the measure is not `signed`.
+    """
     if not values:
         return UNKNOWN
-    least, most, count = min(values), max(values), len(values)
-    if least == most:
-        return Interval(least, least, most) if count > 1 else Interval(least, -math.inf, math.inf)
-    on_logs = least > 0 and not signed
-    scaled = [math.log(value) for value in values] if on_logs else values
-    mean = math.fsum(scaled) / count
-    deviation = math.hypot(*(value - mean for value in scaled)) / math.sqrt(count - 1)
-    half = _t_quantile(count - 1, alpha) * deviation / math.sqrt(count)
-    estimate, low, high = (math.exp(min(x, 700)) if on_logs else x for x in (mean, mean - half, mean + half))
-    return Interval(min(max(estimate, least), most), min(low, least), max(high, most))
+    ordered, median = sorted(values), statistics.median(values)
+    inwards = _ranks_inwards(len(ordered), level.one_sided_error)
+    low, high = ordered[inwards], ordered[-1 - inwards]
+    if level.alpha is None:
+        return Interval(median, low, high)
+    if len(ordered) == 1:
+        return Interval(median, -math.inf, math.inf)
+    if ordered[0] == ordered[-1]:
+        return Interval(median, low, high)
+    if ordered[0] > 0 and not signed:
+        student = _t_interval([math.log(value) for value in ordered], level.alpha).exp()
+    else:
+        student = _t_interval(ordered, level.alpha)
+    return Interval(median, min(low, student.low), max(high, student.high))
 
 
-def metric_interval(values: Sequence[float]) -> Interval:
-    """Of a metric in one cell, which is never below 0."""
-    return sample_interval(Sample(values), 0.0)
+def difference(first: Interval, second: Interval) -> Interval:
+    """Return the interval of `first − second` for independent quantities.
+
+    This is the method of variance estimates recovery (MOVER): the distances from each estimate to its
+    ends are added in quadrature, side by side.
+    """
+    estimate = first.estimate - second.estimate
+    below = math.hypot(first.estimate - first.low, second.high - second.estimate)
+    above = math.hypot(first.high - first.estimate, second.estimate - second.low)
+    return Interval(estimate, estimate - below, estimate + above)
 
 
-def sample_interval(sample: Sample, threshold: float, alpha: float = ALPHA) -> Interval:
-    """The interval as it is held against this threshold: within what the measure can be."""
-    if not sample.is_finite:
-        return UNKNOWN
-    found = _unclipped(sample, threshold, alpha)
-    if not math.isfinite(found.estimate) or len(sample.values) < 2:
-        return found
-    floor = -sample.limit if sample.signed or min(sample.values) < 0 else 0.0
-    ends = found.estimate, max(found.low, floor), min(found.high, sample.limit)
-    return Interval(*(snapped(end, threshold) for end in ends))
+def widened(found: Interval, error: Interval) -> Interval:
+    """Add an independent error to an interval, in quadrature on each side."""
+    below = math.hypot(found.estimate - found.low, error.estimate - error.low)
+    above = math.hypot(found.high - found.estimate, error.high - error.estimate)
+    return Interval(found.estimate, found.estimate - below, found.estimate + above)
 
 
-def snapped(value: float, threshold: float) -> float:
-    """0.3 ÷ 0.1 is a hair under 3 in floating point, which must not refute "≥ 3"."""
-    return threshold if math.isclose(value, threshold, rel_tol=1e-12) else value
+def repeats_for(one_sided_error: float) -> int:
+    """Return the least number of repeats whose extremes bound their median with this error."""
+    return math.ceil(-math.log2(one_sided_error) - 1e-9)
 
 
-def _unclipped(sample: Sample, threshold: float, alpha: float) -> Interval:
-    if sample.divisors is None:
-        return interval(sample.values, sample.signed, alpha)
-    pairs = list(zip(sample.values, sample.divisors, strict=True))
-    if all(of > 0 and to > 0 for of, to in pairs):
-        return interval([of / to for of, to in pairs], sample.signed, alpha)
+def _t_interval(ordered: Sequence[float], alpha: float) -> Interval:
+    """Return Tukey and McLaughlin's trimmed t interval, which is Student's for under ten values.
 
-    # With a zero in it, the ratio is judged as `of − threshold × to`, and shown on the ratio's scale.
-    margin = interval([of - threshold * to for of, to in pairs], True, alpha)
-    divisor = math.fsum(sample.divisors) / len(pairs)
-    if divisor > 0:
-        low, high = (threshold + end / divisor for end in (margin.low, margin.high))
-        estimate = math.fsum(sample.values) / len(pairs) / divisor
-        return Interval(estimate, low, high)
-    if margin.high > 0 and any(sample.values):
-        return Interval(math.inf, math.inf if margin.low > 0 else 0.0, math.inf)
-    return UNKNOWN  # 0 ÷ 0 says nothing
+    A tenth is trimmed at each end. Otherwise one stalled run would hold a cell open however many followed.
+    """
+    count, trimmed = len(ordered), len(ordered) // 10
+    kept = ordered[trimmed : count - trimmed]
+    winsorized = [*[kept[0]] * trimmed, *kept, *[kept[-1]] * trimmed]
+    centre = math.fsum(winsorized) / count
+    error = math.hypot(*(value - centre for value in winsorized)) / math.sqrt(len(kept) * (len(kept) - 1))
+    mean, half = math.fsum(kept) / len(kept), _t_quantile(len(kept) - 1, alpha) * error
+    return Interval(mean, mean - half, mean + half)
 
 
-def range_crosses(sample: Sample, threshold: float) -> bool:
-    """Whether the repeats fall on both sides. Then no number of further repeats can clear the line."""
-    divisors = sample.divisors or [1.0] * len(sample.values)
-    margins = [of - threshold * to for of, to in zip(sample.values, divisors, strict=True)]
-    return bool(margins) and min(margins) < 0 < max(margins)
+@cache
+def _ranks_inwards(count: int, one_sided_error: float) -> int:
+    """Return how many repeats may lie beyond each end, as the sign test gives it."""
+    from scipy.special import bdtr
+
+    inwards = 0
+    while one_sided_error and bdtr(inwards + 1, count, 0.5) <= one_sided_error:
+        inwards += 1
+    return inwards
 
 
 @cache

@@ -1,19 +1,25 @@
-"""A measure's value in each repeat of one group of cells."""
+"""From the evidence of a group of cells to a sample of a claim's measure."""
 
 from __future__ import annotations
 
 import math
+import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
-from fabrepro.claims.intervals import Sample
+from fabrepro.claims import propagation
+from fabrepro.claims.intervals import Interval
+from fabrepro.claims.lab_error import LabError, lab_error
+from fabrepro.claims.samples import Sample, sample_interval
+from fabrepro.errors import BadInput
+from fabrepro.plan.cell import Cell
 from fabrepro.plan.scaling import is_relative
 from fabrepro.plan.scope import Group
 from fabrepro.record.evidence import Evidence
 from fabrepro.study import analysis
 from fabrepro.study.claim import Measure
 from fabrepro.study.units import Quantity
-from fabrepro.workloads.seam import Metric
+from fabrepro.workloads.seam import Metric, Metrics
 
 FLAGGED = "over a fifth of the attempts failed"
 GAPS = "over a fifth of the runs give no"
@@ -24,6 +30,13 @@ class Measurer:
     evidence: Evidence
     metrics: Mapping[str, Metric]
     functions: analysis.Functions
+    # fabrepro made the runs, pass by pass. Nothing says which rows of a table were made together.
+    has_passes: bool = True
+    # The kernel of each cell, by its id. Each kernel has passes of its own.
+    kernels: Mapping[str, str] = field(default_factory=dict)
+    # The runs were made in the lab, so every interval includes the lab's own error.
+    is_lab: bool = False
+    _typical: dict[str, dict[str, float]] = field(default_factory=dict)
 
     def was_tried(self, group: Group) -> bool:
         return all(cell.id in self.evidence for cell in group.members)
@@ -31,42 +44,148 @@ class Measurer:
     def may_be_negative(self, measure: Measure) -> bool:
         return bool(measure.function) or any(self.metrics[name].signed for name in measure.subjects)
 
+    def bases(self, measure: Measure, group: Group) -> list[str]:
+        """Return the ids of the other cells that the measure depends on: those of its speed-ups."""
+        if not (measure.function or is_relative(measure)):
+            return []
+        return [base for cell in group.members if (base := self.evidence[cell.id].base)]
+
+    def lab_error(self, cell: Cell, metric: Metric) -> LabError | None:
+        """Return where a testbed's mean is expected, or None if the cell has no lab runs with this metric."""
+        if not self.is_lab or metric.column not in self.typical(cell):
+            return None
+        return lab_error(cell, metric, self.typical(cell))
+
+    def typical(self, cell: Cell) -> dict[str, float]:
+        """Return the median of each metric over the cell's valid runs."""
+        if cell.id not in self._typical:
+            self._typical[cell.id] = median_run(list(self.evidence[cell.id].by_repeat.values()))
+        return self._typical[cell.id]
+
+    def interval(self, cell: Cell, metric: Metric) -> Interval:
+        """Return the interval of a metric in one cell, as a claim on its value would take it."""
+        values = self.evidence[cell.id].values(metric.column)
+        return sample_interval(Sample(values, lab_errors=self._errors([(cell, metric)])), 0.0)
+
     def sample(self, measure: Measure, group: Group) -> Sample:
-        members = [self.evidence[cell.id] for cell in group.members]
-        takes_base = measure.function or is_relative(measure)
-        bases = [self.evidence[member.base] for member in members if member.base and takes_base]
-        obstacle = FLAGGED if any(each.is_flagged for each in (*members, *bases)) else ""
-        read = self.metrics.values() if measure.function else [self.metrics[n] for n in measure.subjects]
-        limits = (each.obstacles.get(metric.column) for each in (*members, *bases) for metric in read)
-        obstacle = obstacle or next(filter(None, limits), "")
-        repeats = sorted(set.intersection(*(set(member.by_repeat) for member in members)))
-        if measure.function:
-            results = [self._call(measure.function, group, repeat) for repeat in repeats]
-            finite = [value for value in results if math.isfinite(value)]
-            # Leaving such repeats out would let the function pick its evidence.
-            gap = f"{measure.function} gave no number in some repeats" if finite != results else ""
-            return Sample(finite, obstacle=obstacle or gap)
+        """Return the measure's runs in one cell of a claim, with the lab's error if they are lab runs."""
+        if measure.function or measure.along:
+            sample = self.repeats(measure, group)
+            if self.is_lab and sample.values:
+                sample = replace(sample, lab_errors=self._propagated(measure, group))
+        else:
+            sample = self._of_metrics(measure, group)
+        return replace(sample, obstacle=self._obstacle(measure, group) or sample.obstacle)
 
-        columns = [self.metrics[name].column for name in measure.subjects]
-        found = (
-            [m.by_repeat[repeat].get(column) for m in members for column in columns] for repeat in repeats
-        )
-        rows = [[value for value in row if value is not None] for row in found if None not in row]
-        # As with failures, so many gaps may have left the lucky runs.
-        if 5 * (len(repeats) - len(rows)) > len(repeats):
-            obstacle = obstacle or f"{GAPS} {' or '.join(measure.subjects)}"
-        if measure.ratio:
-            return _ratio([of for of, _ in rows], [to for _, to in rows], obstacle)
-        if measure.difference:
-            return Sample([of - to for of, to in rows], signed=True, obstacle=obstacle)
+    def repeats(self, measure: Measure, group: Group) -> Sample:
+        """Return the value of a trend or a function in each repeat."""
+        columns = [] if measure.function else [self.metrics[measure.subject].column]
+        runs = [self._runs(cell, columns) for cell in group.members]
+        results = [self._evaluate(measure, group, *each) for each in self._together(group, runs).items()]
         if measure.along:
-            along = [
-                v.value for cell in group.members if isinstance(v := cell.values[measure.along], Quantity)
-            ]
-            return Sample([_spearman(along, row) for row in rows], signed=True, obstacle=obstacle, limit=1)
-        return Sample([value for (value,) in rows], obstacle=obstacle)
+            return Sample(results, signed=True, limit=1)
+        finite = [value for value in results if math.isfinite(value)]
+        # Leaving such repeats out would let the function pick its evidence.
+        gap = f"{measure.function} gave no number in some repeats" if finite != results else ""
+        return Sample(finite, obstacle=gap)
 
-    def _call(self, function: str, group: Group, repeat: int) -> float:
+    def _obstacle(self, measure: Measure, group: Group) -> str:
+        members = [self.evidence[cell.id] for cell in group.members]
+        read = self.metrics.values() if measure.function else [self.metrics[n] for n in measure.subjects]
+        for evidence in (*members, *(self.evidence[base] for base in self.bases(measure, group))):
+            if evidence.is_flagged:
+                return FLAGGED
+            for metric in read:
+                if metric.column in evidence.obstacles:
+                    return evidence.obstacles[metric.column]
+        # As with failures, so many gaps may have left the lucky runs.
+        for cell in () if measure.function else group.members:
+            total = len(self.evidence[cell.id].by_repeat)
+            if 5 * (total - len(self._runs(cell, [metric.column for metric in read]))) > total:
+                return f"{GAPS} {' or '.join(measure.subjects)}"
+        return ""
+
+    def _runs(self, cell: Cell, columns: Sequence[str]) -> dict[int, Metrics]:
+        """Return, by repeat, the cell's valid runs that have all these columns."""
+        by_repeat = sorted(self.evidence[cell.id].by_repeat.items())
+        return {repeat: run for repeat, run in by_repeat if all(run.get(c) is not None for c in columns)}
+
+    def _share_passes(self, group: Group, runs: Sequence[Mapping[int, Metrics]]) -> bool:
+        """Return whether each run of one cell was made in the same pass as a run of every other."""
+        kernels = {self.kernels.get(cell.id) for cell in group.members}
+        same_repeats = all(each.keys() == runs[0].keys() for each in runs)
+        return len(runs) == 1 or (self.has_passes and len(kernels) == 1 and same_repeats)
+
+    def _together(self, group: Group, runs: Sequence[Mapping[int, Metrics]]) -> dict[int, list[Metrics]]:
+        """Return one run of each cell for each repeat, leaving no run out.
+
+        Without common passes, each cell's runs are dealt in turn into as many batches as the smallest
+        cell has runs, and a batch counts as one run with its median values.
+        """
+        if self._share_passes(group, runs):
+            return {repeat: [each[repeat] for each in runs] for repeat in runs[0]}
+        batches = min(map(len, runs))
+        listed = [list(each.values()) for each in runs]
+        return {start + 1: [median_run(each[start::batches]) for each in listed] for start in range(batches)}
+
+    def _of_metrics(self, measure: Measure, group: Group) -> Sample:
+        """Return the sample of a value, a ratio or a difference."""
+        metrics = [self.metrics[name] for name in measure.subjects]
+        runs = [self._runs(cell, [metric.column for metric in metrics]) for cell in group.members]
+        is_paired = self._share_passes(group, runs)
+        sides = [
+            [value for run in each.values() if (value := run[metric.column]) is not None]
+            for each in runs
+            for metric in metrics
+        ]
+        if bases := self.bases(measure, group):
+            # Speed-ups that were taken against the same run of the smallest cell are not independent.
+            independent = min(len(self.evidence[base].by_repeat) for base in bases)
+            sides = [_in_batches(side, independent) for side in sides]
+        errors = self._errors([(cell, metric) for cell in group.members for metric in metrics])
+        if measure.ratio:
+            return _ratio(Sample(sides[0], sides[1], is_paired=is_paired, lab_errors=errors))
+        if measure.difference:
+            return Sample(sides[0], subtracted=sides[1], is_paired=is_paired, signed=True, lab_errors=errors)
+        return Sample(sides[0], lab_errors=errors)
+
+    def _errors(self, sides: Sequence[tuple[Cell, Metric]]) -> list[Interval]:
+        """Return the lab's error of each side, or nothing unless every side has one."""
+        errors = []
+        for cell, metric in sides:
+            if not (error := self.lab_error(cell, metric)):
+                return []
+            errors.append(Interval(self.typical(cell)[metric.column], error.low, error.high))
+        return errors
+
+    def _propagated(self, measure: Measure, group: Group) -> list[Interval]:
+        """Return how far the lab's error in the group's metrics can move a trend or a function."""
+        rows = [
+            {
+                metric.column: error
+                for metric in (cell.metrics if measure.function else [self.metrics[measure.subject]])
+                for error in self._errors([(cell, metric)])
+            }
+            for cell in group.members
+        ]
+        first = min(self.evidence[group.members[0].id].by_repeat)
+
+        def evaluate(runs: Sequence[Metrics]) -> float:
+            try:
+                return self._evaluate(measure, group, first, runs)
+            except BadInput:
+                # The function has worked on every real repeat, so only these made-up values are at fault.
+                return math.nan
+
+        found = propagation.propagate(evaluate, rows)
+        return [found] if found else []
+
+    def _evaluate(self, measure: Measure, group: Group, repeat: int, runs: Sequence[Metrics]) -> float:
+        """Return a trend or a function of one run from each of the group's cells."""
+        if measure.along:
+            along = [v.value for c in group.members if isinstance(v := c.values[measure.along], Quantity)]
+            column = self.metrics[measure.subject].column
+            return _spearman(along, [value for run in runs if (value := run[column]) is not None])
         import pandas as pd
 
         rows = [
@@ -75,29 +194,50 @@ class Measurer:
                 "experiment": cell.experiment,
                 "repeat": repeat,
                 **{metric.column: math.nan for metric in cell.metrics},
-                **{k: v for k, v in self.evidence[cell.id].by_repeat[repeat].items() if v is not None},
+                **{column: value for column, value in run.items() if value is not None},
             }
-            for cell in group.members
+            for cell, run in zip(group.members, runs, strict=True)
         ]
         with analysis.blamed():
-            result = self.functions[function](pd.DataFrame(rows))
+            result = self.functions[measure.subject](pd.DataFrame(rows))
             return math.nan if result is None else float(result)
 
 
-def _ratio(values: Sequence[float], divisors: Sequence[float], obstacle: str) -> Sample:
-    """With no divisor below 0, so that `of − threshold × to` has the sign of `ratio − threshold`."""
+def median_run(runs: Sequence[Metrics]) -> dict[str, float]:
+    """Return the median of each metric, over the runs that have it."""
+    by_column: dict[str, list[float]] = {}
+    for run in runs:
+        for column, value in run.items():
+            if isinstance(value, int | float):
+                by_column.setdefault(column, []).append(value)
+    return {column: statistics.median(values) for column, values in by_column.items()}
+
+
+def _in_batches(values: Sequence[float], batches: int) -> list[float]:
+    """Deal the values in turn into at most so many batches, and return each one's median."""
+    return [statistics.median(values[start::batches]) for start in range(min(batches, len(values)))]
+
+
+def _ratio(sample: Sample) -> Sample:
+    """Return the sample with no divisor below 0.
+
+    `of − threshold × to` then has the sign of `ratio − threshold`.
+    """
+    values, divisors = sample.sides
     least, most = min(divisors, default=0), max(divisors, default=0)
     if least < 0 < most:
-        return Sample([], obstacle=obstacle or "the divisor changes sign between repeats")
+        return Sample([], obstacle="the divisor changes sign between repeats")
     if least < 0:
         values, divisors = [-each for each in values], [-each for each in divisors]
-    if not any(divisors) and min(values, default=0) < 0:
-        return Sample([], obstacle=obstacle or "a negative number is divided by 0")
-    return Sample(values, divisors, obstacle=obstacle)
+        errors = [error.scaled(-1) for error in sample.lab_errors]
+        sample = replace(sample, values=values, divisors=divisors, lab_errors=errors)
+    if divisors and not any(divisors) and min(values, default=0) < 0:
+        return Sample([], obstacle="a negative number is divided by 0")
+    return sample
 
 
 def _spearman(along: Sequence[float], values: Sequence[float]) -> float:
     from scipy.stats import spearmanr
 
-    # Rounded, so that a perfect order is exactly 1.
+    # The result is rounded, so that a perfect order gives exactly 1.
     return round(float(spearmanr(along, values).statistic), 12) if len(set(values)) > 1 else 0.0

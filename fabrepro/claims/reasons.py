@@ -5,19 +5,22 @@ from __future__ import annotations
 import keyword
 import math
 import shlex
+import statistics
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from fabrepro.claims.decide import Decision, required
-from fabrepro.claims.intervals import LEAST_REPEATS, Interval, Sample, range_crosses, snapped
+from fabrepro.claims.decide import NOT_DETERMINISTIC, Decision, required
+from fabrepro.claims.intervals import LEAST_REPEATS, Interval
 from fabrepro.claims.measures import GAPS
+from fabrepro.claims.samples import Sample, sample_interval
 from fabrepro.claims.verdicts import PART_OF_A_TREND, ClaimResult, TestResult
 from fabrepro.plan.cell import label
 from fabrepro.plan.plan import Plan
 from fabrepro.plan.scope import Group
-from fabrepro.study.claim import Bound, words
+from fabrepro.study.claim import words
 from fabrepro.study.units import Kind, Value, show, spell
+from fabrepro.text import count
 
 _MOST_NAMED = 5
 _MOST_REPEATS = 1000
@@ -55,6 +58,9 @@ def explain(result: ClaimResult, plan: Plan, arguments: Sequence[str] | None) ->
 def show_interval(interval: Interval, kind: Kind) -> str:
     if math.isnan(interval.estimate):
         return "no value"
+    if interval.low == interval.high and float(interval.low).is_integer():
+        # An exact count keeps every digit.
+        return show(interval.estimate, kind, 15)
     estimate, low, high = (show(value, kind, 4) for value in (interval.estimate, interval.low, interval.high))
     return f"{estimate} (no interval)" if interval.low == -math.inf else f"{estimate} ({low} to {high})"
 
@@ -69,13 +75,13 @@ def show_value(result: TestResult | None) -> str:
 
 def turning_cell(result: TestResult) -> str:
     """Which cell a test's single interval describes."""
-    count, share = len(result.groups), result.test.share
-    if count == 1:
+    cells, share = len(result.groups), result.test.share
+    if cells == 1:
         return "the one cell"
     if share == "median":
-        return f"the median of {count} cells"
-    needed = required(share, count)
-    return f"the weakest of {count} cells" if needed == count else f"the weakest of the {needed} cells needed"
+        return f"the median of {cells} cells"
+    needed = required(share, cells)
+    return f"the weakest of {cells} cells" if needed == cells else f"the weakest of the {needed} cells needed"
 
 
 def distinguishing(group: Group, among: Sequence[Group]) -> dict[str, Value]:
@@ -96,7 +102,8 @@ def _limits(result: ClaimResult) -> list[str]:
         f"All its cells would take {needs}. Use a larger machine, or a cluster with --backend ssh or fabric."
         for needs in dict.fromkeys(test.too_large for test in result.tests if test.too_large)
     ]
-    if stand_ins := dict.fromkeys(text for test in result.tests for text in test.stand_ins):
+    stand_ins = dict.fromkeys(text for test in result.tests for text in test.stand_ins)
+    if stand_ins and result.verdict != "not supported":
         sentences.append(
             f"The evidence is a stand-in ({'; '.join(stand_ins)}), so it can support the claim"
             " only partially, and cannot refute it."
@@ -115,68 +122,129 @@ def _explain_test(result: TestResult, plan: Plan, arguments: Sequence[str] | Non
     if decision is None:
         return Reason("None of its cells was run. Run the whole study, with no profile and no --where.")
 
-    sentences = [_tally(result, decision)]
-    if constant := sum(map(_is_constant, result.samples)):
-        some = f" in {constant} of {len(result.samples)} cells" if constant < len(result.samples) else ""
-        sentences.append(f"No variation observed between repeats{some}.")
-    if result.shortfalls:
-        lead = "But" if decision.finding == "meets" else "This cannot refute the claim, since"
-        lead = "Also," if decision.finding == "open" else lead
-        settles = "; the whole study would settle it" * (not result.stand_ins and not result.too_large)
-        sentences.append(f"{lead} {', and '.join(result.shortfalls)}{settles}.")
+    sentences = [_tally(result, decision), *_about_the_repeats(result, decision), *_about_the_cells(result)]
+    if decision.unconfirmed:
+        command = _command(result, decision.unconfirmed, decision.repeats_to_confirm, plan, arguments)
+        return Reason(" ".join([*sentences, _rests_on(result, decision)]), command)
     if decision.finding == "meets":
         return Reason(" ".join(sentences))
     if all(sample.obstacle == PART_OF_A_TREND for sample in result.samples):
-        lean = f", and it leans {'for' if decision.leans_for else 'against'} the claim"
-        lean *= not math.isnan(decision.interval.estimate)
-        more = "" if result.too_large else " The rest of its cells would decide it."
-        return Reason(f"Only part of the trend was run{lean}.{more}")
+        text = "Only part of the trend was run"
+        if not math.isnan(decision.interval.estimate):
+            text += f", and it leans {'for' if decision.leans_for else 'against'} the claim"
+        return Reason(f"{text}." if result.too_large else f"{text}. The rest of its cells would decide it.")
 
-    wanted = "contradicts" if decision.finding == "contradicts" else "open"
-    blamed = [i for i, cell in enumerate(decision.cells) if cell.finding == wanted] or range(
-        len(decision.cells)
-    )
-    named = [label(distinguishing(result.groups[index], result.groups)) for index in blamed[:_MOST_NAMED]]
-    more = f"; and {len(blamed) - _MOST_NAMED} more" if len(blamed) > _MOST_NAMED else ""
-    sentences.append(f"{'Failing' if wanted == 'contradicts' else 'Open'}: {'; '.join(named)}{more}.")
-    if decision.finding == "open":
-        sentences += _what_would_decide(result, decision)
-        if all(not result.samples[i].values and result.samples[i].obstacle.startswith(GAPS) for i in blamed):
-            return Reason(" ".join(sentences))
-        if all(_repeats_cannot_help(result, index) for index in blamed):
-            sentences.append(
-                "More repeats cannot decide it: the repeats there fall on both sides, or give no ratio."
-            )
-            return Reason(" ".join([*sentences, "Longer runs may."]))
-    elif result.stand_ins:
+    is_against = decision.finding == "contradicts" or decision.contradicts_in_part
+    wanted = "contradicts" if is_against else "open"
+    blamed = [index for index, cell in enumerate(decision.cells) if cell.finding == wanted]
+    blamed = blamed or list(range(len(decision.cells)))
+    if len(result.groups) > 1 or result.shortfalls:
+        sentences.append(f"{'Failing' if is_against else 'Open'}: {_names(result, blamed)}.")
+    if decision.contradicts_in_part or (is_against and result.test.deterministic):
         return Reason(" ".join(sentences))
-    return Reason(" ".join(sentences), _command(result, blamed, plan, arguments) if arguments else "")
+    repeats = max(5, plan.repeats, 2 * max(result.samples[index].repeats for index in blamed))
+    if is_against:
+        return Reason(" ".join(sentences), _command(result, blamed, repeats, plan, arguments))
+    sentences += _what_would_decide(result, decision)
+    in_the_lab = [index for index in blamed if _is_within_the_labs_error(result, index)]
+    if in_the_lab:
+        where = f"In {count(len(in_the_lab), 'cell')} the" if len(result.groups) > 1 else "The"
+        sentences.append(
+            f"{where} margin is inside the lab's own error, which more repeats cannot narrow."
+            " A testbed could decide it: use --backend ssh or fabric."
+        )
+    if all(index in in_the_lab or _repeats_cannot_help(result, decision, index) for index in blamed):
+        return Reason(" ".join(sentences))
+    return Reason(" ".join(sentences), _command(result, blamed, repeats, plan, arguments))
 
 
-def _is_constant(sample: Sample) -> bool:
-    if sample.divisors and all(sample.divisors):
-        values: set[object] = {of / to for of, to in zip(sample.values, sample.divisors, strict=True)}
-    else:
-        values = set(zip(sample.values, sample.divisors or sample.values, strict=True))
-    return len(sample.values) > 1 and len(values) == 1
+def _names(result: TestResult, indices: Sequence[int]) -> str:
+    named = [label(distinguishing(result.groups[index], result.groups)) for index in indices[:_MOST_NAMED]]
+    if len(indices) > _MOST_NAMED:
+        named.append(f"and {len(indices) - _MOST_NAMED} more")
+    return "; ".join(named)
 
 
 def _tally(result: TestResult, decision: Decision) -> str:
     expected, share = words(result.test.expect), result.test.share
-    count = len(decision.cells)
-    if share == "median" or count == 1:
-        relation = {"meets": "meets", "contradicts": "contradicts", "open": "does not settle"}[
-            decision.finding
-        ]
+    cells = len(decision.cells)
+    if test := decision.sign_test:
+        text = (
+            "With so few runs no single cell can be decided, so the claim is judged across its cells."
+            f" The measure is {expected} in {test.meeting} of {cells} cells"
+        )
+        if test.failing:
+            text += f", and is not in {test.failing}"
+        if test.chance > 0.5:
+            return f"{text}."
+        odds = f"{1 / test.chance:,.0f}" if test.chance > 1e-6 else "over a million"
+        return f"{text}. Chance alone would put so many on one side 1 time in {odds} (sign test)."
+    if share == "median" or cells == 1:
+        relation = {"meets": "meets", "contradicts": "contradicts", "open": "does not settle"}
+        finding = "contradicts" if decision.contradicts_in_part else decision.finding
         value = show_interval(decision.interval, result.kind)
-        return f"In {turning_cell(result)} the measure is {value}, which {relation} {expected}."
+        return f"In {turning_cell(result)} the measure is {value}, which {relation[finding]} {expected}."
     findings = Counter(cell.finding for cell in decision.cells)
     against = f", and contradicts it in {findings['contradicts']}" if findings["contradicts"] else ""
-    needed = required(share, count)
+    needed = required(share, cells)
     return (
-        f"The whole interval is {expected} in {findings['meets']} of {count} cells"
-        f" ({'all' if needed == count else needed} needed){against}."
+        f"The whole interval is {expected} in {findings['meets']} of {cells} cells"
+        f" ({'all' if needed == cells else needed} needed){against}."
     )
+
+
+def about_few_repeats(repeats: int) -> list[str]:
+    """Return the sentence that a verdict from three or four repeats needs, if this is one."""
+    if not LEAST_REPEATS <= repeats < 5:
+        return []
+    return [
+        f"With only {repeats} repeats, a verdict near the threshold can be wrong up to 1 time in"
+        f" {2**repeats}; five repeats make that 1 in 32."
+    ]
+
+
+def _about_the_repeats(result: TestResult, decision: Decision) -> list[str]:
+    if result.test.deterministic:
+        return [] if result.varying else ["The result is declared deterministic, so one run decides."]
+    sentences = []
+    if constant := sum(sample.repeats > 1 and sample.is_constant for sample in result.samples):
+        some = f" in {constant} of {len(result.samples)} cells" if constant < len(result.samples) else ""
+        sentences.append(f"No variation observed between repeats{some}.")
+    if decision.finding != "open" and not decision.sign_test:
+        cells = zip(result.samples, decision.cells, strict=True)
+        repeats = [sample.repeats for sample, cell in cells if cell.finding == decision.finding]
+        # One cell can be enough to refute a claim, while support is as weak as its weakest cell.
+        sentences += about_few_repeats((min if decision.finding == "meets" else max)(repeats, default=0))
+    return sentences
+
+
+def _about_the_cells(result: TestResult) -> list[str]:
+    """Return what it means for the verdict that some of the claim's cells are lacking or shortened."""
+    if not (result.shortfalls and result.decision):
+        return []
+    lacking = ", and ".join(result.shortfalls)
+    if result.decision.finding == "contradicts":
+        return [f"No result in the other cells could change that, although {lacking}."]
+    lead = "But" if result.decision.finding == "meets" else "Also,"
+    if result.decision.contradicts_in_part:
+        lead = "This cannot refute the claim, since"
+    if result.stand_ins or result.too_large:
+        return [f"{lead} {lacking}."]
+    return [f"{lead} {lacking}; the whole study would settle it."]
+
+
+def _rests_on(result: TestResult, decision: Decision) -> str:
+    needed = f"{decision.repeats_to_confirm} repeats"
+    if len(result.groups) == 1:
+        return f"There are several ways to refute this claim by chance, so {needed} would confirm it."
+    cells = f"{len(decision.unconfirmed)} of the {len(result.groups)} cells"
+    names = _names(result, decision.unconfirmed)
+    if decision.finding == "open":
+        return (
+            f"A refutation would rest on {cells} ({names}), and the miss there is smaller than the noise"
+            f" in the open cells. {needed} there could decide it."
+        )
+    return f"The verdict rests on {cells} ({names}). It would take {needed} there to rule out chance."
 
 
 def _what_would_decide(result: TestResult, decision: Decision) -> list[str]:
@@ -190,38 +258,50 @@ def _what_would_decide(result: TestResult, decision: Decision) -> list[str]:
         for cell in decision.cells
     ):
         sentences.append(
-            f"{_cells(narrow)} fell short, but not by the wider interval that refuting so many parts takes."
+            f"{count(narrow, 'cell')} fell short, but not by the wider interval that refuting so many"
+            " parts takes."
         )
-    if doubted := sum(cell.doubted for cell in decision.cells):
-        sentences.append(f"{_cells(doubted)} may have cleared the line by luck, since others lie across it.")
+    elif decision.could_be_chance:
+        sentences.append("So few cells among so many could clear the threshold this narrowly by chance.")
     obstacles = Counter(cell.obstacle for cell in decision.cells if cell.obstacle)
-    for obstacle, count in obstacles.items():
-        sentences.append(f"{_cells(count)} cannot decide: {obstacle}.")
+    for obstacle, cells in obstacles.items():
+        sentences.append(f"{count(cells, 'cell')} cannot decide: {obstacle}.")
     return sentences
 
 
-def _cells(count: int) -> str:
-    return f"{count} cell{'s' * (count > 1)}"
+def _is_within_the_labs_error(result: TestResult, index: int) -> bool:
+    """Return whether the cell would stay open even if every run gave its median."""
+    sample = result.samples[index]
+    if not (sample.lab_errors and sample.repeats) or sample.obstacle:
+        return False
+    for bound in result.test.expect:
+        found = sample_interval(_without_noise(sample), bound.threshold.value)
+        if bound.met_by(found.low) != bound.met_by(found.high):
+            return True
+    return False
 
 
-def _repeats_cannot_help(result: TestResult, index: int) -> bool:
+def _without_noise(sample: Sample) -> Sample:
+    values, *others = ([statistics.median(side)] * LEAST_REPEATS for side in sample.sides)
+    if sample.divisors is not None:
+        return replace(sample, values=values, divisors=others[0])
+    return replace(sample, values=values, subtracted=others[0] if others else None)
+
+
+def _repeats_cannot_help(result: TestResult, decision: Decision, index: int) -> bool:
     sample = result.samples[index]
     if sample.divisors and not any([*sample.values, *sample.divisors]):
-        return len(sample.values) >= LEAST_REPEATS
-    if result.test.share == "median" and len(result.samples) > 1:
-        return False
-    return any(_is_on_both_sides(sample, bound) for bound in result.test.expect)
+        return sample.repeats >= LEAST_REPEATS
+    lacks_the_metric = not sample.repeats and sample.obstacle.startswith(GAPS)
+    return lacks_the_metric or decision.cells[index].obstacle == NOT_DETERMINISTIC
 
 
-def _is_on_both_sides(sample: Sample, bound: Bound) -> bool:
-    threshold = bound.threshold.value
-    if sample.divisors:
-        return range_crosses(sample, threshold)
-    # A repeat on the line counts for one side: 0, 1, 1 can neither meet nor contradict "> 0".
-    return len({bound.met_by(snapped(value, threshold)) for value in sample.values}) > 1
-
-
-def _command(result: TestResult, blamed: Sequence[int], plan: Plan, arguments: Sequence[str]) -> str:
+def _command(
+    result: TestResult, blamed: Sequence[int], repeats: int, plan: Plan, arguments: Sequence[str] | None
+) -> str:
+    """Return the command that gives these cells so many repeats, unless the record is an import."""
+    if arguments is None:
+        return ""
     several = len({cell.experiment for cell in plan.cells}) > 1
     clauses = [
         " and ".join(
@@ -234,7 +314,6 @@ def _command(result: TestResult, blamed: Sequence[int], plan: Plan, arguments: S
     where = " or ".join(clauses) if all(clauses) else ""
     if not where or len(where) > 600:
         where = result.test.where.text if result.test.where else ""
-    repeats = max(5, plan.repeats, 2 * max(len(sample.values) for sample in result.samples))
     narrowed = ["--where", where] if where else []
     more = ["--repeats", str(min(repeats, _MOST_REPEATS))]
     return shlex.join(["fabrepro", "reproduce", *arguments, *more, *narrowed])

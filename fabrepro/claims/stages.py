@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fabrepro.claims.decide import decide
-from fabrepro.claims.intervals import LEAST_REPEATS, Sample
-from fabrepro.claims.reasons import Reason, explain, show_interval
+from fabrepro.claims.reasons import Reason, about_few_repeats, explain, show_interval
+from fabrepro.claims.samples import Sample
 from fabrepro.claims.verdicts import ClaimResult, TestResult
 from fabrepro.data.shortfall import missing, shortfall
 from fabrepro.plan.pipeline import PipelinePlan
@@ -101,8 +101,9 @@ def _judge_test(test: Test, results: Results, tests: int) -> TestResult:
     kind = cell.settings.results[name].unit
     if (absent := _absent(plan, name)) or not results.values(name):
         return TestResult(test, kind, (), (), None, (), frozenset(absent))
-    decision = decide([sample], test.expect, 1.0, tests)
     stand_ins = list(dict.fromkeys(text.rstrip(".") for text in _stand_ins(results, name) if text))
+    sample = replace(sample, is_deterministic=test.deterministic, is_stand_in=bool(stand_ins))
+    decision = decide([sample], test.expect, 1.0, tests, absent=1 if stand_ins else 0)
     return TestResult(
         test, kind, [Group(cell.values, (cell,))], [sample], decision, (), frozenset(), stand_ins
     )
@@ -165,18 +166,23 @@ def _explain(result: TestResult, results: Results) -> str:
     if not (decision := result.decision):
         return results.why_no_run(cell) or f"The stage {cell.name} gave no value of {name}."
     (sample,), expected = result.samples, words(result.test.expect)
-    relation = {"meets": "meets", "contradicts": "contradicts", "open": "does not settle"}[decision.finding]
+    relation = {"meets": "meets", "contradicts": "contradicts", "open": "does not settle"}[
+        decision.cells[0].finding
+    ]
     noun = "seed" if results.plan.is_over_seeds(name) else "repeat"
     over = f"{len(sample.values)} {noun}{'s' * (len(sample.values) != 1)}"
     text = (
         f"Over {over}, {name} is {show_interval(decision.interval, result.kind)}, which {relation} {expected}"
     )
-    if decision.finding != "open":
-        is_constant = len(set(sample.values)) == 1
-        return f"{text}." + " No variation observed between repeats." * is_constant
-    lean = f" and leans {'for' if decision.leans_for else 'against'} it" * (
-        not math.isnan(decision.interval.estimate)
-    )
-    if len(sample.values) < LEAST_REPEATS or sample.obstacle:
-        return f"{text}{lean}: {decision.cells[0].obstacle}."
-    return f"{text}{lean}; {'more seeds' if noun == 'seed' else 'only more data'} might."
+    if decision.cells[0].finding != "open":
+        if sample.is_deterministic:
+            return f"{text}. The result is declared deterministic, so one run decides."
+        constant = ["No variation observed between repeats."] if sample.is_constant else []
+        return " ".join([f"{text}.", *constant, *about_few_repeats(sample.repeats)])
+    if not math.isnan(decision.interval.estimate):
+        text += f" and leans {'for' if decision.leans_for else 'against'} it"
+    if obstacle := decision.cells[0].obstacle:
+        if sample.repeats == 1 and not sample.obstacle:
+            obstacle += ". If every run gives the same result, add deterministic: true to the claim"
+        return f"{text}: {obstacle}."
+    return f"{text}; {'more seeds' if noun == 'seed' else 'only more data'} might."

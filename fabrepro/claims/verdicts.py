@@ -7,16 +7,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from fabrepro.claims.decide import Decision, decide
-from fabrepro.claims.intervals import Sample
+from fabrepro.claims.completeness import Gap, is_in_full
+from fabrepro.claims.decide import NOT_DETERMINISTIC, Decision, decide
 from fabrepro.claims.measures import Measurer
+from fabrepro.claims.samples import Sample
 from fabrepro.plan.cell import Cell
 from fabrepro.plan.checks import measure_kind
 from fabrepro.plan.plan import Plan
 from fabrepro.plan.scaling import informative
 from fabrepro.plan.scope import Group, groups
 from fabrepro.study.claim import Claim, Test
-from fabrepro.study.units import Kind, Quantity
+from fabrepro.study.units import Kind
 from fabrepro.verdict import Verdict
 
 REPRODUCED = "substantially reproduced"
@@ -42,11 +43,24 @@ class TestResult:
 
     @property
     def verdict(self) -> Verdict:
-        finding = self.decision.finding if self.decision else "open"
-        is_whole = not (self.shortfalls or self.stand_ins)
-        if finding == "meets":
-            return "supported" if is_whole else "partially supported"
-        return "not supported" if finding == "contradicts" and is_whole else "undecided"
+        if not self.decision or self.decision.finding == "open":
+            return "undecided"
+        if self.decision.finding == "contradicts":
+            return "not supported"
+        if self.shortfalls or self.stand_ins or self.decision.sign_test:
+            return "partially supported"
+        return "supported"
+
+    @property
+    def unconfirmed(self) -> list[Group]:
+        """Return the cells that the verdict rests on, if they need more repeats to rule out chance."""
+        return [self.groups[index] for index in self.decision.unconfirmed] if self.decision else []
+
+    @property
+    def varying(self) -> list[Group]:
+        """Return the cells whose repeats differ although the test is declared deterministic."""
+        cells = self.decision.cells if self.decision else ()
+        return [self.groups[index] for index, cell in enumerate(cells) if cell.obstacle == NOT_DETERMINISTIC]
 
 
 @dataclass(frozen=True)
@@ -68,6 +82,10 @@ class ClaimResult:
         return (
             "supported" if all(test.verdict == "supported" for test in self.tests) else "partially supported"
         )
+
+    @property
+    def holds(self) -> bool:
+        return self.verdict in ("supported", "partially supported")
 
     @property
     def lean(self) -> Literal["for", "against"] | None:
@@ -98,8 +116,8 @@ def judge_claims(plan: Plan, measurer: Measurer) -> list[ClaimResult]:
     ]
 
 
-def overall(verdicts: Sequence[Verdict], untested: int, profile: str | None) -> Overall:
-    """`verdicts` are those of the tested claims."""
+def overall(verdicts: Sequence[Verdict], untested: int, profile: str | None, gap: Gap | None) -> Overall:
+    """Sum up the verdicts of the tested claims. `gap` is what the record lacks, if it is incomplete."""
     partial, undecided = verdicts.count("partially supported"), verdicts.count("undecided")
     held = verdicts.count("supported") + partial
     parts = [f"{held} of {len(verdicts)} tested claim{'s' * (len(verdicts) != 1)} supported"]
@@ -116,11 +134,14 @@ def overall(verdicts: Sequence[Verdict], untested: int, profile: str | None) -> 
     elif untested >= len(verdicts):
         parts.append("that is half the claims or more")
     elif 4 * held >= 3 * len(verdicts):
-        verdict = REPRODUCED
-        if 4 * (held - partial) < 3 * len(verdicts):
+        if not gap:
+            verdict = REPRODUCED
+        if not gap and 4 * (held - partial) < 3 * len(verdicts):
             parts.append("this rests on partial verdicts")
     elif 4 * (held + undecided) < 3 * len(verdicts):
         verdict = "not substantially reproduced"
+    if gap and verdicts and profile != SMOKE_TEST:
+        parts.append("the record is incomplete")
     return Overall(verdict, "; ".join(parts))
 
 
@@ -143,7 +164,8 @@ def _judge_test(plan: Plan, measurer: Measurer, test: Test, tests: int) -> TestR
     elif len(found) < len(needed):
         why = f" ({', '.join(sorted(absent))} is absent)" if absent else ""
         shortfalls.append(f"only {len(found)} of the {len(needed)} cells that it needs were run{why}")
-    if not all(_is_in_full(*pair) for pair in found):
+    in_full = {group.identity for group, run in found if _is_in_full(group, run)}
+    if len(in_full) < len(found):
         shortfalls.append(f"the profile '{plan.profile}' shortens, thins or changes its runs")
 
     if test.measure.trend and not tried:
@@ -153,9 +175,22 @@ def _judge_test(plan: Plan, measurer: Measurer, test: Test, tests: int) -> TestR
         samples = [replace(measurer.sample(test.measure, g), obstacle=PART_OF_A_TREND) for g in tried]
         shortfalls = []
     # On logarithms no interval reaches 0, so a few repeats of one sign would settle the claim.
-    if measurer.may_be_negative(test.measure) and any(bound.threshold.value <= 0 for bound in test.expect):
-        samples = [replace(sample, signed=True) for sample in samples]
-    decision = decide(samples, test.expect, test.share, tests) if samples else None
+    signed = measurer.may_be_negative(test.measure) and any(b.threshold.value <= 0 for b in test.expect)
+    stand_ins = [[text for cell in group.members for text in _stand_ins(plan, cell)] for group in tried]
+    samples = [
+        replace(
+            sample,
+            signed=sample.signed or signed,
+            is_deterministic=test.deterministic,
+            is_stand_in=bool(texts or (shortfalls and group.identity not in in_full)),
+        )
+        for group, sample, texts in zip(tried, samples, stand_ins, strict=True)
+    ]
+    if test.deterministic and _reads_counts(test, measurer):
+        samples = [sample.without_lab_error() for sample in samples]
+    able_to_refute = sum(not sample.is_stand_in for sample in samples)
+    without_data = max(len(needed), len(samples) if not shortfalls else 0) - able_to_refute
+    decision = decide(samples, test.expect, test.share, tests, without_data) if samples else None
     return TestResult(
         test,
         measure_kind(test, measurer.metrics),
@@ -164,9 +199,20 @@ def _judge_test(plan: Plan, measurer: Measurer, test: Test, tests: int) -> TestR
         decision,
         shortfalls,
         untested_for=absent if all(lacks) and not tried else frozenset(),
-        stand_ins=list(dict.fromkeys(text for g in tried for c in g.members for text in _stand_ins(plan, c))),
+        stand_ins=list(dict.fromkeys(text for texts in stand_ins for text in texts)),
         too_large=plan.too_large(cell for group in needed for cell in group.members),
     )
+
+
+def _reads_counts(test: Test, measurer: Measurer) -> bool:
+    """Return whether the test reads only numbers that a user's command prints, other than times and rates.
+
+    If such a number is the same in every run, the machine does not decide it, and the lab adds no error.
+    """
+    if test.measure.function:
+        return False
+    metrics = [measurer.metrics[name] for name in test.measure.subjects]
+    return all(metric.is_users and metric.kind not in ("time", "rate") for metric in metrics)
 
 
 def _stand_ins(plan: Plan, cell: Cell) -> Iterator[str]:
@@ -179,25 +225,6 @@ def _stand_ins(plan: Plan, cell: Cell) -> Iterator[str]:
 
 
 def _is_in_full(needed: Group, run: Group) -> bool:
-    """A profile may lengthen runs and add points; anything less makes it a stand-in."""
+    """Return whether a profile kept the group's cells. It may lengthen runs and add points."""
     ran = {frozenset(cell.values.items()): cell for cell in run.members}
-    for cell in needed.members:
-        if not (other := ran.get(frozenset(cell.values.items()))):
-            return False
-        (warmup, measured), (its_warmup, its_measured) = _times(cell), _times(other)
-        if its_measured < measured or its_warmup < warmup or _untimed(cell) != _untimed(other):
-            return False
-    return True
-
-
-def _untimed(cell: Cell) -> tuple[dict[str, object], str]:
-    """What is run, and how it is read."""
-    run = {key: value for key, value in cell.setup["workload"].items() if key not in ("warmup", "duration")}
-    return run, cell.workload.terms(cell.settings)
-
-
-def _times(cell: Cell) -> tuple[float, float]:
-    """The warm-up, and the time measured after it."""
-    found = (cell.names.get(name) for name in ("warmup", "duration"))
-    warmup, duration = (each.value if isinstance(each, Quantity) else 0.0 for each in found)
-    return warmup, duration - warmup
+    return all(is_in_full(cell, ran.get(frozenset(cell.values.items()))) for cell in needed.members)

@@ -106,8 +106,17 @@ def _sweep(options: Options, plan: Plan, backend: Backend, folder: Path) -> tupl
                         click.echo(columns([row]), err=True)
                 sweep = begin(record, plan, backend.name, lease, options.arguments(backend.name))
                 data_sets = read_published(record, plan, functions)
-                sweep.run(lease, after_pass=partial(write, sweep, data_sets))
+                sweep.run(lease, partial(write, sweep, data_sets), partial(_to_confirm, sweep, functions))
         return write(sweep, data_sets), sweep.lacking()
+
+
+def _to_confirm(sweep: Sweep, functions: Functions) -> dict[str, int]:
+    from fabrepro.claims.confirming import repeats_to_confirm
+    from fabrepro.record.contents import Contents
+    from fabrepro.report.findings import measurer_of
+
+    runs = Contents.measured(sweep.plan, sweep.runs, sweep.unused).runs
+    return repeats_to_confirm(sweep.plan, measurer_of(sweep.manifest, sweep.plan, runs, functions))
 
 
 @click.command()
@@ -211,7 +220,24 @@ def conclude(findings: Findings, folder: Path, strict: bool, lacking: int) -> No
         click.echo("\n" + columns([["Claim", "Verdict", "Says"], *rows]))
     click.echo(f"\nOverall: {findings.overall.verdict} ({findings.overall.counts})")
     click.echo(printable(f"Report: {folder / 'report.html'}"))
+    _refuse_varying(findings)
     if lacking:
         sys.exit(1)
     if strict and findings.overall.verdict != REPRODUCED:
         sys.exit(3)
+
+
+def _refuse_varying(findings: Findings) -> None:
+    """Raise an error at the line of a claim that is declared deterministic, if its repeats differ."""
+    from fabrepro.plan.cell import full_label
+
+    document = findings.plan.source.document
+    for index, judged in enumerate(findings.claims):
+        for number, test in enumerate(judged.result.tests):
+            if test.varying:
+                raise document.error(
+                    document.node("claims", index, "tests", number, "deterministic"),
+                    f"the claim '{judged.result.claim.id}' is declared deterministic, but its repeats differ"
+                    f" ({full_label(test.varying[0].members[0])})",
+                    "Remove 'deterministic', and expect a bound or a range. The runs are kept.",
+                )

@@ -8,7 +8,7 @@ import statistics
 from collections.abc import Iterator
 
 from fabrepro.claims.agreement import pairs
-from fabrepro.claims.intervals import UNKNOWN, Interval, metric_interval
+from fabrepro.claims.intervals import UNKNOWN, Interval
 from fabrepro.claims.verdicts import TestResult
 from fabrepro.csvfile import as_csv
 from fabrepro.plan.scope import Group
@@ -21,6 +21,9 @@ def verdicts_json(findings: Findings) -> str:
     document = {
         "overall": findings.overall.verdict,
         "counts": findings.overall.counts,
+        "complete": findings.gap is None,
+        "lacks": findings.gap.lacks if findings.gap else None,
+        "to_complete": findings.gap.command if findings.gap else None,
         "origin": findings.provenance,
         "backend": findings.manifest.backend,
         "kernel": findings.kernel,
@@ -42,6 +45,7 @@ def group_columns(group: Group) -> dict[str, float | str]:
 
 def cells_csv(findings: Findings) -> str:
     results = ["repeats", "failures", "metric", "mean", "estimate", "low", "high", "experiment", "origin"]
+    results += ["lowest_run", "highest_run", "lab_error"]
     return as_csv([*swept_columns(findings.plan.cells), *results], _cells(findings))
 
 
@@ -75,6 +79,7 @@ def _claim(judged: Judged) -> dict[str, object]:
         "reason": str(judged.reason),
         **_interval(decision.interval if decision else UNKNOWN),
         "lean": result.lean,
+        "unconfirmed": [group_columns(group) for test in result.tests for group in test.unconfirmed],
         "basis": result.claim.basis,
         "second_hand": result.claim.second_hand or None,
         "edited": bool(judged.edit),
@@ -89,7 +94,7 @@ def _test_cells(number: int, test: TestResult) -> Iterator[dict[str, object]]:
         yield {
             "test": number,
             "values": group_columns(group),
-            "repeats": len(sample.values),
+            "repeats": sample.repeats,
             "finding": cell.finding,
             **_interval(cell.interval),
         }
@@ -111,7 +116,7 @@ def _cells(findings: Findings) -> Iterator[dict[str, object]]:
             assert evidence
             if not (values := evidence.values(metric.column)) and evidence.by_repeat:
                 continue
-            found = metric_interval(values)
+            found, error = findings.measured.interval(cell, metric), findings.measured.lab_error(cell, metric)
             yield {
                 **cell.columns,
                 "repeats": len(values),
@@ -123,4 +128,7 @@ def _cells(findings: Findings) -> Iterator[dict[str, object]]:
                 "high": _finite(found.high),
                 "experiment": cell.experiment,
                 "origin": findings.provenance,
+                "lowest_run": min(values, default=None),
+                "highest_run": max(values, default=None),
+                "lab_error": error.kind if error else None,
             }

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
+from fabrepro.claims.completeness import Gap, find_gap
 from fabrepro.claims.measures import Measurer
 from fabrepro.claims.reasons import Reason, explain
 from fabrepro.claims.stages import Results, judge_claim
@@ -51,6 +51,8 @@ class Findings:
     # For a pipeline.
     results: Results | None = None
     assessment: Assessment = field(default_factory=Assessment)
+    # What the record lacks, if it is incomplete.
+    gap: Gap | None = None
 
     @property
     def evidence(self) -> Evidence:
@@ -75,10 +77,10 @@ class Findings:
             return manifest.imported.source
         return f"{manifest.backend}{f' at {manifest.site}' * bool(manifest.site)}, Linux {self.kernel}"
 
-    @cached_property
-    def kernel_of(self) -> dict[str, str]:
-        """By cell, of which each has one."""
-        return {run.cell.id: run.stored.kernel for run in self.runs}
+    @property
+    def kernel_of(self) -> Mapping[str, str]:
+        """Return the kernel of each cell, by the cell's id."""
+        return self.measured.kernels
 
     @property
     def kernel(self) -> str:
@@ -102,11 +104,10 @@ def find(
     assessment: Assessment | None = None,
 ) -> Findings:
     data_sets = [_as_it_applies(data, manifest.backend) for data in data_sets]
-    metrics = metrics_of([*plan.cells, *plan.full])
-    measured = Measurer(evidence_of(contents.runs), metrics, functions)
+    measured = measurer_of(manifest, plan, contents.runs, functions)
     sources = _source_of_each_cell(plan, data_sets)
     theirs: dict[str, CellEvidence] = {cell: data.evidence[cell] for cell, data in sources.items()}
-    published = Measurer(theirs, metrics, functions)
+    published = Measurer(theirs, measured.metrics, functions, has_passes=False)
     results = Results(plan, contents.runs) if isinstance(plan, PipelinePlan) else None
     if results:
         claims = [
@@ -116,7 +117,8 @@ def find(
     else:
         claims = list(_judged(manifest, plan, measured, published, sources))
     tested = [claim.result.verdict for claim in claims if claim.result.tested]
-    verdict = overall(tested, len(claims) - len(tested), plan.profile)
+    gap = find_gap(manifest, plan, measured.evidence)
+    verdict = overall(tested, len(claims) - len(tested), plan.profile, gap)
     removed = manifest.first_claims.keys() - {claim.result.claim.id for claim in claims}
     changes = {"edited or added": sum(bool(claim.edit) for claim in claims), "removed": len(removed)}
     if changed := " and ".join(f"{number} {what}" for what, number in changes.items() if number):
@@ -139,6 +141,19 @@ def find(
         verdict,
         results,
         assessment or Assessment(),
+        gap,
+    )
+
+
+def measurer_of(manifest: Manifest, plan: Plan, runs: Sequence[Run], functions: Functions) -> Measurer:
+    """Return the evidence of a record's runs, with what the claims must know about how they were made."""
+    return Measurer(
+        evidence_of(runs),
+        metrics_of([*plan.cells, *plan.full]),
+        functions,
+        has_passes=not manifest.imported,
+        kernels={run.cell.id: run.stored.kernel for run in runs},
+        is_lab=manifest.backend == "lab",
     )
 
 

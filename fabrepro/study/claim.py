@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, PlainSerializer, PlainValidator, model_validator
+from pydantic import Field, PlainSerializer, PlainValidator, ValidationInfo, field_validator, model_validator
 
 from fabrepro.study.fields import (
     Amount,
@@ -22,7 +22,7 @@ from fabrepro.study.fields import (
     Written,
     refuse_unknown,
 )
-from fabrepro.study.units import Quantity, Value, parse_quantity, parse_value
+from fabrepro.study.units import Quantity, Value, parse_quantity, parse_value, show
 from fabrepro.study.where import TYPOGRAPHY, Condition, parse_condition
 
 MEASURES = ("value", "ratio", "difference", "trend", "function")
@@ -67,13 +67,33 @@ def _bounds(value: object) -> tuple[Bound, ...]:
         if low.value >= high.value:
             raise ValueError(f"'{text}' is an empty range. Give the lower end first, with a unit on both.")
         return Bound(">=", low), Bound("<=", high)
+    if exact := re.fullmatch(r"(?:==? ?)?([-+]?[\d.][^<>±]{0,50}?)(?: ?(?:±|\+/?-) ?([^<>]{1,50}))?", text):
+        centre = _threshold(exact[1])
+        reach = _tolerance(centre, exact[2]) if exact[2] else 0.0
+        low, high = (Quantity(centre.value + step, centre.kind) for step in (-reach, reach))
+        return Bound(">=", low), Bound("<=", high)
     raise ValueError(f"'{text[:50]}' is not an expectation. Write {_EXPECTATIONS}.")
 
 
+def _tolerance(centre: Quantity, text: str) -> float:
+    """Return the tolerance in base units. A percentage is of the value, unless that is a percentage too."""
+    given = _threshold(text)
+    if given.value > 0 and given.kind == centre.kind:
+        return given.value
+    if given.value > 0 and given.kind == "fraction" and centre.value:
+        return given.value * abs(centre.value)
+    raise ValueError(f"'{text}' is no tolerance for {centre}. Give one above 0, in the same unit or in %.")
+
+
+def is_exact(bounds: tuple[Bound, ...]) -> bool:
+    """Return whether the expectation is one value, with no tolerance."""
+    return len(bounds) == 2 and bounds[0].threshold == bounds[1].threshold
+
+
 _EXPECTATION = Pattern(
-    r"""[\s"']*[<>≤≥][\s\S]+|[\s\S]+\s([tT][oO]|[aA][nN][dD])\s[\s\S]+""",
+    r"""[\s"']*[<>≤≥][\s\S]+|[\s\S]+\s([tT][oO]|[aA][nN][dD])\s[\s\S]+|[\s"'=]*[-+−]?[\d.][\s\S]*""",
     f"Write {_EXPECTATIONS}.",
-    "bound or range",
+    "bound, range or value",
 )
 
 
@@ -169,13 +189,15 @@ class Test(Model):
     """The cells that it is about. By default all."""
     measure: Measure
     """The number to work out. It takes one of `value`, `ratio`, `difference`, `trend` and `function`."""
+    deterministic: bool = False
+    """Every run gives the same result, so one run decides. Repeats that differ are then an error."""
     expect: Annotated[
         tuple[Bound, ...],
         PlainValidator(_bounds),
         PlainSerializer(lambda bounds: words(bounds)),
         Written(_EXPECTATION),
     ]
-    """What that number should be: a bound in quotes, as in `">= 5"`, or a range, as in `0.9 to 1.1`."""
+    """What that number should be: `">= 5"`, `0.9 to 1.1`, `40 ± 5%`, or one value if it is deterministic."""
     share: Annotated[
         float | Literal["median"],
         PlainValidator(_share),
@@ -184,8 +206,20 @@ class Test(Model):
     ] = 1.0
     """The cells in which that must hold: all, at least a share of them, or the median one."""
 
+    @field_validator("expect")
+    @classmethod
+    def _exact_needs_deterministic(cls, bounds: tuple[Bound, ...], info: ValidationInfo) -> tuple[Bound, ...]:
+        if is_exact(bounds) and not info.data.get("deterministic"):
+            raise ValueError(
+                'a result with noise never equals one value. Write a bound such as ">= 5" or a range,'
+                " or add deterministic: true if every run gives the same result."
+            )
+        return bounds
+
 
 def words(bounds: tuple[Bound, ...]) -> str:
+    if is_exact(bounds):
+        return f"exactly {show(bounds[0].threshold.value, bounds[0].threshold.kind, 15)}"
     if len(bounds) == 2:
         return f"{bounds[0].threshold} to {bounds[1].threshold}"
     return f"{bounds[0].operator.replace('>=', '≥').replace('<=', '≤')} {bounds[0].threshold}"
@@ -254,4 +288,5 @@ def describe(test: Test) -> str:
     else:
         cells = "all cells" if test.share == 1 else f"{100 * test.share:g}% of cells"
     where = f" where {test.where.text}" if test.where else ""
-    return f"{describe_measure(test.measure)} is {words(test.expect)} in {cells}{where}"
+    runs = ", the same in every run" if test.deterministic else ""
+    return f"{describe_measure(test.measure)} is {words(test.expect)} in {cells}{where}{runs}"

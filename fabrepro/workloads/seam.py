@@ -33,6 +33,8 @@ class Metric:
     statistic: str = ""
     # Of this part of the run's time.
     phase: str = ""
+    # It is read from the output of one of the study's own commands.
+    is_users: bool = False
 
     @property
     def title(self) -> str:

@@ -27,7 +27,7 @@ experiments:
       cc: [cubic, bbr1, bbr2, bbr3]
       buffer: [0.5bdp, 1bdp, 2bdp, 5bdp, 10bdp]
 optional: [bbr2, bbr3]
-repeats: 3
+repeats: 5
 fabric: {cores: 8, memory: 16GB}
 
 profiles:
@@ -38,6 +38,7 @@ profiles:
     says: the throughput experiment runs at 1 Gbit/s, not 10, since the lab's time grows with packets
   quick:
     duration: 10s
+    repeats: 3
     sweep: {rate: [100Mbit], rtt: [50ms], loss: [0.0046%], buffer: [10bdp]}
 
 claims:

@@ -5,7 +5,7 @@ paper: >-
 
 topology: {builder: mpi_cluster, workers: 4, cores: 16, memory: 64GB, head_cores: 32, head_memory: 128GB}
 fabric: {image: rocky_8}
-repeats: 3
+repeats: 5
 optional:
   gpu: >-
     It takes a node with up to 10 NVIDIA GPUs, and a LAMMPS with the KOKKOS and GPU packages for CUDA,

@@ -137,7 +137,10 @@ def test_unfinished_and_flagged_cells_are_not_called_and_contradict_nothing(reco
     for file in runs_of(record, cc="cubic", loss_fraction="0.02")[0].glob("*.out"):
         file.write_text("")
     text = compared(tmp_path / "out", record, respelled)
-    assert "A: Unfinished: the record has 10 of 12 runs" in text and "A: In 1 cell, over a fifth" in text
+    assert (
+        "A: The record is incomplete: it has 10 of the 12 runs" in text
+        and "A: In 1 cell, over a fifth" in text
+    )
     assert "| cubic-shrugs | undecided (leans against) | not supported | no contradiction |" in text
     lossy = {
         r["cc"]: r["finding"] for r in rows(tmp_path / "out/comparison.csv") if r["loss_fraction"] != "0"

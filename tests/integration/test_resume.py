@@ -75,7 +75,7 @@ def test_after_a_signal(number, tmp_path, finished_record):
     wait_until(lambda: not processes_in(tmp_path))
     assert not list((tmp_path / "tmp").iterdir())
     assert not list(Path("/dev/shm").glob("vm_file*"))  # where User-Mode Linux would keep a guest's memory
-    assert "Unfinished: the record has 4 of 12 runs" in (tmp_path / "record/report.md").read_text()
+    assert "incomplete: it has 4 of the 12 runs" in (tmp_path / "record/report.md").read_text()
 
     kept = stored(tmp_path / "record")
     fabrepro(*REPRODUCE, cwd=tmp_path)

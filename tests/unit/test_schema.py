@@ -170,7 +170,7 @@ def test_a_builder_may_be_swept_or_your_own():
         ("cc: cubic", "cc: bbr"),
         ("repeats: 3", "repeats: $rtt"),
         ("[10ms, 50ms]", "[]"),
-        ('"> 40Mbit"', "== 40Mbit"),
+        ('"> 40Mbit"', "about 40Mbit"),
         (', expect: "> 40Mbit"', ""),
         ("[python, toss.py]", "python toss.py"),
     ],

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 import pytest
 
+from fabrepro.claims.completeness import Gap
+from fabrepro.claims.confirming import repeats_to_confirm
 from fabrepro.claims.measures import Measurer
 from fabrepro.claims.reasons import Reason, explain
 from fabrepro.claims.verdicts import ClaimResult, judge_claims, overall
@@ -64,6 +66,7 @@ class Judged:
     plan: Plan
     result: ClaimResult
     reason: Reason
+    to_confirm: dict
 
     @property
     def verdict(self):
@@ -82,7 +85,7 @@ def place(cell):
     return cell.values["cc"], round(cell.values["rtt"].value * 1000)
 
 
-def judge(claim, runs=usual, failures=None, setup=SETUP, **options):
+def judge(claim, runs=usual, failures=None, setup=SETUP, made=None, **options):
     """`runs` gives a cell's repeats: its goodput in Mbit/s, and equally its retransmissions."""
     text = f"{setup}claims:\n  - {{id: c, says: So., {claim}}}\n"
     source = from_text("mine", text, ANALYSIS, "study.yaml")
@@ -97,8 +100,9 @@ def judge(claim, runs=usual, failures=None, setup=SETUP, **options):
         )
         for cell in plan.chosen
     }
-    (result,) = judge_claims(plan, Measurer(evidence, metrics_of(plan.cells), analysis.run(source)))
-    return Judged(plan, result, explain(result, plan, ["my study"]))
+    measurer = Measurer(evidence, metrics_of(plan.cells), analysis.run(source), **(made or {}))
+    (result,) = judge_claims(plan, measurer)
+    return Judged(plan, result, explain(result, plan, ["my study"]), repeats_to_confirm(plan, measurer))
 
 
 @pytest.mark.parametrize(
@@ -146,11 +150,11 @@ def test_an_interval_across_the_line_gives_the_lean_and_a_command(threshold, lea
 
 
 @pytest.mark.parametrize(("values", "expect"), [([0, 1, 1, 1, 1], "> 0"), ([4, 6, 6, 6, 6], ">= 5")])
-def test_no_repeats_are_asked_for_when_they_cannot_help(values, expect):
+def test_more_repeats_are_offered_where_runs_lie_on_both_sides(values, expect):
     claim = f"where: cc == cubic and rtt == 10ms, measure: {{value: retransmits}}, expect: '{expect}'"
     judged = judge(claim, lambda cc, rtt: values)
-    assert (judged.verdict, judged.reason.command) == ("undecided", "")
-    assert "More repeats cannot decide it" in judged.reason.text
+    assert (judged.verdict, judged.rerun().repeats) == ("undecided", 10)
+    assert judge(claim, lambda cc, rtt: values * 8).verdict == "supported"
 
 
 def test_a_narrow_miss_in_one_of_several_cells_is_explained():
@@ -166,7 +170,7 @@ def test_a_cell_that_may_be_lucky_is_explained():
     runs = but({("bbr1", 10): [70, 90, 70, 90, 80], ("bbr1", 20): [72, 72.1, 72.2, 72.1, 72]})
     judged = judge("where: cc == bbr1, measure: {value: goodput}, expect: '>= 80Mbit'", runs)
     assert judged.verdict == "undecided"
-    assert "1 cell may have cleared the line by luck" in judged.reason.text
+    assert "smaller than the noise in the open cells" in judged.reason.text
     assert ("bbr1", 20) in {place(cell) for cell in judged.rerun().chosen}
 
 
@@ -185,10 +189,127 @@ def test_a_missing_metric_is_not_a_zero():
     assert "1 cell cannot decide" in judged.reason.text
 
 
-def test_repeats_are_paired_by_their_number():
-    runs = but({("cubic", 10): [None, 10, 20, 40, 80], ("bbr1", 10): [1, 20, 40, 80, 160, 1]})
-    (test,) = judge(f"where: rtt == 10ms, {GAIN}, expect: '>= 2'", runs).result.tests
+def test_runs_are_paired_only_where_they_share_their_passes():
+    runs = but({("cubic", 10): [5, 10, 20, 40, 80], ("bbr1", 10): [10, 20, 40, 80, 160]})
+    claim = f"where: rtt == 10ms, {GAIN}, expect: '>= 2'"
+    (test,) = judge(claim, runs).result.tests
     assert (test.verdict, test.decision.interval.low, test.decision.interval.high) == ("supported", 2, 2)
+    assert judge(claim, runs, made={"has_passes": False}).verdict == "undecided"
+    kernels = {cell.id: cell.values["cc"] for cell in judge(claim).plan.cells}
+    assert judge(claim, runs, made={"kernels": kernels}).verdict == "undecided"
+
+
+@pytest.mark.parametrize(
+    "measure",
+    [
+        f"where: rtt == 10ms, {GAIN}, expect: '>= 2'",
+        f"where: rtt == 10ms, {GAIN.replace('ratio', 'difference')}, expect: '>= 40Mbit'",
+        "where: rtt == 10ms and cc != bbr2, measure: {function: spread, over: cc}, expect: '>= 2'",
+    ],
+    ids=["ratio", "difference", "function"],
+)
+def test_runs_without_a_partner_count(measure):
+    assert judge(measure).verdict == "supported"
+    assert judge(measure, but({("bbr1", 10): jittered(90) + jittered(41) * 4})).verdict == "not supported"
+
+
+@pytest.mark.parametrize(
+    "claim",
+    [f"{GAIN}, expect: '>= 2'", "where: cc == cubic, measure: {trend: goodput, along: rtt}, expect: '< 0'"],
+    ids=["ratio", "trend"],
+)
+def test_runs_that_are_numbered_through_are_all_repeats(claim):
+    source = from_text("mine", f"{SETUP}claims:\n  - {{id: c, says: So., {claim}}}\n", None, "study.yaml")
+    plan = make_plan(source, {"cubic", "bbr1"})
+    evidence = {
+        cell.id: CellEvidence(
+            {run: {"goodput_bps": value} for run, value in enumerate(usual(*place(cell)), 5 * number)}
+        )
+        for number, cell in enumerate(plan.chosen)
+    }
+    (result,) = judge_claims(plan, Measurer(evidence, metrics_of(plan.cells), {}, has_passes=False))
+    assert result.verdict == "supported"
+    assert {sample.repeats for sample in result.tests[0].samples} == {5}
+
+
+def test_one_run_a_cell_is_judged_across_cells_in_words_that_do_not_refute():
+    setup = SETUP.replace("40ms, 80ms]", "30ms, 40ms, 60ms, 80ms]")
+    judged = judge(f"{GAIN}, expect: '>= 2'", lambda cc, rtt: usual(cc, rtt)[:1], setup=setup)
+    assert judged.verdict == "partially supported"
+    assert "is ≥ 2 in 6 of 6 cells" in judged.reason.text and "1 time in 64" in judged.reason.text
+    assert "0 of 6" not in judged.reason.text
+
+
+ONE_CELL = "where: cc == cubic and rtt == 10ms, measure: {value: retransmits}"
+
+
+@pytest.mark.parametrize(
+    ("expect", "runs", "verdict"),
+    [
+        ("4044", [4044], "supported"),
+        ("== 4044", [4044] * 3, "supported"),
+        ("4044", [4045], "not supported"),
+        ("1234567890123", [1234567890124], "not supported"),
+        ("4044 ± 2", [4046], "supported"),
+        ("4000 +/- 1%", [4041], "not supported"),
+        (">= 4000", [4044], "supported"),
+        (">= 4000", [4044, 4044, 4045], "undecided"),
+    ],
+)
+def test_a_deterministic_result_is_judged_from_one_run(expect, runs, verdict):
+    judged = judge(f"{ONE_CELL}, expect: '{expect}', deterministic: true", lambda cc, rtt: runs)
+    assert (judged.verdict, judged.reason.command, judged.to_confirm) == (verdict, "", {})
+    assert ("its repeats differ" in judged.reason.text) == (verdict == "undecided")
+
+
+@pytest.mark.parametrize(
+    ("expect", "said"),
+    [("4044", "add deterministic: true"), ("40 ± 0", "no tolerance"), ("40 ± 2ms", "no tol")],
+)
+def test_an_exact_value_that_cannot_be_meant_is_refused(expect, said):
+    with pytest.raises(BadInput, match=said):
+        judge(f"{ONE_CELL}, expect: '{expect}'")
+
+
+@pytest.mark.parametrize("repeats", [3, 4, 5])
+def test_a_verdict_from_under_five_repeats_gives_its_error_rate(repeats):
+    judged = judge(f"{GAIN}, expect: '>= 2'", lambda cc, rtt: usual(cc, rtt)[:repeats])
+    assert judged.verdict == "supported"
+    assert (f"up to 1 time in {2**repeats};" in judged.reason.text) == (repeats < 5)
+
+
+def test_a_refutation_by_one_cell_names_it_and_asks_for_both_its_sides():
+    judged = judge(f"{GAIN}, expect: '>= 3'")
+    assert judged.verdict == "not supported"
+    assert "rests on 1 of the 4 cells (rtt 10 ms)" in judged.reason.text
+    wanted = {place(cell): judged.to_confirm.get(cell.id) for cell in judged.plan.chosen}
+    assert {key: value for key, value in wanted.items() if value} == {("cubic", 10): 8, ("bbr1", 10): 8}
+    assert judged.rerun().repeats == 8
+    confirmed = judge(
+        f"{GAIN}, expect: '>= 3'", lambda cc, rtt: (usual(cc, rtt) * 2)[: 8 if rtt == 10 else 5]
+    )
+    assert (confirmed.verdict, confirmed.to_confirm) == ("not supported", {})
+
+
+@pytest.mark.parametrize(
+    "measure",
+    [
+        f"where: rtt == 10ms, {GAIN}, expect: '> 1'",
+        f"where: rtt == 10ms, {GAIN}, expect: '< 1'",
+        f"where: rtt == 10ms, {GAIN.replace('ratio', 'difference')}, expect: '> 0'",
+        "where: rtt == 10ms and cc == bbr1, measure: {value: goodput}, expect: '> 50Mbit'",
+        "where: cc == cubic, measure: {trend: goodput, along: rtt}, expect: '> 0.5'",
+        "where: cc == cubic, measure: {function: spread, over: rtt}, expect: '< 1.01'",
+    ],
+)
+def test_a_margin_inside_the_labs_error_is_undecided(measure):
+    def runs(cc, rtt):
+        return [50.1 if cc == "bbr1" else 50 + rtt / 1000] * 5
+
+    assert judge(measure, runs).verdict != "undecided"
+    in_the_lab = judge(measure, runs, made={"is_lab": True})
+    assert (in_the_lab.verdict, in_the_lab.reason.command) == ("undecided", "")
+    assert "inside the lab's own error" in in_the_lab.reason.text
 
 
 @pytest.mark.parametrize(("expect", "verdict"), [(">= 3", "supported"), ("> 3", "not supported")])
@@ -287,15 +408,22 @@ def test_a_cell_that_only_failed_is_not_left_out():
     [
         ({"profile": "short"}, "the profile 'short' shortens, thins or changes its runs"),
         ({"profile": "scaled"}, "only 0 of the 4 cells"),
-        ({"profile": "thin"}, "only 2 of the 4 cells"),
-        ({"where": "rtt < 50ms"}, "only 3 of the 4 cells"),
     ],
 )
-def test_a_stand_in_or_a_part_supports_partially_and_never_refutes(options, shortfall):
+def test_a_stand_in_supports_partially_and_never_refutes(options, shortfall):
     held, contradicted = (judge(f"{GAIN}, expect: '>= {threshold}'", **options) for threshold in (2, 50))
     assert (held.verdict, contradicted.verdict) == ("partially supported", "undecided")
     assert shortfall in held.reason.text and shortfall in contradicted.reason.text
     assert "cannot refute" in contradicted.reason.text
+
+
+@pytest.mark.parametrize("options", [{"profile": "thin"}, {"where": "rtt in [10ms, 80ms]"}])
+def test_a_part_supports_partially_and_refutes_only_if_the_rest_could_not_change_that(options):
+    held = judge(f"{GAIN}, expect: '>= 2'", **options)
+    assert held.verdict == "partially supported" and "only 2 of the 4 cells" in held.reason.text
+    assert judge(f"{GAIN}, expect: '>= 50'", **options).verdict == "not supported"
+    saved = judge(f"{GAIN}, expect: '>= 50', in: 50%", **options)
+    assert saved.verdict == "undecided" and "cannot refute" in saved.reason.text
 
 
 def test_a_trend_over_fewer_points_is_a_stand_in():
@@ -412,12 +540,20 @@ VERDICTS = {"S": "supported", "P": "partially supported", "N": "not supported", 
     ],
 )
 def test_overall(letters, untested, profile, verdict):
-    assert overall([VERDICTS[letter] for letter in letters], untested, profile).verdict == verdict
+    assert overall([VERDICTS[letter] for letter in letters], untested, profile, None).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("letters", "verdict"), [("SSSS", "inconclusive"), ("SSNN", "not substantially reproduced")]
+)
+def test_an_incomplete_record_is_inconclusive_at_best(letters, verdict):
+    found = overall([VERDICTS[letter] for letter in letters], 0, None, Gap("a run", "a command"))
+    assert found.verdict == verdict and "the record is incomplete" in found.counts
 
 
 def test_the_counts_stand_beside_overall():
     def counts(letters, untested=0, profile=None):
-        return overall([VERDICTS[letter] for letter in letters], untested, profile).counts
+        return overall([VERDICTS[letter] for letter in letters], untested, profile, None).counts
 
     assert counts("SSSS", 2) == "4 of 4 tested claims supported; 2 untested"
     assert counts("SNU") == "1 of 3 tested claims supported; 1 not supported; 1 undecided"

@@ -13,7 +13,7 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure as Canvas
 from matplotlib.lines import Line2D
 
-from fabrepro.claims.intervals import metric_interval
+from fabrepro.claims.samples import metric_interval
 from fabrepro.plan.cell import Cell, label
 from fabrepro.report.plots import heatmap
 from fabrepro.report.plots.gallery import COLOURS, DASHES, MARKERS, Drawing, panels, wrapped
@@ -127,7 +127,7 @@ def _lines(figure: Figure, shown: Mapping[str, list[Point]], metric: Metric) -> 
         plain_numbers(axes.yaxis)
         axes.grid(axis="y")
     _legend(canvas, figure, hues, True)
-    caption = "Markers are each cell's typical run, bars its 95% interval, and small dots the repeats."
+    caption = "Markers are medians, small dots the repeats, and bars the 95% interval of the repeats alone."
     return canvas, caption + (" Each panel has its own scale." * (not shared))
 
 

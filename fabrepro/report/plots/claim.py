@@ -13,9 +13,10 @@ from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator
 
-from fabrepro.claims.intervals import Interval, sample_interval
+from fabrepro.claims.intervals import Interval
 from fabrepro.claims.measures import Measurer
 from fabrepro.claims.reasons import distinguishing
+from fabrepro.claims.samples import sample_interval
 from fabrepro.claims.verdicts import TestResult
 from fabrepro.plan.cell import label
 from fabrepro.plan.plan import Plan

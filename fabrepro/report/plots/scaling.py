@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
-from fabrepro.claims.intervals import metric_interval
+from fabrepro.claims.samples import metric_interval
 from fabrepro.report.plots.gallery import COLOURS, GREY, MARKERS, Drawing, panels, wrapped
 from fabrepro.report.plots.scales import lay_out_x, plain_numbers
 from fabrepro.study.units import Quantity

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 
 from fabrepro.claims.decide import CellDecision
+from fabrepro.claims.intervals import RANGE
 from fabrepro.claims.reasons import distinguishing, show_interval, turning_cell
+from fabrepro.claims.samples import Sample, sample_interval
 from fabrepro.claims.verdicts import TestResult
 from fabrepro.plan.cell import label
 from fabrepro.report.blocks import Badge, Block, Code, Folded, Heading, Paragraph, Table, table
@@ -14,6 +17,7 @@ from fabrepro.report.plots import claim as plot
 from fabrepro.report.plots.gallery import Gallery
 from fabrepro.report.sections.summary import anchor
 from fabrepro.study.claim import Claim, Test, describe
+from fabrepro.study.units import show
 from fabrepro.text import count
 
 ESTIMATE = "Estimate (95% interval)"
@@ -112,6 +116,9 @@ def _numbers(result: TestResult) -> list[str]:
     assert result.decision
     findings = [cell.finding for cell in result.decision.cells]
     tally = [str(findings.count(finding)) for finding in ("meets", "open", "contradicts")]
+    if across := result.decision.sign_test:
+        open_cells = len(findings) - across.meeting - across.failing
+        tally = [f"{across.meeting} (by their runs alone)", str(open_cells), str(across.failing)]
     return [show_interval(result.decision.interval, result.kind), turning_cell(result), *tally]
 
 
@@ -120,6 +127,16 @@ def _finding(cell: CellDecision, test: Test) -> str:
     if cell.finding == "open" and any(not any(map(bound.met_by, ends)) for bound in test.expect):
         return "open: short, but not by the wider interval that refuting takes"
     return cell.finding + f": {cell.obstacle}" * bool(cell.obstacle)
+
+
+def _spread(sample: Sample, result: TestResult) -> str:
+    """Return the measure's range over the repeats, without the lab's error."""
+    if not sample.is_paired:
+        return "the sides are not paired"
+    found = sample_interval(sample.without_lab_error(), result.test.expect[0].threshold.value, RANGE)
+    if sample.repeats < 2 or math.isnan(found.estimate):
+        return ""
+    return f"{show(found.low, result.kind, 4)} to {show(found.high, result.kind, 4)}"
 
 
 def _cells(ours: TestResult, theirs: TestResult | None, origin: str, file: str) -> Iterator[Block]:
@@ -133,19 +150,23 @@ def _cells(ours: TestResult, theirs: TestResult | None, origin: str, file: str) 
         "Finding",
         "Repeats",
         f"{origin.capitalize()} (95% interval)",
+        "Spread of the runs",
         *["Published"] * bool(published),
     ]
     rows: list[Sequence[str]] = [
         [
             label(distinguishing(group, ours.groups)),
             _finding(cell, ours.test),
-            str(len(sample.values)),
+            " and ".join(dict.fromkeys(str(len(side)) for side in sample.sides)),
             show_interval(cell.interval, ours.kind),
+            _spread(sample, ours),
             published.get(group.identity, ""),
         ][: len(header)]
         for group, sample, cell in zip(ours.groups, ours.samples, ours.decision.cells, strict=True)
     ]
-    if disagreeing := sorted((row for row in rows if row[1] != "meets"), key=lambda row: row[1]):
+    # Cells that are judged together by a sign test are all open, and that is no disagreement.
+    disagreeing = [] if ours.decision.sign_test else [row for row in rows if row[1] != "meets"]
+    if disagreeing := sorted(disagreeing, key=lambda row: row[1]):
         allowed = " The claim allows for them." if ours.decision.finding == "meets" else ""
         yield Paragraph(
             f"{len(disagreeing)} of {len(rows)} do not clearly meet it.{allowed}", "Cells that disagree."

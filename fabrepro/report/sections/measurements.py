@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from fabrepro.claims.intervals import metric_interval
 from fabrepro.claims.reasons import show_interval
 from fabrepro.plan.cell import Cell, label, matching
 from fabrepro.plan.scope import Group, gather
@@ -17,6 +16,7 @@ from fabrepro.report.plots import cells as plot
 from fabrepro.report.plots.gallery import Drawing, Gallery
 from fabrepro.study.claim import Measure
 from fabrepro.study.model import Figure
+from fabrepro.study.units import show
 from fabrepro.text import count
 from fabrepro.workloads.seam import Metric, samples_of
 
@@ -127,7 +127,9 @@ def _pooled(findings: Findings, cells: Sequence[Cell], name: str) -> Iterator[pl
 def _computed(findings: Findings, figure: Figure, cells: Sequence[Cell]) -> Iterator[plot.Point]:
     measure = Measure(function=figure.function, over=figure.over)
     for group in (Group(*found) for found in gather(measure, cells)):
-        if findings.measured.was_tried(group) and (values := findings.measured.sample(measure, group).values):
+        if findings.measured.was_tried(group) and (
+            values := findings.measured.repeats(measure, group).values
+        ):
             yield plot.Point(group.values, group_columns(group), values)
 
 
@@ -137,17 +139,16 @@ def _numbers(findings: Findings) -> Iterator[Block]:
         metric for metric in findings.metrics.values() if metric.headline and _points(findings, cells, metric)
     ]
     several = len({cell.experiment for cell in cells}) > 1
-    header = ["Cell", "Repeats", *(f"{capital(metric.title)} (95% interval)" for metric in metrics)]
+    header = ["Cell", "Repeats"]
+    for metric in metrics:
+        header += [f"{capital(metric.title)} (95% interval)", "Spread of the runs"]
     rows = [
         [
             f"{cell.experiment}: " * several
             + label(cell.values)
             + " (flagged)" * findings.evidence[cell.id].is_flagged,
             str(len(findings.evidence[cell.id].by_repeat)),
-            *(
-                show_interval(metric_interval(findings.evidence[cell.id].values(m.column)), m.kind)
-                for m in metrics
-            ),
+            *(text for metric in metrics for text in _interval_and_spread(findings, cell, metric)),
         ]
         for cell in cells
     ]
@@ -156,4 +157,13 @@ def _numbers(findings: Findings) -> Iterator[Block]:
         yield Folded(f"The numbers for {count(len(rows), 'cell')}", numbers)
     elif rows:
         yield from numbers
-    yield Paragraph("cells.csv has each cell's interval, and runs.csv each run.", tone="aside")
+    lab = "Each interval includes the lab's own error. " if findings.measured.is_lab else ""
+    yield Paragraph(f"{lab}cells.csv has each cell's interval, and runs.csv each run.", tone="aside")
+
+
+def _interval_and_spread(findings: Findings, cell: Cell, metric: Metric) -> tuple[str, str]:
+    values = findings.evidence[cell.id].values(metric.column)
+    spread = ""
+    if len(values) > 1:
+        spread = f"{show(min(values), metric.kind, 4)} to {show(max(values), metric.kind, 4)}"
+    return show_interval(findings.measured.interval(cell, metric), metric.kind), spread

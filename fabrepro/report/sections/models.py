@@ -7,7 +7,7 @@ import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from fabrepro.claims.intervals import metric_interval
+from fabrepro.claims.samples import metric_interval
 from fabrepro.plan.cell import Cell, matching
 from fabrepro.report.blocks import Block, Heading, Paragraph, Table
 from fabrepro.report.findings import Findings

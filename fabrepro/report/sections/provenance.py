@@ -62,7 +62,8 @@ def blocks(findings: Findings) -> Iterator[Block]:
     runnable = sum(map(findings.plan.can_run, findings.plan.cells))
     if not findings.results and (len(repeats) > 1 or 0 < len(findings.evidence) < runnable):
         yield Paragraph(
-            "That runs every cell equally often, which this record does not; cells.csv has its counts."
+            "This record's cells differ in their number of runs, which cells.csv gives. That command runs"
+            " every cell equally often, and then confirms any verdict that rests on a few of them."
         )
     yield Paragraph(
         "Each run's folder in runs/ has its commands, its raw output and what was read back."

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from fabrepro.claims import amdahl
-from fabrepro.claims.intervals import metric_interval
 from fabrepro.claims.reasons import show_interval
+from fabrepro.claims.samples import metric_interval
 from fabrepro.plan.cell import label
 from fabrepro.plan.scaling import Curve, size_of
 from fabrepro.report.blocks import Block, Heading, Paragraph, Table

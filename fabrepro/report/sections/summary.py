@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from fabrepro.claims.agreement import CLOSE, agreement, pairs
 from fabrepro.claims.reasons import show_value
-from fabrepro.claims.verdicts import ClaimResult
+from fabrepro.claims.verdicts import REPRODUCED, SMOKE_TEST, ClaimResult
 from fabrepro.plan.cell import PIPELINE
 from fabrepro.report.blocks import Badge, Block, Heading, Link, Paragraph, Table, capital
 from fabrepro.report.findings import ADDED, Findings, Judged
@@ -18,7 +18,7 @@ from fabrepro.text import count
 
 _WHERE = {
     "lab": "in the lab: a real kernel in virtual time, on an ideal machine with no NIC, no CPU limit and no"
-    " cross traffic. Repeats differ only in their seed, so intervals are narrower than a testbed's.",
+    " cross traffic. Intervals include the lab's own error against a testbed.",
     "local": "on one machine, one run at a time.",
     "ssh": "on the SSH hosts '{site}', in real time.",
     "fabric": "on FABRIC at {site}, in real time.",
@@ -93,7 +93,12 @@ def blocks(findings: Findings) -> Iterator[Block]:
 
 
 def warnings(findings: Findings) -> Iterator[str]:
+    imported = findings.manifest.imported
     yield from overview.warnings(findings.results) if findings.results else _about_the_runs(findings)
+    if findings.gap and findings.plan.profile != SMOKE_TEST and (findings.claims or not imported):
+        rule = f" Only a complete record can be {REPRODUCED}." if findings.claims else ""
+        way = "Import a table with every cell, or run" if imported else "To complete it"
+        yield f"The record is incomplete: {findings.gap.lacks}.{rule} {way}: {findings.gap.command}"
     yield from findings.notes
     present = {claim.id for claim in findings.plan.source.study.claims}
     if removed := [claim for claim in findings.manifest.first_claims if claim not in present]:
@@ -101,17 +106,12 @@ def warnings(findings: Findings) -> Iterator[str]:
 
 
 def _about_the_runs(findings: Findings) -> Iterator[str]:
-    plan, study = findings.plan, findings.plan.source.study
-    asked = min(study.repeats_under(plan.profile), plan.repeats)
-    cells = [cell for cell in plan.cells if plan.can_run(cell)]
-    done = sum(min(asked, len(findings.evidence[c.id].by_repeat)) for c in cells if c.id in findings.evidence)
+    plan = findings.plan
     if findings.manifest.imported:
         if invalid := sum(not run.is_valid for run in findings.runs):
             yield f"Not valid, and no part of the evidence: {count(invalid, 'row')}."
         if doubted := sum(run.is_valid and bool(run.judgement.reason) for run in findings.runs):
             yield f"Flagged, and kept: {count(doubted, 'row')} with doubtful figures."
-    elif done < asked * len(cells):
-        yield f"Unfinished: the record has {done:,} of {asked * len(cells):,} runs, so verdicts may change."
     if cut := sum(map(plan.is_cut, plan.cells)):
         yield f"Cut: {count(cut, 'cell')}. They take up to {plan.too_large(plan.cells)}."
     noted = [run for run in findings.runs if run.is_valid and run.judgement.reason and run.folder]

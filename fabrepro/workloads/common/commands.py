@@ -30,7 +30,9 @@ def metrics(written: Mapping[str, Any]) -> Iterator[Metric]:
         for number, (name, reading) in enumerate(readings):
             with suppress(ValueError):
                 kind = unit_of(str(reading.get("unit") or "")).kind
-                yield Metric(name, kind, name.replace("_", " "), headline=number < 3, signed=True)
+                yield Metric(
+                    name, kind, name.replace("_", " "), headline=number < 3, signed=True, is_users=True
+                )
         if not (block.get("listens_on") or block.get("background")):
             yield Metric(f"{command}_time", "time", f"time that {command} took", headline=not readings)
 

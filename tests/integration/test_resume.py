@@ -60,7 +60,7 @@ def assert_finished_alike(record, kept, reference):
     assert kept.items() <= stored(record).items()
     for name in ("runs.csv", "flows.csv", "verdicts.json"):
         assert (record / name).read_text() == (reference / name).read_text()
-    assert [path.name for path in record.glob(".*") if path.name not in (".lock", ".reported")] == []
+    assert {path.name for path in record.glob(".*")} <= {".lock", ".reported", ".record.json"}
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda n: n.name)

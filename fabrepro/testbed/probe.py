@@ -1,4 +1,4 @@
-"""Print what the running kernel shows of its BBRs, and then the files named, each line as `name:line`.
+"""Print the running kernel's tick, what it shows of its BBRs, and the files named, each line as `name:line`.
 
 It runs as root on the machine itself, on Python 3.8 or later, and sends only over loopback.
 """
@@ -8,9 +8,11 @@ import pathlib
 import socket
 import struct
 import sys
+import time
 
 _TCP_CONGESTION = 13
 _TCP_CC_INFO = 26
+_CLOCK_MONOTONIC_COARSE = 6
 
 
 def start_up(name: str) -> str:
@@ -31,6 +33,7 @@ def start_up(name: str) -> str:
 
 
 if __name__ == "__main__":
+    print(f"timer tick in seconds:{time.clock_getres(_CLOCK_MONOTONIC_COARSE):.6f}")
     for name in ("bbr", "bbr1", "bbr2", "bbr3"):
         with contextlib.suppress(OSError, struct.error):
             print(f"start-up of {name}:{start_up(name)}")

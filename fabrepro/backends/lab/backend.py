@@ -17,7 +17,7 @@ from fabrepro.backends.lab.confinement import DEFAULT_ACCESS, Access
 from fabrepro.backends.lab.trees import Tree
 from fabrepro.backends.seam import Estimate, Finding, Programs, Request
 from fabrepro.errors import Failure
-from fabrepro.testbed import congestion
+from fabrepro.testbed import congestion, tick
 from fabrepro.testbed.job import PYTHON, Command, Cost, Facts, Job, Kernel, Outcome, files_read, output_of
 from fabrepro.testbed.topology import Topology
 from fabrepro.text import count
@@ -61,7 +61,7 @@ class Lab:
             return (
                 f"the key '{lacking}' is missing, and the lab has no real path. Add it, or use --backend ssh."
             )
-        return ""
+        return tick.why_too_fine(topology, tick.LAB_TICK_S)
 
     def describe(self, request: Request) -> Sequence[tuple[str, str]]:
         estimate = self.estimate(request.costs)

@@ -64,10 +64,27 @@ def ensure_built(tree: Tree | None = None) -> None:
 
 
 def options_lost(config: str) -> list[str]:
-    """Kconfig silently drops an option whose dependencies are not met."""
-    enabled = {line for line in config.splitlines() if line.endswith("=y")}
-    asked = [line for line in _CONFIG.read_text().splitlines() if line.startswith("CONFIG_")]
-    return [line for line in asked if (line[:-1] + "y" in enabled) != line.endswith("=y")]
+    """List the options that the configuration lacks. Kconfig drops one silently if it cannot be met."""
+    found = _options(config)
+    asked = _options(_CONFIG.read_text())
+    return [f"{name}={value}" for name, value in asked.items() if found.get(name, "n") != value]
+
+
+def set_tick(tree: Path) -> None:
+    """Give the tree the timer rate that kernel.config asks for.
+
+    User-Mode Linux fixes HZ at 100 and has no option for it. Kconfig takes the first default that it reads.
+    """
+    rate = _options(_CONFIG.read_text())["CONFIG_HZ"]
+    kconfig = tree / "arch/um/Kconfig"
+    original = kconfig.read_bytes()
+    # It may be a link into the user's own files.
+    kconfig.unlink()
+    kconfig.write_bytes(f"config HZ\n\tint\n\tdefault {rate}\n\n".encode() + original)
+
+
+def _options(config: str) -> dict[str, str]:
+    return dict(re.findall(r"(?m)^(CONFIG_\w+)=(.*)$", config))
 
 
 def _folder(kind: str, inputs: bytes) -> Path:
@@ -110,6 +127,7 @@ def _build_kernel(given: Tree | None, work: Path, built: Path) -> None:
     archive, origin = (given.path, kernel_source(given)) if given else source.fetch(work)
     print(f"Unpacking {origin}", file=sys.stderr)
     tree = Tree(archive).unpack(work)
+    set_tick(tree)
     make = ["make", "ARCH=um", f"-j{len(host.cores())}"]
     if given:
         # Two trees may have one version, and the release must tell their runs apart.

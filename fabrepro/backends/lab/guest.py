@@ -34,7 +34,7 @@ kill -s KILL "$watchdog"
 wait
 """
 # The command line feeds the guest's random pool, so nothing that differs between machines is on it.
-# The guest goes idle between any two packets, so stopping its tick costs far more than 100 ticks a second.
+# The guest goes idle between any two packets, so stopping its tick costs far more than its ticks do.
 _ARGUMENTS = (
     "time-travel=inf-cpu time-travel-start=0 root=/dev/root rootfstype=hostfs ro con=null"
     " con0=null,fd:1 quiet nohz=off uml_dir=. umid=guest init=/proc/self/fd/8/init"

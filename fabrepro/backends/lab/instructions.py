@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from fabrepro.backends.lab import host
-from fabrepro.testbed import congestion
+from fabrepro.testbed import congestion, tick
 from fabrepro.testbed.job import PYTHON, Command, Job, Read, Step, Wait, sysctl_path
 from fabrepro.testbed.topology import Node, Port, Topology
 
@@ -17,7 +17,7 @@ from fabrepro.testbed.topology import Node, Port, Topology
 WORK = "work"
 _GUEST = ""  # the namespace outside every node
 _BACKLOG = "/run/native/backlog"
-_TICK_US = 10_000
+_TICK_US = round(tick.LAB_TICK_S * 1e6)
 _IP_BATCH = ("ip", "-batch", "-")
 Instruction = tuple[object, ...]
 

@@ -1,0 +1,55 @@
+"""The kernel's timer tick, and the times that it cannot keep."""
+
+import subprocess
+import sys
+
+import pytest
+from support import plan_of
+
+from fabrepro.backends.lab import build
+from fabrepro.backends.lab.backend import Lab
+from fabrepro.testbed import congestion, tick
+from fabrepro.testbed.job import by_path
+
+
+def topology(keys):
+    path = f"{{builder: line, rate: 50Mbit, rtt: 1ms, buffer: 90KB, {keys}}}"
+    return (
+        plan_of(f"topology: {path}\nworkload: {{kind: iperf3, duration: 2s, flows: [{{cc: reno}}]}}")
+        .cells[0]
+        .topology
+    )
+
+
+def min_rto(microseconds):
+    return topology(f"sysctls: {{sender: {{net.ipv4.tcp_rto_min_us: {microseconds}}}}}")
+
+
+def test_the_lab_refuses_a_time_that_its_tick_would_round_up():
+    assert "tcp_rto_min_us of 0.3 ms would act as 1 ms" in Lab().obstacle(min_rto(300))
+    assert "would act as 2 ms" in Lab().obstacle(min_rto(1400))
+    assert "tupdate of 0.5 ms" in Lab().obstacle(topology("queue: {kind: pie, tupdate: 500us}"))
+    for kept in (
+        min_rto(1000),
+        min_rto(3000),
+        min_rto(200_500),
+        topology("queue: {kind: pie, tupdate: 15ms}"),
+    ):
+        assert not Lab().obstacle(kept)
+
+
+def test_a_real_hosts_tick_is_read_from_its_kernel():
+    said = subprocess.run(congestion.probe(sys.executable), capture_output=True, text=True, check=True).stdout
+    assert pytest.approx(1 / tick.tick_of(by_path(said)), rel=0.01) in (100, 250, 300, 1000)
+    assert "would act as 8 ms" in tick.why_too_fine(min_rto(5000), 0.004)
+
+
+def test_a_tree_gets_the_tick_without_a_write_through_its_links(tmp_path):
+    own = tmp_path / "own"
+    own.write_text("config HZ\n\tint\n\tdefault 100\n")
+    (tmp_path / "arch/um").mkdir(parents=True)
+    (tmp_path / "arch/um/Kconfig").symlink_to(own)
+    build.set_tick(tmp_path)
+    assert (tmp_path / "arch/um/Kconfig").read_text().split()[4] == str(round(1 / tick.LAB_TICK_S))
+    assert own.read_text().split()[4:] == ["100"]
+    assert "CONFIG_HZ=1000" in build.options_lost("CONFIG_HZ=100\n")

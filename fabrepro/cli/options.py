@@ -214,6 +214,7 @@ class Options:
 
     def _sweep(self, source: Source, backend: Backend) -> Plan:
         from fabrepro.backends.software import PINNED
+        from fabrepro.plan.offload import require_one_mode
         from fabrepro.study.fields import split_message
         from fabrepro.testbed.graph import merged
 
@@ -221,6 +222,7 @@ class Options:
             flag = "--snakemake-profile" if self.snakemake_profile else "--jobs"
             raise BadInput(f"the local back end takes no {flag} for timed runs", "Leave it out.")
         plan = self.plan_for(source, backend.offers)
+        require_one_mode(source, plan.cells, plan.known_names)
         for name in self.programs.keys() - (plan.programs().keys() & PINNED):
             raise BadInput(
                 f"the study takes no program '{name}'", "LAMMPS takes lmp and mpiexec.", "--program"

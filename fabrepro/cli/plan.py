@@ -96,11 +96,19 @@ def _cell_rows(plan: Plan, runs: int) -> list[list[str]]:
     for cell in plan.chosen:
         for name, value in cell.values.items():
             swept.setdefault(name, {})[str(value)] = None
+    modes = _offload(plan)
     return [
         ["Runs", f"{runs:,} (cells: {len(plan.chosen):,}, repeats: {plan.repeats}, seed: {plan.seed})"],
         *([f"  {name}", _some(list(values))] for name, values in swept.items()),
+        *([["Offload", modes]] if modes else []),
         *skipped_rows(plan),
     ]
+
+
+def _offload(plan: Plan) -> str:
+    from fabrepro.plan.offload import describe
+
+    return describe({cell: cell.topology.offload for cell in plan.chosen})
 
 
 def skipped_rows(plan: Plan) -> list[list[str]]:
@@ -149,6 +157,7 @@ def _as_data(plan: Plan, backend: Backend) -> dict[str, object]:
             {"need": need, "cells": cells, "how": plan.lacking[need]}
             for need, cells in _skipped(plan).items()
         ],
+        "offload": _offload(plan) or None,
         "cut": sum(map(plan.is_cut, plan.cells)),
         "request": dict(backend.describe(request_of(plan))),
         "claims": [claim.id for claim in plan.source.study.claims],

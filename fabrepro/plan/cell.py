@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import compress
 from typing import Any
 
@@ -43,6 +43,8 @@ class Cell(Draft):
     settings: Model
     needs: frozenset[str]
     computation: Computation | None
+    # Why `offload: auto` is off here. It depends on the other cells, and is no part of the id.
+    offload_reason: str = field(default="", kw_only=True)
 
     @property
     def counts(self) -> Mapping[str, int]:

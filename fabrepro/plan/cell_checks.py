@@ -49,7 +49,7 @@ def _unfit(cell: Cell, subjects: Collection[str]) -> tuple[str, str] | None:
             )
         if metric.label == COUNTED and cell.topology.offload:
             cause = f"{metric.name} is not counted with offload, where the queue takes a burst for one packet"
-            return cause, "Give the topology a 'queue', or offload: off."
+            return cause, "Remove `offload: on`."
     return None
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from fabrepro.errors import BadInput, suggest
-from fabrepro.plan import cell_checks, checks
+from fabrepro.plan import cell_checks, checks, offload
 from fabrepro.plan.cell import Cell, digest, vocabulary
 from fabrepro.plan.expand import Expansion, check_excluded_values
 from fabrepro.plan.scaling import Curve, curves_of
@@ -184,6 +184,8 @@ def _checked_cells(source: Source, profile: str | None, repeats: int) -> tuple[l
         checks.check_profile(source, expansion.drafts, full.known)
     cells = full.cells()
     chosen = by_profile[profile].cells() if profile else cells
+    settled = offload.with_one_mode(source, list(dict.fromkeys([*cells, *chosen])), full.known)
+    cells, chosen = [settled[cell] for cell in cells], [settled[cell] for cell in chosen]
     cell_checks.check_cells(source, cells, full.known)
     cell_checks.check_algorithms(source, [*cells, *chosen])
     cell_checks.check_playbooks(source, chosen)

@@ -1,4 +1,4 @@
-"""Runs from different back ends, sites, machines or kernels never meet in one cell."""
+"""Runs from different back ends, sites, machines, kernels or modes of offload never meet in one cell."""
 
 from __future__ import annotations
 
@@ -6,15 +6,18 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from fabrepro.errors import BadInput
-from fabrepro.plan.cell import label
+from fabrepro.plan.cell import full_label, label
 from fabrepro.plan.kernels import kernel_for
 from fabrepro.plan.plan import Plan
 from fabrepro.record.evidence import Run
 from fabrepro.record.manifest import Manifest
 from fabrepro.record.store import Record
+from fabrepro.study.units import show
+from fabrepro.testbed import tick
 from fabrepro.testbed.job import Facts, Kernel
 
 _NEW_FOLDER = "Choose another folder with --out."
+_STILL_READ = f"{_NEW_FOLDER} `fabrepro report` still reads this one."
 
 
 def refuse_other_study(record: Record, plan: Plan, backend: str, site: str | None) -> None:
@@ -30,6 +33,19 @@ def refuse_other_study(record: Record, plan: Plan, backend: str, site: str | Non
         _refuse(record.folder, "study", earlier.study.name, plan.source.name)
     for key, then in earlier.fabric.items():
         _refuse(record.folder, f"'{key}' on FABRIC", then, getattr(plan.source.study.fabric, key, then))
+    _refuse_other_offload(record, plan)
+
+
+def refuse_other_tick(record: Record) -> None:
+    """Refuse to add runs to a lab record whose kernel had another timer tick. All its runs have the same."""
+    run = next(record.stored_runs(), None)
+    if (
+        run
+        and run.backend == "lab"
+        and (then := tick.tick_of(run.evidence) or tick.FIRST_LAB_TICK_S) != tick.LAB_TICK_S
+    ):
+        ticks = f"a timer tick of {show(then, 'time')}, and the lab now has {show(tick.LAB_TICK_S, 'time')}"
+        raise BadInput(f"this record's runs were made with {ticks}", _STILL_READ, str(record.folder))
 
 
 def refuse_other_machines(folder: Path, earlier: Manifest, facts: Facts) -> None:
@@ -51,6 +67,18 @@ def refuse_other_kernels(folder: Path, runs: Iterable[Run], kernels: Sequence[Ke
             cause = f"this record's kernel is {then}, not {kernel.release}, for {label(run.cell.values)}"
             keep = " To keep cells on the lab's own kernel, put --kernel-source default first."
             raise BadInput(cause, _NEW_FOLDER + keep * (run.stored.backend == "lab"), str(folder))
+
+
+def _refuse_other_offload(record: Record, plan: Plan) -> None:
+    """A cell's id leaves out the mode that `auto` chose, which an edit elsewhere in the study can change."""
+    cells = {cell.id: cell for cell in plan.cells if cell.topology.path}
+    for run in record.stored_runs() if cells else ():
+        if (cell := cells.get(run.cell)) and run.job.topology.offload != cell.topology.offload:
+            then, now = (
+                ("off", "on") if cell.topology.offload else ("on", f"off, since {cell.offload_reason}")
+            )
+            cause = f"this record ran {full_label(cell)} with offload {then}, and now it is {now}"
+            raise BadInput(cause, _STILL_READ, str(record.folder))
 
 
 def _refuse(folder: Path, what: str, then: object, now: object) -> None:

@@ -17,12 +17,9 @@ ECN = "net.ipv4.tcp_ecn"
 def completed(topology: Topology, settings: Shaping) -> Topology:
     if settings.mtu:
         topology = replace(topology, mtu_bytes=round(settings.mtu))
-    if settings.ecn or settings.queue:
-        # A lost SYN would otherwise be sent again without ECN, and a host may ask for it by default.
-        asked = {ECN: "1", f"{ECN}_fallback": "0"} if settings.ecn else {ECN: "0"}
-        topology = replace(
-            topology, sysctls=tuple((n, *each) for n in topology.ends for each in asked.items())
-        )
+    # A lost SYN would otherwise be sent again without ECN, and a host may ask for it by default.
+    asked = {ECN: "1", f"{ECN}_fallback": "0"} if settings.ecn else {ECN: "0"}
+    topology = replace(topology, sysctls=tuple((n, *each) for n in topology.ends for each in asked.items()))
     if not topology.narrow_ports:
         return topology
     topology = replace(

@@ -89,7 +89,7 @@ class Shaping(Roles):
     burst: Annotated[float, BeforeValidator(quantity("size", FRAME_BYTES, 1e8))] | None = None
     """The token bucket's size. By default 250 µs at `rate`, and at least two packets."""
     offload: Annotated[Literal["auto", "on", "off"], LowerCase] = "auto"
-    """Segmentation offload. `auto` turns it off wherever single packets matter."""
+    """Segmentation offload. `auto` turns it off in all compared cells if single packets matter in one."""
 
     @property
     def frame_bytes(self) -> int:
@@ -104,19 +104,20 @@ class Shaping(Roles):
         return bool(self.loss or any(event.loss for event in self.events))
 
     @property
-    def offload_is_safe(self) -> bool:
-        # Queues take, drop, mark or hold an offloaded burst whole.
-        by_packet = self.has_loss or self.jitter or (self.buffer and self.buffer.kind == "packets")
-        buffers = [neck.buffer_bytes for neck in (self.bottleneck, self.back) if neck]
+    def counts_packets(self) -> bool:
+        """Say whether loss, jitter or the queue would take an offloaded burst for one packet."""
         is_fifo = not self.queue or self.queue.kind == "fifo"
-        return is_fifo and not by_packet and min(buffers, default=math.inf) >= BURST_ON_WIRE_BYTES
+        in_packets = self.buffer is not None and self.buffer.kind == "packets"
+        return self.has_loss or self.jitter > 0 or in_packets or not is_fifo
 
     @property
     def has_offload(self) -> bool:
-        # A FIFO that is named is there to be compared with other queues, so it gets single packets too.
-        return self.offload == "on" or (
-            self.offload == "auto" and self.offload_is_safe and not (self.queue or self.events)
-        )
+        """Say whether this path alone would have offload. The plan may yet turn `auto` off."""
+        if self.offload != "auto":
+            return self.offload == "on"
+        buffers = [neck.buffer_bytes for neck in (self.bottleneck, self.back) if neck]
+        holds_a_burst = min(buffers, default=math.inf) >= BURST_ON_WIRE_BYTES
+        return holds_a_burst and not (self.counts_packets or self.events)
 
     @property
     def longest_rtt(self) -> float:
@@ -197,8 +198,8 @@ class Shaping(Roles):
             raise Misfit(
                 "buffer", "the BDP and the buffer come to over 500MB. Lower the rate, RTT or buffer."
             )
-        if not self.offload_is_safe and self.offload == "on":
-            cause = "with loss, jitter, a queue that counts packets or a buffer under 70KB"
+        if self.counts_packets and self.offload == "on":
+            cause = "with loss, jitter or a queue that counts packets"
             raise Misfit("offload", f"{cause}, offload would drop whole bursts. Use 'auto'.")
         return self
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from random import Random
 
 from fabrepro.testbed import bypass, outages
 from fabrepro.testbed.job import Command, Read, Step
@@ -13,20 +14,21 @@ DEVICE_COUNTERS = "/proc/self/net/dev"
 IP_AND_ICMP_BYTES = 28
 _TC = ("tc", "-batch", "-")
 
-# docs/lab.md says how this was chosen.
+# docs/published.md says how this was chosen.
 ACK_BURST_S = 500e-6
+# Hosts differ, so each run draws its own value, up to so many times less or more.
+ACK_BURST_SPREAD = 1.5
 
 
-def with_ack_bursts(topology: Topology) -> Topology:
+def with_ack_bursts(topology: Topology, seed: int) -> Topology:
     """A real host takes its packets in batches. Evenly spaced ACKs flatter a sender that does not pace."""
     rtts = {} if topology.is_real else {path.sender: path.rtt_s or 0 for path in topology.paths}
+    longest_s = ACK_BURST_S * ACK_BURST_SPREAD ** Random(f"ACK bursts {seed}").uniform(-1, 1)
 
     def batched(port: Port, far: Port) -> Port:
         if not port.netem or far.node not in rtts:
             return port
-        return replace(
-            port, netem=replace(port.netem, slot_s=round(min(ACK_BURST_S, rtts[far.node] / 10), 6))
-        )
+        return replace(port, netem=replace(port.netem, slot_s=round(min(longest_s, rtts[far.node] / 10), 6)))
 
     links = tuple(tuple(map(batched, link, reversed(link))) for link in topology.links)
     return replace(topology, links=links)

@@ -79,7 +79,9 @@ def cost(settings: Settings, topology: Topology) -> Cost:
 
 def job(key: str, seed: int, settings: Settings, topology: Topology, facts: Facts) -> Job:
     traffic = frame.Traffic(settings.duration + _GRACE_S, {"net.ipv4.tcp_no_metrics_save": "1"})
-    return frame.job(key, seed, settings, with_ack_bursts(topology), facts, traffic, cost(settings, topology))
+    return frame.job(
+        key, seed, settings, with_ack_bursts(topology, seed), facts, traffic, cost(settings, topology)
+    )
 
 
 def judge(settings: Settings, job: Job, outcome: Outcome, folder: Path) -> Judgement:

@@ -17,7 +17,7 @@ experiments:
       rtt: [5ms, 40ms]
       k: [1, 2, 3, 4, 5, 6, 7, 8, 9, 10]
   fifty:
-    topology: {builder: line, nodes: 4, rate: $rate, rtt: $rtt, buffer: $buffer, burst: 1600B}
+    topology: {builder: line, nodes: 4, rate: $rate, rtt: $rtt, buffer: $buffer, burst: 1600B, offload: on}
     workload:
       kind: iperf3
       duration: 120s
@@ -33,7 +33,7 @@ experiments:
       k: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25,
           26, 27, 28, 29, 30, 31, 32, 33, 34, 35, 36, 37, 38, 39, 40, 41, 42, 43, 44, 45, 46, 47, 48, 49, 50]
 optional: [bbr2, bbr3]
-repeats: 3
+repeats: 5
 
 scope:
   where: >-
@@ -46,6 +46,7 @@ scope:
 profiles:
   paper: {whole: true}
   quick:
+    repeats: 3
     duration: 20s
     sweep: {rtt: [40ms]}
     exclude: [experiment == ten and k > 1 and k < 9, experiment == fifty and (rate > 50Mbit or buffer > 0.5bdp)]
@@ -174,5 +175,5 @@ deviations:
   - With 50 flows the smaller group connects first, as in the paper. Claim 7 depends on that head start; see the README.
   - Socket buffers are sized from the BDP and the buffer. The paper keeps the defaults, which can cap a flow in the
     deepest buffers.
-  - Each cell runs three times, where the paper has one trial.
+  - Each cell runs five times, where the paper has one trial.
   - The claims put into words what the paper's figures and data show. They are not quotations.

@@ -3,7 +3,7 @@ paper: >-
   Datta and Fund, "Replication: When to Use and When Not to Use BBR", IMC 2023,
   doi:10.1145/3618257.3624837, which repeats Figure 5 of Cao et al., IMC 2019, doi:10.1145/3355369.3355579
 
-topology: {builder: line, rate: $rate, rtt: $rtt, buffer: $buffer, burst: 1600B}
+topology: {builder: line, rate: $rate, rtt: $rtt, buffer: $buffer, burst: 1600B, offload: on}
 workload: {kind: iperf3, duration: 60s, window: 100MiB, flows: [{cc: $cc}]}
 repeats: 5
 

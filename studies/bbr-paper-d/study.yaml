@@ -5,7 +5,7 @@ paper: >-
 experiments:
   # n BBR flows against one loss-based flow.
   single:
-    topology: {builder: line, rate: $rate, rtt: $rtt, buffer: $buffer, burst: 1600B}
+    topology: {builder: line, rate: $rate, rtt: $rtt, buffer: $buffer, burst: 1600B, offload: on}
     workload:
       kind: iperf3
       duration: 1000s
@@ -53,7 +53,7 @@ experiments:
         bbr3-bbr1: {first: bbr3, second: bbr1}
       buffer: [1bdp, 2bdp, 3bdp, 4bdp, 5bdp, 6bdp, 7bdp, 8bdp, 16bdp, 32bdp, 64bdp]
 optional: [bbr2, bbr3]
-repeats: 3
+repeats: 5
 
 scope:
   where: >-
@@ -67,6 +67,7 @@ scope:
 profiles:
   paper: {whole: true}
   quick:
+    repeats: 3
     duration: 40s
     warmup: 20s
     sweep: {n: [1, 4], x: {4: {buffer: 4.096bdp}}}

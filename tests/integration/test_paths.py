@@ -222,7 +222,7 @@ REFUSED = [
     (study("", f"{FLOW}, phases: {{late: 2s to 9s}}"), 2, "late ends after"),
     (study("", "flows: [{name: a, cc: cubic}], phases: {a: 1s to 2s}"), 2, "both be named 'a_goodput"),
     (study(more=claim("latency_p95", "< 1s")), 3, "Add probes: ping"),
-    (study(more=claim("drops"), path=DEEP), 3, "not counted with offload"),
+    (study(more=claim("drops"), path=f"{DEEP}, offload: on"), 3, "not counted with offload"),
     (study("", f"{FLOW}, probes: tcp", claim("backoff")), 3, "a sample in each RTT"),
     (study(more="figures: [{kind: series, y: cwnd}]"), 3, "Add probes: tcp"),
 ]

@@ -84,7 +84,10 @@ def test_identities_are_pinned():
     assert [run_seed(cell, 1, 1, 1), run_seed(cell, 7, 2, 3)] == [227153483998984, 166164824328024]
     assert [plan.cells.index(cell) for cell in plan.order(1)] == [3, 0, 2, 1]
     # The last is the twin of the first, in the second experiment.
-    cells = Expansion(load("bbr-paper-c"), None, 5, False).cells()
+    # This is the study as records of release 0.1.0 have it.
+    paper_c = load("bbr-paper-c")
+    stored = from_text("c", paper_c.text.replace(", offload: on", ""), paper_c.analysis, "study.yaml")
+    cells = Expansion(stored, None, 5, False).cells()
     assert [cells[index].id for index in (0, 255, 256)] == [
         "f8794b95ebc80177",
         "2168bdd787704132",

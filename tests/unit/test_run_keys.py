@@ -1,7 +1,8 @@
 """The run keys and seeds of the bundled studies and templates never change by accident.
 
 A changed key makes `reproduce` run a finished cell again, and hides its stored runs from `report`.
-`tests/fixtures/run-keys.json` has a digest of them for each study and profile, as release 0.1.0 gave them.
+`tests/fixtures/run-keys.json` has a digest of them for each study and profile, as release 0.1.0 gave them,
+but for the experiments of papers A, C and D that have since stated `offload: on`.
 """
 
 import json

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from fabrepro.plan import offload
 from fabrepro.plan.cell import Cell
 from fabrepro.report.blocks import Block, Heading, Paragraph
 from fabrepro.report.findings import Findings
@@ -26,6 +27,8 @@ def blocks(findings: Findings, gallery: Gallery) -> Iterator[Block]:
         alike.setdefault(tuple((node.name, node.site) for node in cell.topology.nodes), []).append(cell)
     if alike:
         yield Heading(2, "Testbed")
+    if modes := offload.describe({run.cell: run.stored.job.topology.offload for run in findings.runs}):
+        yield Paragraph(f"Segmentation offload: {modes}.")
     sites = findings.manifest.site.split("+") if findings.manifest.backend == "fabric" else []
     for number, cells in enumerate(list(alike.values())[:_MOST_DRAWN], 1):
         builder, experiments = (

@@ -62,7 +62,7 @@ def cost(settings: Settings, topology: Topology) -> Cost:
 
 
 def job(key: str, seed: int, settings: Settings, topology: Topology, facts: Facts) -> Job:
-    topology = control.with_bypass(settings, shaping.with_ack_bursts(drawn(settings, topology, seed)))
+    topology = control.with_bypass(settings, shaping.with_ack_bursts(drawn(settings, topology, seed), seed))
     path = _widest(topology)
     clients = {group.number: _client(group, settings, topology, facts, seed) for group in settings.groups}
     drain_s = 8 * path.pipe_bytes / path.rate_bps

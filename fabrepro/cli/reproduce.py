@@ -130,10 +130,12 @@ def report(folder: Path, all_series: bool, yes: bool, strict: bool) -> None:
     Every run is parsed and checked anew from its raw files. Nothing is run.
     """
     from fabrepro.cli.consent import functions_of
+    from fabrepro.record.importing.stored import settle
     from fabrepro.record.store import Record, writing
 
     Record(folder).require_runs()
     with writing(folder) as record:
+        settle(record)
         manifest = record.require_runs()
         plan = manifest.plan(folder)
         _note_edits(manifest, plan.source)

@@ -237,11 +237,11 @@ def test_the_smallest_cell_is_no_evidence_of_efficiency():
     ("second", "message"),
     [
         ("b.log,2016,4,0.3,", "are of one experiment, and differ in version"),
-        ("copy.log,2025,1,1.0,", "could be a repeat or a copy"),
+        ("copy.log,2025,1,1.04127,", "could be a repeat or a copy"),
     ],
 )
 def test_an_import_mixes_no_builds_and_counts_no_copies(second, message):
-    table = f"file,version,ranks,loop_time_s,accelerator\na.log,2025,1,1.0,\n{second}\n"
+    table = f"file,version,ranks,loop_time_s,accelerator\na.log,2025,1,1.04127,\n{second}\n"
     with pytest.raises(BadInput, match=message):
         read_table(table.encode(), "table.csv", Imported(file="table.csv"), plan_of(OWN))
 

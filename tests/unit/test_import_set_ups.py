@@ -184,6 +184,12 @@ def test_a_swept_version_is_told_from_the_release_of_iperf():
         assert [run.cell.values["version"] for run in read(table, study).runs] == ["bbr1"]
 
 
+def test_two_logs_may_share_a_rounded_figure_but_not_a_long_one():
+    table = "file,cc,goodput_bps\na.txt,reno,{0}\nb.txt,reno,{0}"
+    assert len(read(table.format(2620000)).runs) == 2
+    assert "could be a repeat or a copy" in refusal(table.format(2621873))
+
+
 def test_what_parse_prints_is_checked():
     row = {"file": "a.json", "tool": "iperf3", "status": "valid", "goodput_bps": 4e7, "sender_bps": 4.1e7}
     row |= {"duration_s": 20, "test": 1, "version": "3.16", "protocol": "TCP", "streams": 1, "cc": "reno"}

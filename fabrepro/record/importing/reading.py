@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from fabrepro import table
@@ -19,6 +19,8 @@ from fabrepro.table import Table
 from fabrepro.text import count
 
 MAX_REASONS = 3
+# iperf's text output has three significant digits.
+ROUNDED_DIGITS = 4
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,8 @@ def read_table(raw: bytes, name: str, options: Imported, plan: Plan) -> Reading:
     unused.refuse_summaries(sheet, unread, cells)
     unused.refuse_factors(sheet, unread, cells)
     reading = Reading.of(sheet, used, list(runs.runs_of(sheet, matched)), strays, index)
-    _refuse_copies(sheet, {run.line for run in reading.runs if run.is_valid})
+    pairs = zip(matched, reading.runs, strict=True)
+    _refuse_copies(sheet, {entry.line: entry for (entry, _), run in pairs if run.is_valid})
     doubts = [f"Check the reading: {each.doubt}. {each.hint}" for each in asked]
     notes = [*columns.readings(used), *reading.notes, *doubts, *_about_origins(matched, reading.runs)]
     return replace(reading, notes=notes)
@@ -113,14 +116,17 @@ def _reasons(strays: Sequence[Entry], index: matching.Index) -> Iterator[str]:
         yield f"On line {entry.line}, {index.why_none(entry)}."
 
 
-def _refuse_copies(sheet: Table, valid_lines: Collection[int]) -> None:
+def _refuse_copies(sheet: Table, valid: Mapping[int, Entry]) -> None:
     """Refuse a row that is there twice. A run that was pasted three times would decide a claim."""
-    first: dict[tuple[str, ...], int] = {}
-    # A copy of a log has another name.
-    told = [place for place, heading in enumerate(sheet.header[1]) if heading.lower() != "file"]
+    first: dict[str, int] = {}
+    names = [place for place, heading in enumerate(sheet.header[1]) if heading.lower() == "file"]
     for line, fields in sheet.rows:
-        earlier = first.setdefault(tuple(fields[n] for n in told if n < len(fields)), line)
-        if earlier != line and line in valid_lines:
+        if line not in valid:
+            continue
+        # A copy of a log has another name. Rounded figures of two logs may well be equal, but long ones not.
+        is_precise = any(float(f"{v:.{ROUNDED_DIGITS}g}") != v for v in valid[line].metrics.values())
+        told = (field for place, field in enumerate(fields) if not (is_precise and place in names))
+        if (earlier := first.setdefault("\t".join(told).rstrip(), line)) != line:
             cause = f"this row is the same as line {earlier}, and could be a repeat or a copy"
             raise sheet.error(line, cause, "Remove copies, or number the runs apart in a column 'repeat'.")
 

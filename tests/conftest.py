@@ -18,15 +18,14 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"
 SLOWEST_FIRST = """
 genomics fabric ssh resume templates dask lab paths sharing own_code report pipeline mpi_cluster ssh_own
 papers kernels install lammps contract commands sabotage short_cuts compare flows paper_c topologies import
-reads assess draft providers scaling fabric_slices stored_records statistics plan lammps_parse study_errors
-iperf3_parse units api downloads fit schema where verdicts pipeline_verdicts
+reads assess draft scaling fabric_slices stored_records api
 """
 
 
 def pytest_collection_modifyitems(items):
-    """So that the workers end together. A file that is not listed may be slow, and starts first."""
+    """Start the slow files first, so that the workers end together. One that is not listed may be slow."""
     places = {f"test_{name}": place for place, name in enumerate(SLOWEST_FIRST.split())}
-    items.sort(key=lambda item: places.get(item.path.stem, -1))
+    items.sort(key=lambda item: (item.path.parent.name == "unit", places.get(item.path.stem, -1)))
 
 
 @pytest.fixture(scope="session")

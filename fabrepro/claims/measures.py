@@ -72,7 +72,7 @@ class Measurer:
         if measure.function or measure.along:
             sample = self.repeats(measure, group)
             if self.is_lab and sample.values:
-                sample = replace(sample, lab_errors=self._propagated(measure, group))
+                sample = self._with_propagated_error(sample, measure, group)
         else:
             sample = self._of_metrics(measure, group)
         return replace(sample, obstacle=self._obstacle(measure, group) or sample.obstacle)
@@ -158,8 +158,8 @@ class Measurer:
             errors.append(Interval(self.typical(cell)[metric.column], error.low, error.high))
         return errors
 
-    def _propagated(self, measure: Measure, group: Group) -> list[Interval]:
-        """Return how far the lab's error in the group's metrics can move a trend or a function."""
+    def _with_propagated_error(self, sample: Sample, measure: Measure, group: Group) -> Sample:
+        """Add how far the lab's error in the group's metrics can move a trend or a function."""
         rows = [
             {
                 metric.column: error
@@ -177,8 +177,9 @@ class Measurer:
                 # The function has worked on every real repeat, so only these made-up values are at fault.
                 return math.nan
 
-        found = propagation.propagate(evaluate, rows)
-        return [found] if found else []
+        if found := propagation.propagate(evaluate, rows):
+            return replace(sample, lab_errors=[found])
+        return replace(sample, obstacle=f"{measure.subject} gave no number within the lab's error")
 
     def _evaluate(self, measure: Measure, group: Group, repeat: int, runs: Sequence[Metrics]) -> float:
         """Return a trend or a function of one run from each of the group's cells."""

@@ -22,7 +22,7 @@ from fabrepro.study.fields import (
     Written,
     refuse_unknown,
 )
-from fabrepro.study.units import Quantity, Value, parse_quantity, parse_value, show
+from fabrepro.study.units import ZERO, Quantity, Value, parse_quantity, parse_value, show
 from fabrepro.study.where import TYPOGRAPHY, Condition, parse_condition
 
 MEASURES = ("value", "ratio", "difference", "trend", "function")
@@ -69,6 +69,8 @@ def _bounds(value: object) -> tuple[Bound, ...]:
         return Bound(">=", low), Bound("<=", high)
     if exact := re.fullmatch(r"(?:==? ?)?([-+]?[\d.][^<>±]{0,50}?)(?: ?(?:±|\+/?-) ?([^<>]{1,50}))?", text):
         centre = _threshold(exact[1])
+        if exact[2] and centre == ZERO:
+            centre = Quantity(0.0, _threshold(exact[2]).kind)
         reach = _tolerance(centre, exact[2]) if exact[2] else 0.0
         low, high = (Quantity(centre.value + step, centre.kind) for step in (-reach, reach))
         return Bound(">=", low), Bound("<=", high)

@@ -251,6 +251,7 @@ ONE_CELL = "where: cc == cubic and rtt == 10ms, measure: {value: retransmits}"
         ("4044", [4045], "not supported"),
         ("1234567890123", [1234567890124], "not supported"),
         ("4044 ± 2", [4046], "supported"),
+        ("0 ± 2", [1], "supported"),
         ("4000 +/- 1%", [4041], "not supported"),
         (">= 4000", [4044], "supported"),
         (">= 4000", [4044, 4044, 4045], "undecided"),

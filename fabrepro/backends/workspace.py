@@ -12,6 +12,7 @@ from pathlib import Path
 from fabrepro import places
 from fabrepro.backends.files import copy_files
 from fabrepro.errors import Failure
+from fabrepro.testbed import on_node
 from fabrepro.testbed.job import Facts
 from fabrepro.testbed.workspace import LAUNCHER, Workspace
 
@@ -20,6 +21,7 @@ def write_kit(folder: Path, workspace: Workspace, python: str, settings: Mapping
     """`settings` has the machine's `cache` and `work` folders, and any choices about Snakemake."""
     scripts = places.bundled("playbooks") / "pipeline"
     shutil.copytree(scripts, folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copyfile(Path(on_node.__file__).with_name("meter.py"), folder / "meter.py")
     (folder / "store").mkdir()
     # Now, so that an edit in mid-run changes no stage.
     copy_files(workspace.files, folder / "store")

@@ -17,7 +17,7 @@ from fabrepro.plan.stages import StageCell, stage_cells
 from fabrepro.record.evidence import Run
 from fabrepro.study.claim import Claim, Test, words
 from fabrepro.study.units import SUFFIX
-from fabrepro.workloads.pipeline import Account, accounts
+from fabrepro.workloads.pipeline import Account, accounts, timing_obstacle
 
 _SIMULATED = "real data"
 
@@ -48,7 +48,10 @@ class Results:
             gap = f"it has {len(values)} values for {self.plan.repeats} seeds"
         cell = self.plan.stage_of(name)
         clash = next((text for each in (*cell.upstream, cell) for text in self.clashes(each)), "")
-        return Sample(known, signed=not is_log, obstacle=clash or gap)
+        runs = ((each, self.last_run(each)) for each in (cell, *cell.upstream))
+        made_by = [(each.settings, run.folder) for each, run in runs if run and run.folder]
+        timing = timing_obstacle(cell.settings, name, known, made_by)
+        return Sample(known, signed=not is_log, obstacle=clash or gap or timing)
 
     def account(self, cell: StageCell) -> Account | None:
         """Of its valid run."""

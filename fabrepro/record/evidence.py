@@ -11,7 +11,7 @@ from fabrepro.plan.plan import Plan
 from fabrepro.plan.stages import StageCell
 from fabrepro.record.store import Record, StoredRun
 from fabrepro.workloads import pipeline
-from fabrepro.workloads.seam import Judgement, Metrics
+from fabrepro.workloads.seam import Judgement, Metrics, Obstacle
 
 
 @dataclass(frozen=True)
@@ -81,12 +81,21 @@ def read_runs(record: Record, plan: Plan) -> tuple[list[Run], int]:
 
 def evidence_of(runs: Iterable[Run]) -> Evidence:
     evidence: dict[str, CellEvidence] = {}
+    met: dict[tuple[str, str], list[Obstacle]] = {}
     for run in sorted(runs, key=lambda run: (run.stored.repeat, run.stored.attempt)):
         cell = evidence.setdefault(run.cell.id, CellEvidence())
         if run.is_valid:
             cell.by_repeat.setdefault(run.stored.repeat, run.judgement.metrics)
             cell.base = cell.base or run.base
             cell.obstacles.update(run.obstacles)
+            for column, obstacle in run.judgement.obstacles.items():
+                met.setdefault((run.cell.id, column), []).append(obstacle)
         else:
             cell.failures += 1
+    for (cell_id, column), obstacles in met.items():
+        cell = evidence[cell_id]
+        # A few disturbed runs only widen the interval, as any outlier does.
+        is_common = 5 * len(obstacles) > len(cell.by_repeat)
+        if is_common and (obstacles[0].is_timed or len(set(cell.values(column))) > 1):
+            cell.obstacles.setdefault(column, obstacles[0].cause)
     return evidence

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 import pathlib
+import statistics
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -21,14 +22,15 @@ from fabrepro.testbed.topology import Port, Topology
 
 # A shaper that sends this share of its rate has kept up.
 _ENOUGH = 0.9
-# A node's clock and its events may be this far apart.
-_EVENT_SLACK_S = 0.5
+# A node's clock may be this far from its events, and from the traffic's start and end.
+_SLACK_S = 0.5
 # A core is the limit if it is over its mark in more than this share of the samples.
 _MAX_STRAINED = 0.2
 _CORE_MARKS = (
     ("stolen", 0.25, "a hypervisor took {share:.0%} of a core of {node}"),
     ("interrupts", 0.9, "interrupts took {share:.0%} of a core of {node}"),
-    ("iperf3", 0.9, "iperf3 on {node} was using or waiting for a core for {share:.0%} of its time"),
+    ("runnable", 0.9, "iperf3 on {node} was using or waiting for a core for {share:.0%} of its time"),
+    ("waiting", 0.4, "iperf3 on {node} waited for a core for {share:.0%} of its time"),
 )
 # With these options a queue holds packets back by itself.
 _SELF_PACED = {"maxrate", "bandwidth"}
@@ -44,7 +46,9 @@ class CoreSample(NamedTuple):
     time_s: float
     stolen: float
     interrupts: float
-    iperf3: float
+    # Of iperf3's threads.
+    runnable: float
+    waiting: float
 
 
 class Strain(BaseModel):
@@ -77,14 +81,14 @@ def faults(job: Job, folder: pathlib.Path) -> Iterator[str]:
     used = []
     for port in (port for port in job.topology.narrow_ports if port.node in seen):
         samples = seen[port.node].queues.get(port.name, [])
-        rates_bps = _rates_bps(job.topology, port, samples)
-        yield from _shaper_faults(port, samples, rates_bps)
-        if could := sum(_could_send(samples, rates_bps)):
-            used.append((samples[-1].sent_bytes - samples[0].sent_bytes) / could)
+        yield from _shaper_faults(port, samples, _rates_bps(job.topology, port, samples))
+        inner = [each for each in samples if _SLACK_S <= each.time_s <= samples[-1].time_s - _SLACK_S]
+        if could := sum(_could_send(inner, _rates_bps(job.topology, port, inner))):
+            used.append((inner[-1].sent_bytes - inner[0].sent_bytes) / could)
     # Where a bottleneck was kept full, it was the limit, however busy the cores were.
     if used and max(used) < _ENOUGH:
         for node, strain in seen.items():
-            for cause in _core_faults(node, strain.cores):
+            if cause := next(_core_faults(node, strain.cores), None):
                 yield f"the CPU was the limit: {cause}, while the link was {max(used):.0%} used"
 
 
@@ -93,20 +97,22 @@ def _shaper_faults(port: Port, samples: Sequence[QueueSample], rates_bps: Sequen
     assert port.bottleneck
     if _SELF_PACED.intersection(name for name, _ in port.bottleneck.options):
         return
+    waiting = [number for number, sample in enumerate(samples) if sample.waiting_bytes]
+    if len(waiting) < 2:
+        return
+    # The time before the traffic began and after it ended says nothing.
+    samples, rates_bps = samples[waiting[0] : waiting[-1] + 1], rates_bps[waiting[0] : waiting[-1]]
     could = _could_send(samples, rates_bps)
     due = [
-        size
-        for size, (first, second) in zip(could, pairwise(samples), strict=True)
-        if first.waiting_bytes and second.waiting_bytes and size
+        size * statistics.fmean(bool(sample.waiting_bytes) for sample in ends)
+        for size, ends in zip(could, pairwise(samples), strict=True)
     ]
-    if not due:
-        return
-    # Packets may have come in bursts that the samples happened to meet. This allows four standard errors.
-    # A few samples that all met packets do not yet show a standing queue, hence the two more that did not.
-    idle_share = 1 - len(due) / (sum(map(bool, could)) + 2)
-    chance = 4 * math.sqrt(idle_share * sum(size**2 for size in due))
+    # The samples may have happened to meet bursts, so this allows four standard errors. Two more samples
+    # are taken to be idle, since a few that all met packets do not show a standing queue.
+    busy_share = len(waiting) / (len(samples) + 2)
+    chance = 4 * math.sqrt(busy_share * (1 - busy_share) * sum(size**2 for size in could))
     sent = samples[-1].sent_bytes - samples[0].sent_bytes
-    if sent + port.bottleneck.burst_bytes < _ENOUGH * (sum(due) - chance):
+    if sent + port.bottleneck.burst_bytes < min(_ENOUGH * sum(due), sum(due) - chance):
         rate = show(max(rates_bps), "rate")
         yield (
             f"the shaper on {port.node}:{port.name} was the limit: while packets waited, it sent at most"
@@ -141,7 +147,7 @@ def _rates_bps(topology: Topology, port: Port, samples: Sequence[QueueSample]) -
         min(
             rate_bps
             for rate_bps, from_s, to_s in spans
-            if from_s - _EVENT_SLACK_S <= second.time_s and first.time_s <= to_s + _EVENT_SLACK_S
+            if from_s - _SLACK_S <= second.time_s and first.time_s <= to_s + _SLACK_S
         )
         for first, second in pairwise(samples)
     ]

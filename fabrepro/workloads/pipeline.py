@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from pydantic import BaseModel, TypeAdapter
@@ -13,6 +14,7 @@ from fabrepro.downloads import sha256_of
 from fabrepro.errors import BadInput
 from fabrepro.study.pipeline import Stage
 from fabrepro.study.units import SUFFIX
+from fabrepro.testbed.usage import MAX_CONTENTION, Usage
 from fabrepro.workloads.seam import Judgement
 
 # The exit status of a stage that has too little data for its method.
@@ -20,6 +22,9 @@ _REFUSES = 3
 REFUSED = "refused: "
 # A stage's columns in runs.csv. The times are summed over its tasks.
 SPENT = ("wall_s", "cpu_s", "peak_memory_bytes")
+_NAMES_A_TIMING = re.compile(
+    r"speed_?up|runtime|elapsed|throughput|flops|wall_?(time|clock)|_per_s(ec(ond)?)?$"
+)
 
 
 class Account(BaseModel):
@@ -38,6 +43,9 @@ class Account(BaseModel):
     wrote: dict[str, str]
     # What it says that it left out.
     shortfall: str = ""
+    # What it asked of the cores, and the threads that Snakemake gave it. A stored run may lack them.
+    usage: Usage | None = None
+    threads: int = 0
 
 
 def accounts(folder: Path) -> dict[str, Account]:
@@ -80,6 +88,35 @@ def judge(stage: Stage, name: str, folder: Path) -> Judgement:
         )
     except BadInput as error:
         return Judgement("invalid", f"{Path(error.place).name}: {error.cause}", spent)
+
+
+def timing_obstacle(
+    stage: Stage, result: str, values: Sequence[float], made_by: Iterable[tuple[Stage, Path]]
+) -> str:
+    """Return why a result cannot decide a claim, if it is a timing and its stages lacked cores.
+
+    `made_by` has the stage and those before it, each with its run's folder.
+    """
+    tasks = [(each, label, task) for each, folder in made_by for label, task in accounts(folder).items()]
+    unit = stage.results[result].unit
+    # A longer time, such as a culture's doubling time, cannot have been measured here.
+    was_timed = unit == "time" and max(values, default=0) <= sum(task.wall_s for *_, task in tasks)
+    if not (was_timed or unit == "rate" or _NAMES_A_TIMING.search(result)):
+        return ""
+    return next(filter(None, (_shortage(*task) for task in tasks)), "")
+
+
+def _shortage(stage: Stage, label: str, task: Account) -> str:
+    if not (usage := task.usage) or not usage.computes:
+        return ""
+    machine = usage.machine("its machine")
+    if stage.threads > (had := min(task.threads, usage.cores)):
+        return f"{label} asks for {stage.threads} threads and got {had}: {machine}"
+    if usage.contention > MAX_CONTENTION:
+        return f"{label} waited for a core for {usage.contention:.0%} of its time: {machine}"
+    if usage.threads >= usage.cores > stage.threads:
+        return f"{label} filled every core, and may be quicker on more: {machine}"
+    return ""
 
 
 def _is_as_written(file: Path, fingerprint: str) -> bool:

@@ -128,6 +128,15 @@ class Doubt:
 
 
 @dataclass(frozen=True)
+class Obstacle:
+    """Why a metric of a valid run may say more about the machine than about the study."""
+
+    cause: str
+    # Otherwise it may be a count that no machine changes, which shows in its being the same in every run.
+    is_timed: bool
+
+
+@dataclass(frozen=True)
 class Judgement:
     status: Status
     reason: str = ""
@@ -135,6 +144,8 @@ class Judgement:
     flows: Sequence[Mapping[str, object]] = ()
     # A stage's results. Its one run has all its replicates or seeds.
     by_repeat: Mapping[int, Metrics] = field(default_factory=dict)
+    # By column.
+    obstacles: Mapping[str, Obstacle] = field(default_factory=dict)
 
 
 class Workload(Protocol):

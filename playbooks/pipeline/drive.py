@@ -85,7 +85,7 @@ def _lay_out(tasks: dict[str, Any], machine: dict[str, Any]) -> None:
     for name in ("partial", "failed", "workflow"):
         shutil.rmtree(name, ignore_errors=True)
         Path(name).mkdir()
-    for name in ("Snakefile", "task.py", "fetch.py"):
+    for name in ("Snakefile", "task.py", "fetch.py", "meter.py"):
         shutil.copyfile(KIT / name, Path("workflow", name))
     shutil.copytree(KIT / "store", "store", dirs_exist_ok=True, copy_function=shutil.copyfile)
     for task in tasks.values():

@@ -11,6 +11,7 @@ import json
 import os
 import re
 import resource
+import runpy
 import shutil
 import subprocess
 import sys
@@ -119,11 +120,15 @@ def main() -> int:
     folder.chmod(0o755)
     furnish(task, folder)
     read = {name: as_found(Path(task["links"][name])) for name in task["watched"]}
+    meter = runpy.run_path(str(Path(__file__).with_name("meter.py")))["Meter"]()
+    meter.begin()
+    meter.follow()
     began = time.monotonic()
     spoilt = [link for link, found in read.items() if found != as_made(Path(task["links"][link]))]
     status, fault = (
         (1, f"another stage has changed its input {spoilt[0]}") if spoilt else run(task, threads, folder)
     )
+    meter.stop()
     wall_s, used = time.monotonic() - began, resource.getrusage(resource.RUSAGE_CHILDREN)
     for link, before in read.items():
         if as_found(Path(task["links"][link])) != before:
@@ -136,6 +141,8 @@ def main() -> int:
         "wall_s": round(wall_s, 2),
         "cpu_s": round(used.ru_utime + used.ru_stime, 2),
         "peak_memory_bytes": used.ru_maxrss * 1024,
+        "usage": json.loads(meter.usage()),
+        "threads": int(threads),
         "versions": task["versions"],
         "read": read,
         "wrote": {path.name: fingerprint(path) for path in made if path.exists()},

@@ -50,7 +50,8 @@ def test_a_shaper_that_lags_is_a_fault_and_a_flow_that_is_slow_for_loss_is_none(
     assert lossy[0].metrics["goodput_bps"] < 10e6
 
 
-IDLE, STOLEN, INTERRUPTS, IPERF3 = (0, 0.02, 0.05), (0.4, 0, 0), (0, 0.97, 0), (0, 0.1, 1.0)
+IDLE, STOLEN, INTERRUPTS = (0, 0.02, 0.6, 0.01), (0.4, 0, 0, 0), (0, 0.97, 0, 0)
+IPERF3, STARVED = (0, 0.1, 1.0, 0), (0, 0.1, 0.7, 0.6)
 
 
 @pytest.mark.parametrize(
@@ -59,6 +60,7 @@ IDLE, STOLEN, INTERRUPTS, IPERF3 = (0, 0.02, 0.05), (0.4, 0, 0), (0, 0.97, 0), (
         (STOLEN, 0.5, "a hypervisor took 40% of a core of sender"),
         (INTERRUPTS, 0.5, "interrupts took 97% of a core of sender"),
         (IPERF3, 0.5, "iperf3 on sender was using or waiting for a core"),
+        (STARVED, 0.8, "iperf3 on sender waited for a core for 60%"),
         (IPERF3, 0.99, ""),
         (IDLE, 0.1, ""),
     ],

@@ -11,7 +11,7 @@ import tempfile
 import time
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,7 @@ from fabrepro.testbed.job import Cost, Facts, Job, Kernel, Outcome
 from fabrepro.testbed.ranks import MPIRUN
 from fabrepro.testbed.topology import Topology
 from fabrepro.testbed.workspace import Workspace
+from fabrepro.text import count
 
 _ELSEWHERE = "Use a Linux machine or virtual machine, or --backend ssh or fabric."
 
@@ -96,7 +97,7 @@ class Local:
             )
             return [("Back end", f"local, with Snakemake scheduling the stages {where}")]
         if not software.is_wanted(request.programs):
-            return [("Back end", "local, one run at a time")]
+            return [("Back end", "local, one run at a time"), *_cores_row()]
         size = self.estimate(request.costs).memory_bytes
         memory = f", about {max(size / 1e9, 0.1):.1f} GB of memory" * bool(size)
         return [("Back end", f"local, one run at a time, each rank on a core of its own{memory}")]
@@ -122,16 +123,23 @@ class Local:
     def _for_timing(self, request: Request) -> Iterator[Machine]:
         with _only_sweep(), tempfile.TemporaryDirectory(prefix="fabrepro-") as name:
             kit, installed = Path(name), Path()
-            facts = Facts(
-                {congestion.RELEASE: platform.release()}, {}, {"host system": host.describe()["host system"]}
-            )
+            about = host.describe()
+            facts = Facts({congestion.RELEASE: platform.release()}, {}, {"host system": about["host system"]})
             if software.is_wanted(request.programs):
                 installed = software.install()
                 facts = self._with_lammps(request, kit, installed, facts)
+            else:
+                processor = about["host processor"].rpartition(",")[0]
+                cores = str(len(_mpirun()["cores"]()))
+                facts = replace(facts, fixed={"processor": processor, "number of cores": cores})
             # Now, so that an edit in mid-sweep changes no run.
             copy_files(request.files, kit / "files")
             if (busy := _busy_cores()) >= 0.5:
-                effect = "Runs that it disturbs do not count" if facts.capacity else "It may slow the runs"
+                effect = (
+                    "Runs that it disturbs do not count"
+                    if facts.capacity
+                    else "Times that it disturbs decide no claim"
+                )
                 print(f"Warning: other work keeps {busy:.1f} cores busy. {effect}.", file=sys.stderr)
             yield Machine(facts, processes.Setting(kit, installed))
 
@@ -189,6 +197,14 @@ def _located(program: str) -> str:
 def _mpirun() -> dict[str, Any]:
     """So that a plan counts cores as the ranks do."""
     return runpy.run_path(str(software.scripts() / "mpirun.py"))
+
+
+def _cores_row() -> Iterator[tuple[str, str]]:
+    if sys.platform == "linux":
+        found = (
+            f"{count(len(_mpirun()['cores']()), 'core')}, and other work keeps {_busy_cores():.1f} busy now"
+        )
+        yield "Machine", f"{found}. The times of a command that lacks cores decide no claim."
 
 
 def _busy_cores() -> float:

@@ -1,8 +1,8 @@
 """`AFTER FOR DEVICE…` watches whether a real node keeps up, and prints one JSON document.
 
 `queues` has for each device the time, the bytes that wait for its shaper, and the bytes sent so far.
-`cores` has for each half second the time, and the largest share of it that one core gave to a hypervisor,
-that one core spent on interrupts, and that one of iperf3's threads was running or waiting to run.
+`cores` has for each half second or more the time, and the largest share of it that one core gave to a hypervisor,
+that one core spent on interrupts, that a thread of iperf3 was runnable, and that one waited for a core.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from pathlib import Path
 _GET_QDISC, _DUMP, _DONE, _STATS, _SENT, _QUEUE = 38, 0x301, 3, 7, 1, 3
 _BOTTLENECK = 3 << 16
 _CORES_EVERY_S = 0.5
-_MOST_SAMPLES = 3000
+_MAX_SAMPLES = 1000
 # With these, iperf3 spins between packets however idle the machine is.
 _PACED = {"-u", "--udp", "-b", "--bitrate"}
 
@@ -54,10 +54,10 @@ def _queues(link: socket.socket) -> dict[int, tuple[int, int]]:
 
 
 def _spent_s() -> list[dict[str, float]]:
-    """Return the stolen time and the interrupts' time by core, and iperf3's runnable time by thread."""
+    """Return the stolen time and the interrupts' time by core, and iperf3's runnable and waiting time by thread."""
     rows = [row.split() for row in Path("/proc/stat").read_text().splitlines()[1:] if row.startswith("cpu")]
     tick_s = 1 / os.sysconf("SC_CLK_TCK")
-    threads, network = {}, Path("/proc/self/ns/net").stat().st_ino
+    runnable, waited, network = {}, {}, Path("/proc/self/ns/net").stat().st_ino
     for process in (each for each in Path("/proc").iterdir() if each.name.isdecimal()):
         with contextlib.suppress(OSError):
             if (process / "comm").read_bytes() != b"iperf3\n" or (
@@ -67,16 +67,17 @@ def _spent_s() -> list[dict[str, float]]:
             words = (process / "cmdline").read_text(errors="replace").split("\0")
             if _PACED.isdisjoint(word.partition("=")[0] for word in words):
                 for thread in (process / "task").iterdir():
-                    threads[thread.name] = sum(map(int, (thread / "schedstat").read_text().split()[:2])) / 1e9
+                    ran_s, waited_s = (int(ns) / 1e9 for ns in (thread / "schedstat").read_text().split()[:2])
+                    runnable[thread.name], waited[thread.name] = ran_s + waited_s, waited_s
     stolen = {row[0]: int(row[8]) * tick_s for row in rows}
-    return [stolen, {row[0]: (int(row[6]) + int(row[7])) * tick_s for row in rows}, threads]
+    return [stolen, {row[0]: (int(row[6]) + int(row[7])) * tick_s for row in rows}, runnable, waited]
 
 
 def watch(after_s: float, for_s: float, devices: list[str]) -> dict[str, object]:
     link, zero = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW), time.monotonic() + after_s
     queues: dict[str, list[object]] = {device: [] for device in devices}
     indices = {device: socket.if_nametoindex(device) for device in devices}
-    period_s = max(0.02, for_s / _MOST_SAMPLES) if devices else _CORES_EVERY_S / 4
+    period_s = max(0.005, for_s / _MAX_SAMPLES) if devices else _CORES_EVERY_S / 4
     cores = []
     time.sleep(max(0, zero - time.monotonic()))
     since_s, before = time.monotonic() - zero, _spent_s()

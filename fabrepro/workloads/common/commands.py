@@ -10,17 +10,21 @@ from dataclasses import replace
 from string import Template
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from fabrepro.errors import suggest
 from fabrepro.study.units import SUFFIX, Quantity
 from fabrepro.testbed import congestion, watching
 from fabrepro.testbed.job import Command, Facts, Outcome, output_of
 from fabrepro.testbed.topology import Topology
+from fabrepro.testbed.usage import Usage
 from fabrepro.workloads.common.readings import STDERR, read, unit_of
 from fabrepro.workloads.common.settings import Program, Timed
 from fabrepro.workloads.seam import Metric, Metrics
 
-# The supervisor's own line.
-_ENDING = re.compile(r"\nfabrepro: (.*)\n\Z")
+# The supervisor's own lines.
+_ENDING = re.compile(r"(?:\nfabrepro-usage (?P<usage>.*))?\nfabrepro: (?P<ending>.*)\n\Z")
+_USAGE = TypeAdapter(Usage)
 _MOST_KEPT_BYTES = 20_000_000
 
 
@@ -121,6 +125,20 @@ def measured(settings: Timed, folder: pathlib.Path) -> tuple[dict[str, float], l
     return values, [*faults, *broken_rule(settings, values)]
 
 
+def usages(settings: Timed, folder: pathlib.Path) -> dict[str, Usage]:
+    """Return what each command asked of the cores. The lab's runs, and stored ones, may have nothing."""
+    found = {}
+    for name in settings.commands:
+        if (ending := _ending(output_of(folder, _step(name), "err"))) and ending["usage"]:
+            with suppress(ValueError):
+                found[name] = _USAGE.validate_json(ending["usage"])
+    return found
+
+
+def is_in_the_lab(topology: Topology) -> bool:
+    return bool(topology.links) and not topology.is_real
+
+
 def broken_rule(settings: Timed, found: Metrics) -> Iterator[str]:
     """Where all that `valid` names was found."""
     if not (rule := settings.valid):
@@ -149,6 +167,8 @@ def _start(name: str, settings: Timed, topology: Topology, seed: int) -> watchin
     def start(after_s: float) -> Command:
         limit, node = 0.0 if program.is_stopped else limit_s(settings), node_of(program, topology)
         command = watching.on_node(_step(name), node, "supervise", limit, after_s + program.start, *argv)
+        if not is_in_the_lab(topology):
+            command = watching.with_meter(command)
         return replace(
             command, listens_on=program.listens_on or 0, outlasts=program.is_stopped, is_users=True
         )
@@ -169,8 +189,12 @@ def _step(name: str) -> str:
 def _stderr(name: str, folder: pathlib.Path) -> tuple[str, str]:
     """The program's own, and how it ended."""
     text = output_of(folder, _step(name), "err")
-    found = _ENDING.search(text, max(0, len(text) - 5000))
-    return (text[: found.start()], found[1]) if found else (text, "")
+    found = _ending(text)
+    return (text[: found.start()], found["ending"]) if found else (text, "")
+
+
+def _ending(text: str) -> re.Match[str] | None:
+    return _ENDING.search(text, max(0, len(text) - 50_000))
 
 
 def _blocks(written: object) -> Iterator[tuple[str, dict[str, Any]]]:

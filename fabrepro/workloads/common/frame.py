@@ -102,7 +102,9 @@ def needs(settings: Timed) -> frozenset[str]:
 
 def terms(settings: Timed) -> str:
     readings = {name: each.model_dump(exclude_defaults=True) for name, each in settings.readings.items()}
-    parts = [settings.phases, readings, settings.valid and settings.valid.text]
+    parts: list[object] = [settings.phases, readings, settings.valid and settings.valid.text]
+    if cores := {name: each.cores for name, each in settings.commands.items() if each.cores}:
+        parts.append(cores)
     return json.dumps(parts, sort_keys=True) if any(parts) else ""
 
 

@@ -115,6 +115,9 @@ class Program(Model):
     """It need not end by itself, and is stopped at the end."""
     cc: CongestionControl | None = None
     """The default congestion control of its node."""
+    # It changes how a run is judged, and not the run, so it is no part of its key.
+    cores: Annotated[int | None, Field(ge=1, le=65536, exclude=True)] = None
+    """How many it is meant to have. On fewer, its times decide no claim."""
     # They can be read anew from a run's output, so they are no part of its key.
     metrics: Annotated[dict[Name, Reading], Field(exclude=True, max_length=50)] = Field(default_factory=dict)
     """By name, the numbers to read from its output."""

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from fabrepro.study.units import show
 from fabrepro.testbed import congestion, readback
 from fabrepro.testbed.job import Job, Outcome, files_read, output_of
-from fabrepro.workloads.common import commands, frame
+from fabrepro.workloads.common import commands, frame, timing
 from fabrepro.workloads.common.path import Row
 from fabrepro.workloads.iperf3 import measure, metrics, together, transfers
 from fabrepro.workloads.iperf3.measure import Logs
@@ -59,7 +59,8 @@ def judge(settings: Settings, job: Job, outcome: Outcome, folder: pathlib.Path) 
     if faults:
         return Judgement("invalid", "; ".join(faults))
     rows = [*flows, *transfers.rows(logs.transfers, len(flows) + 1)]
-    return Judgement("valid", "; ".join(measure.gaps(logs)), measure.of_run(logs, flows, folder) | own, rows)
+    valid = Judgement("valid", "; ".join(measure.gaps(logs)), measure.of_run(logs, flows, folder) | own, rows)
+    return timing.with_obstacles(valid, settings, job, outcome, folder)
 
 
 def _flow_faults(logs: Logs, flows: Sequence[Row]) -> Iterator[str]:

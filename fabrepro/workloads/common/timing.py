@@ -1,0 +1,151 @@
+"""Whether the times of a user's commands measure the commands, and not the machine that they ran on.
+
+The runs stay valid, since a claim may read only what the commands computed. Timed metrics get an obstacle.
+"""
+
+from __future__ import annotations
+
+import pathlib
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from fabrepro.study.units import SUFFIX
+from fabrepro.testbed.job import Job, Outcome
+from fabrepro.testbed.usage import MAX_CONTENTION, Usage
+from fabrepro.text import count
+from fabrepro.workloads.common import commands
+from fabrepro.workloads.common.readings import unit_of
+from fabrepro.workloads.common.settings import Program, Timed
+from fabrepro.workloads.seam import Judgement, Obstacle
+
+_COUNTS_CORES = re.compile(
+    r"(?:\w*_)?(?:n|num)?(?:threads?|cores?|cpus?|procs?|processes|workers|ranks|jobs)|np|j"
+)
+# A plain number of such a name is timed, even where it is rounded to the same in every repeat.
+NAMES_A_SPEED = re.compile(
+    r"speed|throughput|efficiency|runtime|elapsed|flops|_per_s|(^|_)(time|rate|i?ops|[fqrt]ps)($|_)"
+)
+# A scheduler's ordinary delay in starting a program.
+_NOISE_S = 0.003
+# What it takes to set a guest up, and again to start each command, with room to spare.
+_START_S = 0.25
+_IN_THE_LAB = "computing takes no time in the lab. Use --backend local, ssh or fabric"
+_DECLARE = "or if that is as meant, give the command 'cores'"
+
+
+@dataclass(frozen=True)
+class _Shortage:
+    # The same for every run that it befell, so that a report can count them.
+    flag: str
+    cause: str
+    lost_s: float
+
+
+def with_obstacles(
+    judgement: Judgement, settings: Timed, job: Job, outcome: Outcome, folder: pathlib.Path
+) -> Judgement:
+    """Return the judgement with the metrics that cannot decide a claim, and a flag that says why."""
+    if judgement.status != "valid" or not settings.commands:
+        return judgement
+    if commands.is_in_the_lab(job.topology):
+        return replace(judgement, obstacles=dict(_in_the_lab(settings, job, outcome, judgement)))
+    usages = commands.usages(settings, folder)
+    nodes = {name: commands.node_of(each, job.topology) for name, each in settings.commands.items()}
+    shortages = {}
+    for name, usage in usages.items():
+        beside_s = sum(
+            other.cpu_s * min(1, usage.wall_s / other.wall_s)
+            for other_name, other in usages.items()
+            if other_name != name and nodes[other_name] == nodes[name]
+        )
+        if found := _shortage(name, settings.commands[name], nodes[name], usage, beside_s / usage.wall_s):
+            shortages[name] = found
+    obstacles, flags = {}, [judgement.reason] if judgement.reason else []
+    for name, usage in usages.items():
+        # A starved server slows its client. A helper's few lost milliseconds do not.
+        felt = [each for each in shortages.values() if each.lost_s > MAX_CONTENTION * usage.wall_s]
+        if shortage := shortages.get(name) or next(iter(felt), None):
+            flags.append(shortage.flag)
+            columns = _columns(name, settings.commands[name])
+            obstacles |= {column: Obstacle(shortage.cause, is_timed) for column, is_timed in columns.items()}
+    return replace(judgement, reason="; ".join(dict.fromkeys(flags)), obstacles=obstacles)
+
+
+def cores_asked(program: Program) -> tuple[str, int] | None:
+    """Return the key or the swept name that says how many cores a command is to use, and its value."""
+    if program.cores:
+        return "cores", program.cores
+    named = [
+        (name, int(value))
+        for name, value in program.values.items()
+        if _COUNTS_CORES.fullmatch(name) and value.isdecimal() and int(value)
+    ]
+    return max(named, key=lambda pair: pair[1], default=None)
+
+
+def _shortage(name: str, program: Program, node: str, usage: Usage, own_load: float) -> _Shortage | None:
+    machine, cores = usage.machine(node), count(usage.cores, "core")
+    too_few = f"{name} had too few cores ({node} has {usage.cores})"
+    asked = cores_asked(program)
+    if asked and asked[1] > usage.cores and (program.cores or usage.computes):
+        hint = "Use a larger machine" if program.cores else f"Use a larger machine, {_DECLARE}"
+        return _Shortage(too_few, f"{name} has {asked[0]} {asked[1]}, but {machine}. {hint}", usage.wall_s)
+    share = usage.contention_with(program.cores, own_load) if program.cores else usage.contention
+    if share > MAX_CONTENTION and (lost_s := share * usage.wall_s) > _NOISE_S:
+        waited = f"{name} waited for a core for {share:.0%} of its time"
+        if usage.threads > usage.cores and not program.cores:
+            cause = f"{waited}, with {usage.threads} threads: {machine}. Use a larger machine, {_DECLARE}"
+            return _Shortage(too_few, cause, lost_s)
+        flag = f"{name} waited for a core, as other work shared the {cores} of {node}"
+        return _Shortage(flag, f"{waited}: {machine}. Run it into a new record on an idle machine", lost_s)
+    # A program that takes as many threads as there are cores never waits, and yet may lack cores.
+    if not asked and usage.threads >= usage.cores and usage.wall_s > 10 * _NOISE_S:
+        cause = f"{name} filled every core, and may be quicker on more: {machine}"
+        flag = f"{name} filled the {cores} of {node}"
+        return _Shortage(flag, f"{cause}. Use a larger machine, {_DECLARE}", usage.wall_s)
+    return None
+
+
+def _in_the_lab(
+    settings: Timed, job: Job, outcome: Outcome, judgement: Judgement
+) -> Iterator[tuple[str, Obstacle]]:
+    """Yield the obstacles of commands that never waited for the network, or that mostly computed."""
+    took_s: Mapping[str, float] = {
+        name: judgement.metrics[f"{name}_time_s"] or 0.0
+        for name, each in settings.commands.items()
+        if not each.is_stopped
+    }
+    one_way_s = min(path.rtt_s or 0 for path in job.topology.paths) / 2
+    computed_s = outcome.computed_s - _START_S * (1 + len(settings.commands))
+    for name, seconds in took_s.items():
+        program = settings.commands[name]
+        if computed_s > max(took_s.values()) / 2:
+            cause = f"the run's programs computed for {outcome.computed_s:.1f} s beside the {seconds:.3g} s"
+            cause += f" that {name} took, and {_IN_THE_LAB}"
+            columns = [column for column, is_timed in _columns(name, program).items() if is_timed]
+        elif seconds < one_way_s:
+            cause = f"{name} never waited for the network, and {_IN_THE_LAB}"
+            # It may only print what something else measured, such as a socket's RTT.
+            is_alone = max(took_s.values()) < one_way_s and not judgement.flows
+            columns = [
+                column
+                for column, is_timed in _columns(name, program).items()
+                if is_timed and (is_alone or (column.endswith("_s") and _value(judgement, column) <= seconds))
+            ]
+        else:
+            continue
+        yield from ((column, Obstacle(cause, is_timed=True)) for column in columns)
+
+
+def _value(judgement: Judgement, column: str) -> float:
+    return judgement.metrics.get(column) or 0.0
+
+
+def _columns(name: str, program: Program) -> dict[str, bool]:
+    """Return a command's columns, each with whether it is certain to depend on the command's speed."""
+    columns = {} if program.is_stopped else {f"{name}_time_s": True}
+    for metric, reading in program.metrics.items():
+        kind = unit_of(reading.unit).kind
+        columns[metric + SUFFIX[kind]] = kind in ("time", "rate") or bool(NAMES_A_SPEED.search(metric))
+    return columns

@@ -84,6 +84,7 @@ def overview(plan: Plan, backend: Backend, options: Options) -> str:
         *[["Code", "analysis.py, which runs only with your consent"]] * is_outside_code(source),
         *[["Files", files]] * bool(source.files and not is_bundled(source)),
         *map(list, backend.describe(request)),
+        *_cores_rows(plan, backend),
         *[["Sites", f"the same at each of {', '.join(sites)}, side by side"]] * (len(sites) > 1),
         ["Time", time],
         ["Record", record],
@@ -119,6 +120,25 @@ def skipped_rows(plan: Plan) -> list[list[str]]:
     elif not plan.capacity and any(cell.computation for cell in plan.chosen):
         rows.append(["Cut", "any cells that need more cores or GPUs than the machines turn out to have"])
     return rows
+
+
+def _cores_rows(plan: Plan, backend: Backend) -> list[list[str]]:
+    """Return the row on cells whose commands name more cores than the back end is known to have."""
+    from fabrepro.text import count
+    from fabrepro.workloads.common.settings import Timed
+    from fabrepro.workloads.common.timing import cores_asked
+
+    wanted = [
+        max((asked[1] for asked in map(cores_asked, cell.settings.commands.values()) if asked), default=0)
+        for cell in plan.chosen
+        if isinstance(cell.settings, Timed)
+    ]
+    if not any(wanted) or not (capacity := backend.capacity(plan.chosen[0].topology)):
+        return []
+    if not (cells := sum(cores > max(capacity.cores.values()) for cores in wanted)):
+        return []
+    short = f"{count(cells, 'cell')}, with up to {max(wanted)} threads on {capacity}"
+    return [["Too large", f"{short}. They run, but their times decide no claim."]]
 
 
 def _room(folder: Path, size: int) -> str:

@@ -15,7 +15,7 @@ from fabrepro.testbed.changes import packet_by_packet, with_way_back
 from fabrepro.testbed.job import Cost, Facts, Job, Outcome
 from fabrepro.testbed.shaping import with_ack_bursts
 from fabrepro.testbed.topology import Topology
-from fabrepro.workloads.common import commands, frame, path
+from fabrepro.workloads.common import commands, frame, path, timing
 from fabrepro.workloads.common.frame import PROGRAMS, misfit, needs, runs_commands, terms
 from fabrepro.workloads.common.settings import Timed
 from fabrepro.workloads.seam import Doubt, Judgement, Metric, Metrics, Series
@@ -100,7 +100,8 @@ def judge(settings: Settings, job: Job, outcome: Outcome, folder: Path) -> Judge
         found |= {f"{phase}_{column}": value for column, value in watched.within(*span).items()}
     idle_s = readback.measured_rtt(topology, topology.path, folder) if topology.path else None
     gaps = "; ".join(watched.gaps(path.spans_of(settings, 0)))
-    return Judgement("valid", gaps, {**own, "ping_rtt_s": idle_s, **path.rounded(found)})
+    valid = Judgement("valid", gaps, {**own, "ping_rtt_s": idle_s, **path.rounded(found)})
+    return timing.with_obstacles(valid, settings, job, outcome, folder)
 
 
 def series(settings: Settings, job: Job, folder: Path) -> Iterator[Series]:

@@ -1,8 +1,8 @@
 """`AFTER FOR DEVICE…` watches whether a real node keeps up, and prints one JSON document.
 
 `queues` has for each device the time, the bytes that wait for its shaper, and the bytes sent so far.
-`cores` has for each half second or more the time, and the largest share of it that one core gave to a hypervisor,
-that one core spent on interrupts, that a thread of iperf3 was runnable, and that one waited for a core.
+`cores` has for each half second or more the time, and the largest share of it that one core gave to a
+hypervisor, that one spent on interrupts, that a thread of iperf3 was runnable, and that one had to wait.
 """
 
 from __future__ import annotations
@@ -54,7 +54,7 @@ def _queues(link: socket.socket) -> dict[int, tuple[int, int]]:
 
 
 def _spent_s() -> list[dict[str, float]]:
-    """Return the stolen time and the interrupts' time by core, and iperf3's runnable and waiting time by thread."""
+    """Return the stolen and the interrupts' time by core, and iperf3's runnable and waiting time by thread."""
     rows = [row.split() for row in Path("/proc/stat").read_text().splitlines()[1:] if row.startswith("cpu")]
     tick_s = 1 / os.sysconf("SC_CLK_TCK")
     runnable, waited, network = {}, {}, Path("/proc/self/ns/net").stat().st_ino

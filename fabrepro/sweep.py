@@ -24,6 +24,7 @@ from fabrepro.record import pooling
 from fabrepro.record.evidence import Run, judged, read_runs
 from fabrepro.record.manifest import Manifest, make_manifest, now
 from fabrepro.record.store import Record, StoredRun
+from fabrepro.testbed import tick
 from fabrepro.testbed.fit import fitted
 from fabrepro.testbed.job import Facts, Job, Kernel, Outcome
 from fabrepro.text import count, say
@@ -46,6 +47,8 @@ def begin(record: Record, plan: Plan, backend: str, lease: Lease, arguments: lis
     # A stage's result does not depend on the kernel.
     if not plan.source.study.pipeline:
         pooling.refuse_other_kernels(record.folder, sweep.runs, lease.kernels)
+    if earlier and sweep.lacking():
+        pooling.refuse_other_tick(record)
     if earlier and sweep.runs and backend == "lab":
         sweep.manifest.hosts = _lab_hosts(earlier.hosts, sweep.manifest.hosts, bool(sweep.lacking()))
     record.save_manifest(sweep.manifest)
@@ -144,6 +147,8 @@ class Sweep:
                 say(f"On Linux {copies[0].kernel}:")
             known = [replace(k, release=copies[0].kernel) if k is kernel else k for k in kernels]
             pooling.refuse_other_kernels(self.record.folder, self.runs, known)
+            pooling.refuse_other_tick(self.record)
+            tick.require_coarse_enough((cell.topology for cell in cells), copies[0].evidence)
             if not _Stage(self, lease, copies, replace(self.plan, chosen=cells)).run(between):
                 return False
         return True

@@ -54,6 +54,8 @@ class Measurer:
         """Return where a testbed's mean is expected, or None if the cell has no lab runs with this metric."""
         if not self.is_lab or metric.column not in self.typical(cell):
             return None
+        if (offload := self.evidence[cell.id].offload) is not None and offload != cell.topology.offload:
+            cell = replace(cell, topology=replace(cell.topology, offload=offload))
         return lab_error(cell, metric, self.typical(cell))
 
     def typical(self, cell: Cell) -> dict[str, float]:

@@ -44,6 +44,8 @@ class CellEvidence:
     base: str = ""
     # By column, why that metric cannot decide a claim in this cell although the runs are valid.
     obstacles: dict[str, str] = field(default_factory=dict)
+    # Whether its runs had offload. An earlier release may have chosen otherwise than the plan does now.
+    offload: bool | None = None
 
     @property
     def attempts(self) -> int:
@@ -90,6 +92,7 @@ def evidence_of(runs: Iterable[Run]) -> Evidence:
             cell.obstacles.update(run.obstacles)
             for column, obstacle in run.judgement.obstacles.items():
                 met.setdefault((run.cell.id, column), []).append(obstacle)
+            cell.offload = run.stored.job.topology.offload
         else:
             cell.failures += 1
     for (cell_id, column), obstacles in met.items():

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
+from fabrepro.errors import BadInput
+from fabrepro.study.fields import split_message
 from fabrepro.study.units import show
 from fabrepro.testbed.topology import Topology
 
@@ -32,6 +34,14 @@ def why_too_fine(topology: Topology, tick_s: float) -> str:
             cause = f"{name} of {asked} would act as {kept}, since the kernel's timer ticks every {tick}"
             return f"{cause}. Give a multiple of {tick}."
     return ""
+
+
+def require_coarse_enough(topologies: Iterable[Topology], evidence: Mapping[str, str]) -> None:
+    """Refuse a time that the running kernel would not keep. A real host's tick is known no sooner."""
+    if tick_s := tick_of(evidence):
+        for topology in topologies:
+            if why := why_too_fine(topology, tick_s):
+                raise BadInput(*split_message(ValueError(why)))
 
 
 def _times(topology: Topology) -> Iterator[tuple[str, float]]:

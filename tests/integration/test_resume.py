@@ -155,6 +155,15 @@ def test_a_changed_value_reruns_only_its_cells(record):
     assert "Left out: 6 runs" in said
 
 
+def test_runs_are_never_reused_once_an_edit_has_changed_their_offload(record):
+    before = stored(record)
+    (record.parent / "study.yaml").write_text(
+        LOSS_STUDY.replace("[0%, 2%]", "[0%]").replace("loss > ", "loss == ")
+    )
+    assert "with offload off, and now it is on" in fabrepro(*REPRODUCE, cwd=record.parent, status=2).stderr
+    assert stored(record) == before
+
+
 def test_a_record_names_every_build_of_the_lab_that_made_its_runs(record):
     def builds():
         return json.loads((record / "record.json").read_text())["hosts"]["lab build"]

@@ -1,13 +1,17 @@
 """The kernel's timer tick, and the times that it cannot keep."""
 
+import shutil
 import subprocess
 import sys
 
 import pytest
-from support import plan_of
+from support import ROOT, plan_of
 
 from fabrepro.backends.lab import build
 from fabrepro.backends.lab.backend import Lab
+from fabrepro.errors import BadInput
+from fabrepro.record import pooling
+from fabrepro.record.store import Record
 from fabrepro.testbed import congestion, tick
 from fabrepro.testbed.job import by_path
 
@@ -41,7 +45,8 @@ def test_the_lab_refuses_a_time_that_its_tick_would_round_up():
 def test_a_real_hosts_tick_is_read_from_its_kernel():
     said = subprocess.run(congestion.probe(sys.executable), capture_output=True, text=True, check=True).stdout
     assert pytest.approx(1 / tick.tick_of(by_path(said)), rel=0.01) in (100, 250, 300, 1000)
-    assert "would act as 8 ms" in tick.why_too_fine(min_rto(5000), 0.004)
+    with pytest.raises(BadInput, match="of 5 ms would act as 8 ms"):
+        tick.require_coarse_enough([min_rto(5000)], by_path("timer tick in seconds:0.004"))
 
 
 def test_a_tree_gets_the_tick_without_a_write_through_its_links(tmp_path):
@@ -53,3 +58,9 @@ def test_a_tree_gets_the_tick_without_a_write_through_its_links(tmp_path):
     assert (tmp_path / "arch/um/Kconfig").read_text().split()[4] == str(round(1 / tick.LAB_TICK_S))
     assert own.read_text().split()[4:] == ["100"]
     assert "CONFIG_HZ=1000" in build.options_lost("CONFIG_HZ=100\n")
+
+
+def test_runs_with_the_present_tick_never_join_a_record_from_before_it(tmp_path):
+    shutil.unpack_archive(ROOT / "tests/fixtures/records/format-1.tar.xz", tmp_path)
+    with pytest.raises(BadInput, match="tick of 10 ms, and the lab now has 1 ms"):
+        pooling.refuse_other_tick(Record(tmp_path / "record"))

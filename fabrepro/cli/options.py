@@ -195,12 +195,19 @@ class Options:
         )
         return backends.choose(name, choice, source.study.fabric)
 
-    def plan(self) -> tuple[Plan, Backend]:
+    def plan(self, is_rerun: bool = False) -> tuple[Plan, Backend]:
+        """Plan the study. A rerun repeats stored runs, whatever metrics their study asked for."""
         from fabrepro.cli.consent import load_asking
+        from fabrepro.plan.metric_checks import check_metrics
 
         source = load_asking(self.study, self.yes)
         backend = self._backend(source)
-        return (self._pipeline if source.study.pipeline else self._sweep)(source, backend), backend
+        if source.study.pipeline:
+            return self._pipeline(source, backend), backend
+        plan = self._sweep(source, backend)
+        if not is_rerun:
+            check_metrics(plan)
+        return plan, backend
 
     def _pipeline(self, source: Source, backend: Backend) -> Plan:
         from fabrepro.cli.inventory import take_inventory

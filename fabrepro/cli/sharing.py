@@ -160,7 +160,7 @@ def _rerun(
             # Planned anew, since what the record kept of a builder's output could be any command.
             write_study(manifest, places_of_study(subject.record.folder, manifest, given), folder)
             options = Options(str(folder), "lab", kernel_sources=trees, profile=manifest.profile, yes=yes)
-            plan, lab = options.plan()
+            plan, lab = options.plan(is_rerun=True)
             confirm_files(plan.source, yes, plan.cells)
             lab.require_support()
             with lab.acquire(replace(request_of(plan), scratch=scratch)) as lease:

@@ -208,6 +208,8 @@ class _Stage:
     plan: Plan
     # The reasons of the bad runs since the last good one, by copy of the topology.
     streaks: dict[int, list[str]] = field(default_factory=dict)
+    # The ids of the cells that a mistake in the study keeps from running.
+    given_up: set[str] = field(default_factory=set)
 
     def run(self, after_pass: Callable[[], object]) -> bool:
         """Whether it is worth going on."""
@@ -229,12 +231,17 @@ class _Stage:
                         if not run.is_valid:
                             what = f"{run.judgement.status}: {full_label(run.cell)}, repeat {repeat}"
                             bar.write(f"{what}: {run.judgement.reason}", sys.stderr)
+                        if run.judgement.is_mistake and not self._has_run(run.cell):
+                            self.given_up.add(run.cell.id)
                         if diagnosis := self._diagnosis(run):
                             bar.write(diagnosis, sys.stderr)
                             return False
                 if repeat != repeats[-1]:
                     after_pass()
         return True
+
+    def _has_run(self, cell: Cell) -> bool:
+        return any(run.is_valid for run in self.sweep.runs if run.cell.id == cell.id)
 
     def _diagnosis(self, run: Run) -> str:
         reasons = self.streaks.setdefault(run.stored.job.copy, [])
@@ -264,7 +271,11 @@ class _Stage:
         """Each with its place in the whole sweep, which stays the same when a sweep is resumed."""
         places = enumerate(self.plan.order(repeat), (repeat - 1) * len(self.plan.chosen))
         asked = ((place, cell) for place, cell in places if repeat <= self.sweep.repeats_of(cell))
-        return [(place, cell) for place, cell in asked if self.sweep.lacks(cell, repeat)]
+        return [
+            (place, cell)
+            for place, cell in asked
+            if self.sweep.lacks(cell, repeat) and cell.id not in self.given_up
+        ]
 
     def _jobs(self, repeat: int) -> Iterator[tuple[Cell, Job]]:
         for place, cell in self._lacking(repeat):

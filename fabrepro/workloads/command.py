@@ -86,7 +86,7 @@ def job(key: str, seed: int, settings: Settings, topology: Topology, facts: Fact
 
 def judge(settings: Settings, job: Job, outcome: Outcome, folder: Path) -> Judgement:
     if failures := [outcome.fault] if outcome.fault else list(frame.failures(settings, job, outcome, folder)):
-        return Judgement("failed", "; ".join(failures))
+        return frame.failed(settings, outcome, folder, failures)
     topology, watched = job.topology, path.Watched.read(job.topology, folder)
     own, unread = commands.measured(settings, folder)
     if faults := [

@@ -146,6 +146,8 @@ class Judgement:
     by_repeat: Mapping[int, Metrics] = field(default_factory=dict)
     # By column.
     obstacles: Mapping[str, Obstacle] = field(default_factory=dict)
+    # The failure points to a mistake in the study, so another attempt would go the same way.
+    is_mistake: bool = False
 
 
 class Workload(Protocol):

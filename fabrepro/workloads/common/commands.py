@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pathlib
 import re
+import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -26,6 +27,7 @@ from fabrepro.workloads.seam import Metric, Metrics
 _ENDING = re.compile(r"(?:\nfabrepro-usage (?P<usage>.*))?\nfabrepro: (?P<ending>.*)\n\Z")
 _USAGE = TypeAdapter(Usage)
 _MOST_KEPT_BYTES = 20_000_000
+_MAX_START_S = 60
 
 
 def metrics(written: Mapping[str, Any]) -> Iterator[Metric]:
@@ -76,9 +78,32 @@ def sysctls(settings: Timed, topology: Topology, facts: Facts) -> Iterator[tuple
         yield node_of(each, topology), congestion.DEFAULT, facts.congestion_controls[each.cc or ""]
 
 
-def servers(settings: Timed, topology: Topology, seed: int) -> list[Command]:
-    listening = (name for name, each in settings.commands.items() if each.listens_on)
-    return [_start(name, settings, topology, seed)(0.0) for name in listening]
+def servers(settings: Timed, topology: Topology, seed: int) -> Iterator[Command]:
+    """Yield the step that starts each server, and then one that waits until it listens."""
+    for name, each in settings.commands.items():
+        if each.listens_on:
+            yield _start(name, settings, topology, seed)(0.0)
+            node = node_of(each, topology)
+            wait = watching.on_node(_wait_step(name), node, "listens", each.listens_on, _MAX_START_S)
+            yield replace(wait, background=False, is_users=True)
+
+
+def absent_servers(settings: Timed, outcome: Outcome, folder: pathlib.Path) -> Iterator[str]:
+    """Describe each server that never listened on its port."""
+    for name, each in settings.commands.items():
+        if not outcome.exit_statuses.get(_wait_step(name)):
+            continue
+        said, ending = _stderr(name, folder)
+        if instead := output_of(folder, _wait_step(name)).strip():
+            cause = f"the run's programs had opened only {instead}"
+        elif ending == "was stopped":
+            cause = f"it opened no port in {_MAX_START_S} s{_last_line(said)}"
+        else:
+            how = "ended with status 0" if ending.startswith("took ") else ending or "was killed"
+            cause = f"it {how}{_last_line(said)}"
+        what = f"the command {name} ({shlex.join(each.run)[:100]})"
+        hint = "Correct 'run' or 'listens_on', or give a server without a TCP port background: true"
+        yield f"{what} never listened on TCP port {each.listens_on}: {cause}. {hint}"
 
 
 def others(settings: Timed, topology: Topology, seed: int) -> list[watching.Timed]:
@@ -100,8 +125,7 @@ def failures(settings: Timed, outcome: Outcome, folder: pathlib.Path) -> Iterato
     for name, each in settings.commands.items():
         said, ending = _stderr(name, folder)
         if outcome.exit_statuses.get(_step(name)) != 0 or not ending:
-            last = "".join(c if c.isprintable() else " " for c in said.strip().rpartition("\n")[2][:200])
-            yield f"{name} {ending or 'was killed'}" + f" ({last})" * bool(last)
+            yield f"{name} {ending or 'was killed'}{_last_line(said)}"
         elif ending == "was stopped" and not each.is_stopped:
             yield f"{name} was stopped from outside"
 
@@ -169,9 +193,7 @@ def _start(name: str, settings: Timed, topology: Topology, seed: int) -> watchin
         command = watching.on_node(_step(name), node, "supervise", limit, after_s + program.start, *argv)
         if not is_in_the_lab(topology):
             command = watching.with_meter(command)
-        return replace(
-            command, listens_on=program.listens_on or 0, outlasts=program.is_stopped, is_users=True
-        )
+        return replace(command, outlasts=program.is_stopped, is_users=True)
 
     return start
 
@@ -184,6 +206,16 @@ def _names(program: Program, settings: Timed, topology: Topology, seed: int) -> 
 
 def _step(name: str) -> str:
     return f"command-{name}"
+
+
+def _wait_step(name: str) -> str:
+    return f"listens-{name}"
+
+
+def _last_line(said: str) -> str:
+    """Return the end of a program's stderr in brackets, to follow a message."""
+    last = "".join(c if c.isprintable() else " " for c in said.strip().rpartition("\n")[2][:200])
+    return f" ({last})" if last else ""
 
 
 def _stderr(name: str, folder: pathlib.Path) -> tuple[str, str]:

@@ -14,6 +14,7 @@ from fabrepro.testbed.job import Command, Cost, Facts, Job, Outcome, Read, Step,
 from fabrepro.testbed.topology import Topology
 from fabrepro.workloads.common import commands, path
 from fabrepro.workloads.common.settings import Timed
+from fabrepro.workloads.seam import Judgement
 
 PROGRAMS = {
     "iperf3": ("--version",),
@@ -117,10 +118,20 @@ def asks_for_ecn(topology: Topology) -> bool:
 
 
 def failures(settings: Timed, job: Job, outcome: Outcome, folder: pathlib.Path) -> Iterator[str]:
+    # Whatever else went wrong follows from that.
+    if absent := list(commands.absent_servers(settings, outcome, folder)):
+        yield from absent
+        return
     if outcome.timed_out:
         yield f"the run was ended at its time limit of {job.time_limit_s:.0f} s"
     yield from commands.failures(settings, outcome, folder)
     yield from (said for step, said in _unsuccessful(job, outcome, folder) if not _is_read_back(step))
+
+
+def failed(settings: Timed, outcome: Outcome, folder: pathlib.Path, reasons: Sequence[str]) -> Judgement:
+    """Return the judgement of a run that failed for these reasons."""
+    is_mistake = any(commands.absent_servers(settings, outcome, folder))
+    return Judgement("failed", "; ".join(reasons), is_mistake=is_mistake)
 
 
 def faults(job: Job, outcome: Outcome, folder: pathlib.Path) -> list[str]:

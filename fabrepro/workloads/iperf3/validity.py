@@ -30,13 +30,15 @@ def judge(settings: Settings, job: Job, outcome: Outcome, folder: pathlib.Path) 
     # iperf3 is judged by its document: with -J it may exit 0 on failure, and a server may miss the end.
     for group, result in results.items():
         if result.status != "valid" or (result.goodput_bps is None and group.flow.cc):
-            is_starved = job.topology.events and "control socket" in result.reason
+            is_starved = (
+                job.topology.events and not job.topology.filters and "control socket" in result.reason
+            )
             hint = " (iperf3's last messages take the link too, so let it recover before the end)" * bool(
                 is_starved
             )
             failures.append(f"{group}: {result.reason or 'the receiver gave no figure'}{hint}")
     if failures:
-        return Judgement("failed", "; ".join(failures))
+        return frame.failed(settings, outcome, folder, failures)
 
     logs, faults = Logs.read(settings, job, folder), frame.faults(job, outcome, folder)
     for group in settings.entries:

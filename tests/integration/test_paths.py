@@ -282,7 +282,7 @@ def test_a_datagram_is_lost_when_it_was_sent_though_the_receiver_learns_it_after
 def test_a_lone_flow_keeps_a_link_full_that_slows_down(tmp_path):
     text = study("events: [{at: 4s, rate: 500kbit}]", "flows: [{name: a, cc: cubic}]", duration=8, path=DEEP)
     [run] = measured(text, tmp_path)
-    assert run["a_link_share_fraction"] == pytest.approx(0.956, abs=0.03) and run["measured_s"] == 8
+    assert run["a_link_share_fraction"] == pytest.approx(0.956, abs=0.03) and run["measured_s"] == 7.98
 
 
 def test_data_that_waited_behind_a_loss_gives_no_goodput_above_the_link(tmp_path):

@@ -27,7 +27,8 @@ def mean_wait_s(
     entered = (size + each.backlog_bytes for size, each in zip(left, samples, strict=True))
     arrived = list(accumulate([left[0], *entered], max))
     first, last = (_departed_by(time_s, times, departed, mean_rate) for time_s in (from_s, to_s))
-    if first == last:
+    # A few packets slip through as an outage begins, and they would say nothing of those that it holds.
+    if first == last or not mean_rate(from_s, to_s):
         is_held = any(each.backlog_bytes for each in samples if from_s < each.time_s <= to_s)
         return None if is_held else 0.0
     total = _sum_of_times(times, departed, first, last) - _sum_of_times(times, arrived, first, last)

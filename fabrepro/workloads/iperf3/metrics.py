@@ -13,6 +13,7 @@ from fabrepro.workloads.common import commands, path
 from fabrepro.workloads.iperf3.settings import Settings
 from fabrepro.workloads.seam import Metric, Metrics
 
+_EVENT_TAKES_S = 0.5
 _OF_THE_FLOWS = (
     Metric("goodput", "rate", "goodput", headline=True),
     Metric("retransmits", "number", "retransmissions", headline=True),
@@ -148,6 +149,9 @@ def most_carried_bps(settings: Settings, topology: Topology, from_s: float, to_s
     if not (neck := topology.paths[0].bottleneck):
         return float("inf")
     since_s = from_s - max(path.rtt_s or path.base_rtt_s for path in topology.paths)
+    # An outage allows for nothing, so even the moment that its event takes would look like too much.
+    if any(since_s <= event.at_s <= from_s and not event.bottleneck.rate_bps for event in topology.events):
+        since_s -= _EVENT_TAKES_S
     ways = {group.flow.is_reverse for group in settings.groups}
     rates = [
         mean_rate_bps(topology, p.is_back, since_s, to_s) for p in topology.narrow_ports if p.is_back in ways

@@ -77,6 +77,8 @@ class Measurer:
                 sample = self._with_propagated_error(sample, measure, group)
         else:
             sample = self._of_metrics(measure, group)
+        if spoilt := self._what_spoils(measure, group):
+            return replace(sample, obstacle=spoilt, is_spoilt=True)
         return replace(sample, obstacle=self._obstacle(measure, group) or sample.obstacle)
 
     def repeats(self, measure: Measure, group: Group) -> Sample:
@@ -91,15 +93,20 @@ class Measurer:
         gap = f"{measure.function} gave no number in some repeats" if finite != results else ""
         return Sample(finite, obstacle=gap)
 
+    def _what_spoils(self, measure: Measure, group: Group) -> str:
+        """Return the obstacles of the first and the last cell that has one, since they may differ in kind."""
+        read = self.metrics.values() if measure.function else [self.metrics[n] for n in measure.subjects]
+        cells = [*(cell.id for cell in group.members), *self.bases(measure, group)]
+        found = [self.evidence[cell].obstacles.get(metric.column) for cell in cells for metric in read]
+        causes = [cause for cause in found if cause]
+        return ". Also, ".join(dict.fromkeys(causes[:1] + causes[-1:]))
+
     def _obstacle(self, measure: Measure, group: Group) -> str:
         members = [self.evidence[cell.id] for cell in group.members]
         read = self.metrics.values() if measure.function else [self.metrics[n] for n in measure.subjects]
         for evidence in (*members, *(self.evidence[base] for base in self.bases(measure, group))):
             if evidence.is_flagged:
                 return FLAGGED
-            for metric in read:
-                if metric.column in evidence.obstacles:
-                    return evidence.obstacles[metric.column]
         # As with failures, so many gaps may have left the lucky runs.
         for cell in () if measure.function else group.members:
             total = len(self.evidence[cell.id].by_repeat)

@@ -249,7 +249,7 @@ def _rests_on(result: TestResult, decision: Decision) -> str:
 
 def _what_would_decide(result: TestResult, decision: Decision) -> list[str]:
     sentences = []
-    if not math.isnan(decision.interval.estimate):
+    if not (math.isnan(decision.interval.estimate) or any(each.is_spoilt for each in result.samples)):
         sentences.append(f"The estimates lean {'for' if decision.leans_for else 'against'} the claim.")
     bounds = result.test.expect
     if narrow := sum(
@@ -293,7 +293,7 @@ def _repeats_cannot_help(result: TestResult, decision: Decision, index: int) -> 
     if sample.divisors and not any([*sample.values, *sample.divisors]):
         return sample.repeats >= LEAST_REPEATS
     lacks_the_metric = not sample.repeats and sample.obstacle.startswith(GAPS)
-    return lacks_the_metric or decision.cells[index].obstacle == NOT_DETERMINISTIC
+    return sample.is_spoilt or lacks_the_metric or decision.cells[index].obstacle == NOT_DETERMINISTIC
 
 
 def _command(

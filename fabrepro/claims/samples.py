@@ -31,6 +31,8 @@ class Sample:
     is_deterministic: bool = False
     # The runs are of something less than the set-up that the claim is about, so they cannot refute it.
     is_stand_in: bool = False
+    # The values measure something else, such as a lack of cores. They show no lean, and repeats cannot help.
+    is_spoilt: bool = False
 
     @property
     def sides(self) -> list[Sequence[float]]:

@@ -51,7 +51,7 @@ class Results:
         runs = ((each, self.last_run(each)) for each in (cell, *cell.upstream))
         made_by = [(each.settings, run.folder) for each, run in runs if run and run.folder]
         timing = timing_obstacle(cell.settings, name, known, made_by)
-        return Sample(known, signed=not is_log, obstacle=clash or gap or timing)
+        return Sample(known, signed=not is_log, obstacle=clash or gap or timing, is_spoilt=bool(timing))
 
     def account(self, cell: StageCell) -> Account | None:
         """Of its valid run."""
@@ -182,7 +182,7 @@ def _explain(result: TestResult, results: Results) -> str:
             return f"{text}. The result is declared deterministic, so one run decides."
         constant = ["No variation observed between repeats."] if sample.is_constant else []
         return " ".join([f"{text}.", *constant, *about_few_repeats(sample.repeats)])
-    if not math.isnan(decision.interval.estimate):
+    if not (math.isnan(decision.interval.estimate) or sample.is_spoilt):
         text += f" and leans {'for' if decision.leans_for else 'against'} it"
     if obstacle := decision.cells[0].obstacle:
         if sample.repeats == 1 and not sample.obstacle:

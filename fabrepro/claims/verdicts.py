@@ -90,6 +90,8 @@ class ClaimResult:
     @property
     def lean(self) -> Literal["for", "against"] | None:
         """Of the estimates alone."""
+        if any(sample.is_spoilt for test in self.tests for sample in test.samples):
+            return None
         known = [
             t.decision
             for t in self.tests

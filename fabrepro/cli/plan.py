@@ -138,7 +138,7 @@ def _cores_rows(plan: Plan, backend: Backend) -> list[list[str]]:
     if not (cells := sum(cores > max(capacity.cores.values()) for cores in wanted)):
         return []
     short = f"{count(cells, 'cell')}, with up to {max(wanted)} threads on {capacity}"
-    return [["Too large", f"{short}. They run, but their times decide no claim."]]
+    return [["Too large", f"{short}. If they compute, their times decide no claim."]]
 
 
 def _room(folder: Path, size: int) -> str:

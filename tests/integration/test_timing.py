@@ -44,7 +44,7 @@ def test_more_processes_than_cores_refute_nothing_and_a_count_still_decides(tmp_
     assert "1 core, and other work keeps" in said
     quick, right = verdicts(tmp_path / "record")["claims"]
     assert (quick["verdict"], right["verdict"]) == ("undecided", "supported")
-    assert "node has 1 core, and other work kept" in quick["reason"]
+    assert "node has 1 core, and other work kept" in quick["reason"] and "lean" not in quick["reason"]
     assert "node has 1 core" in (tmp_path / "record/report.md").read_text()
 
 

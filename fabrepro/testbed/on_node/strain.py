@@ -54,7 +54,7 @@ def _queues(link: socket.socket) -> dict[int, tuple[int, int]]:
 
 
 def _spent_s() -> list[dict[str, float]]:
-    """Return the stolen and the interrupts' time by core, and iperf3's runnable and waiting time by thread."""
+    """Return the stolen and interrupt time by core, and iperf3's runnable and waiting time by thread."""
     rows = [row.split() for row in Path("/proc/stat").read_text().splitlines()[1:] if row.startswith("cpu")]
     tick_s = 1 / os.sysconf("SC_CLK_TCK")
     runnable, waited, network = {}, {}, Path("/proc/self/ns/net").stat().st_ino

@@ -2,6 +2,7 @@
 
 `sweep` was run with --where, `queue` has UDP beside TCP, and `import` has synthetic rows that are numbered
 through. To keep the archive small, only `import` and its `package` still have their figures and report.html.
+`pipe-study` is the study of `pipeline`.
 """
 
 import shutil

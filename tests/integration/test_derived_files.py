@@ -132,8 +132,12 @@ def test_report_keeps_the_users_files_in_a_record_of_any_release(record, tmp_pat
     assert "Not made by fabrepro, and not checked: series.csv, figures/goodput.svg" in run("verify", record)
 
 
-def test_an_anonymous_package_has_no_unused_column_title_row_or_home_folder(record, tmp_path):
-    (tmp_path / "mine.yaml").write_text(json.loads((record / "record.json").read_text())["study"]["text"])
+def test_a_package_can_have_a_throwaway_key_and_no_unused_column_or_home_folder(record, tmp_path):
+    study = json.loads((record / "record.json").read_text())["study"]["text"]
+    (tmp_path / "mine.yaml").write_text(study + "files: key.pem\n")
+    (tmp_path / "key.pem").write_text(
+        "-----BEGIN PRIVATE KEY-----\nbm90IGEga2V5\n-----END PRIVATE KEY-----\n"
+    )
     lines = ["Runs by Wren Halloway", "", "who;cc;goodput (Mbit/s);status;reason;log"]
     for number in range(3):
         lines += [
@@ -143,7 +147,9 @@ def test_an_anonymous_package_has_no_unused_column_title_row_or_home_folder(reco
     lines += ["# Ask Okonkwo", r"Ibarra;cubic;;failed;no file D:\Users\mhabib\a.json;"]
     (tmp_path / "rows.csv").write_bytes("\r\n".join(lines).encode("utf-8-sig"))
     run("import", tmp_path / "mine.yaml", tmp_path / "rows.csv", "--out", tmp_path / "theirs")
-    run("export", tmp_path / "theirs", "--out", package := tmp_path / "p.tgz", "--anonymous")
+    export = ["export", tmp_path / "theirs", "--out", package := tmp_path / "p.tgz", "--anonymous"]
+    assert "add --throwaway key.pem" in run(*export, status=2) and not package.exists()
+    run(*export, "--throwaway", "key.pem")
     content = gzip.decompress(package.read_bytes())
     assert not re.search(rb"Halloway|Ibarra|Tolliver|Okonkwo|mhabib|[CD]:\\+Users", content)
     assert "1 verdict follow from 7 imported rows" in run("verify", package)

@@ -46,6 +46,14 @@ def test_an_edit_is_named(name, file, old, new, named, tmp_path):
     assert named in differing(folder)
 
 
+@pytest.mark.parametrize(
+    ("name", "row"),
+    [("sweep", "Overall +substantially reproduced +inconclusive"), ("package", "wins +undecided +supported")],
+)
+def test_a_verdict_that_the_rules_changed_stands_beside_todays(name, row, tmp_path):
+    assert re.search(f"(?m)^{row}$", run("verify", stored(name, tmp_path)))
+
+
 def test_a_metric_that_the_rules_changed_is_named_and_is_no_edit(tmp_path):
     record = stored("queue", tmp_path)
     edit(record / "runs.csv", rows(record / "runs.csv")[0]["queue_delay_s"], "0.5")

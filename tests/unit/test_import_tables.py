@@ -162,8 +162,10 @@ def test_figures_that_contradict_each_other():
     assert run.judgement.status == "invalid" and "other figures give 4e+06" in run.judgement.reason
 
 
-@pytest.mark.parametrize(("gaps", "verdict"), [(1, "supported"), (2, "undecided"), (5, "undecided")])
-def test_a_cell_with_many_gaps_decides_nothing_and_leans_no_way(gaps, verdict):
+@pytest.mark.parametrize(
+    ("gaps", "verdict", "lean"), [(1, "supported", "for"), (2, "undecided", "for"), (5, "undecided", None)]
+)
+def test_a_cell_with_many_gaps_decides_nothing(gaps, verdict, lean):
     table = "cc,loss,repeat,goodput_bps,retransmits\n" + "".join(
         f"cubic,{loss},{n},{'NA' if loss and n < gaps else 19e6 + n},7\n"
         for loss in (0, "2%")
@@ -171,7 +173,7 @@ def test_a_cell_with_many_gaps_decides_nothing_and_leans_no_way(gaps, verdict):
     )
     plan = plan_of(LOSS_STUDY)
     result = judge_claims(plan, Measurer(evidence_of(read(table).runs), metrics_of(plan.cells), {}))[1]
-    assert (result.verdict, result.lean) == (verdict, "for")
+    assert (result.verdict, result.lean) == (verdict, lean)
 
 
 def test_metrics_that_follow_from_the_columns_are_filled_in():

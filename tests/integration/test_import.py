@@ -11,8 +11,10 @@ def test_a_records_own_table_gives_its_verdicts_and_is_marked(record):
     said = fabrepro("import", study, record / "runs.csv", "--out", out, "--credit", "<b>us</b>").stdout
     assert "not a reproduction" in said
     ours, theirs = verdicts(record), verdicts(out)
-    for key in ("verdict", "estimate", "interval"):
-        assert [claim[key] for claim in theirs["claims"]] == [claim[key] for claim in ours["claims"]]
+    for own, imported in zip(ours["claims"], theirs["claims"], strict=True):
+        # Imported cells are not paired by repeat, so a ratio's estimate can move within its interval.
+        assert imported["verdict"] == own["verdict"]
+        assert own["interval"][0] <= imported["estimate"] <= own["interval"][1]
     tables = [out / "runs.csv", out / "cells.csv", *out.glob("figures/*.csv")]
     assert {theirs["origin"], *(row["origin"] for file in tables for row in rows(file))} == {"imported"}
     page = (out / "report.html").read_text()

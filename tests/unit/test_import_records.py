@@ -129,3 +129,13 @@ def test_a_wide_gap_in_any_metric_is_named_and_a_stray_count_is_not(tmp_path):
 def test_close_records_get_the_size_of_their_largest_difference(tmp_path):
     found = compared(tmp_path, STUDY, OLD, OLD.replace("40", "41"))
     assert summary.headline(found).startswith("The largest difference: B has 2.5% higher goodput")
+
+
+def test_a_cell_is_shared_whatever_else_its_study_sweeps(tmp_path):
+    alone = STUDY.replace("10ms, 90ms", "90ms")
+    table = OLD.replace("10,", "90,")
+    # The small buffer at 10 ms turns offload off for the whole of the wider sweep.
+    folders = [commit(tmp_path / str(n), table, study=study) for n, study in enumerate((STUDY, alone))]
+    entries = records.judge(folders, records.read_manifests(folders), lambda *_: {})
+    assert [entry.findings.runs[0].cell.topology.offload for entry in entries] == [False, True]
+    assert comparison.compare(entries).share_cells

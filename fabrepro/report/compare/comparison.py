@@ -30,6 +30,7 @@ def compare(entries: Sequence[Entry]) -> Comparison:
         *_about_sameness(entries, matches),
         *_about_claims(claims),
         *_about_cells(entries, matches),
+        *_about_offload(entries, matches),
         *(f"{entry.letter}: {text}" for entry in entries for text in summary.warnings(entry.findings)),
     ]
     found = contrasts(entries, matches)
@@ -74,6 +75,23 @@ def _about_claims(claims: Sequence[SharedClaim]) -> Iterator[str]:
                 f"The claim {name} is not the same claim in {' as in '.join(versions)}: its test differs."
                 " Each version is listed apart."
             )
+
+
+def _about_offload(entries: Sequence[Entry], matches: Matches) -> Iterator[str]:
+    """Warn where measured cells ran in different modes. A table does not say which mode its runs had."""
+    modes = {
+        entry: {run.cell.id: run.stored.job.topology.offload for run in entry.findings.runs if run.is_valid}
+        for entry in entries
+        if not entry.manifest.imported
+    }
+    for entry in modes:
+        if (reference := reference_of(entry, matches)) and reference in modes:
+            pairs = matches[reference, entry]
+            if cells := sum(modes[reference][m.reference.id] != modes[entry][m.other.id] for m in pairs):
+                yield (
+                    f"{reference.letter} and {entry.letter} differ in segmentation offload in"
+                    f" {count(cells, 'shared cell')}, which can itself change the results."
+                )
 
 
 def _about_cells(entries: Sequence[Entry], matches: Matches) -> Iterator[str]:

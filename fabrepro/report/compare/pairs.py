@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from fabrepro.claims.differences import Difference, Samples, differences
@@ -49,7 +49,9 @@ def set_up(cell: Cell) -> Hashable:
     """Resolved, so that neither a swept name nor a spelling such as 2bdp for 200KB matters."""
     files = tuple(sorted(cell.setup.get("files", {}).items()))
     terms = "" if cell.kind == PIPELINE else cell.workload.terms(cell.settings)
-    return cell.kind, cell.topology, cell.settings.model_dump_json(), terms, files
+    # The mode that `offload: auto` takes depends on a study's other cells, and on the release.
+    topology = replace(cell.topology, offload=False)
+    return cell.kind, topology, cell.settings.model_dump_json(), terms, files
 
 
 def match_all(entries: Sequence[Entry]) -> Matches:

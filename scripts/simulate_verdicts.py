@@ -34,8 +34,11 @@ CLEAR = 5.0
 QUIET = 0.02
 
 MOST_WRONG = 0.05
-# A rate of wrong verdicts above this is near enough to the target to be measured with ten times the trials.
+# A rate of wrong verdicts from this on is near enough to the target to be measured with ten times the trials.
 WORTH_MORE_TRIALS = 0.02
+
+# With two runs in five stalled, the median of all runs is this quantile of the others.
+_SIXTH_QUANTILE = statistics.NormalDist().inv_cdf(1 / 6)
 
 Noise = Callable[[random.Random], float]
 
@@ -55,7 +58,7 @@ def _two_humps(source: random.Random) -> float:
 def _hump_and_stalls(source: random.Random) -> float:
     """Return noise in which two runs in five stall, far below the rest."""
     stall = -2.0 if source.random() < 0.4 else 0.0
-    return stall + 0.1 * (source.gauss(0, 1) - statistics.NormalDist().inv_cdf(1 / 6))
+    return stall + 0.1 * (source.gauss(0, 1) - _SIXTH_QUANTILE)
 
 
 # Each has a median of 0 and a standard deviation of 1. The claim is "at least", so a low tail points at
@@ -261,7 +264,7 @@ def worst(scenario: Scenario, repeats: int, options: argparse.Namespace, is_clea
     found = {}
     for noise in NOISES:
         right, wrong = rates(scenario, noise, repeats, trials, options.seed, options.confirming)
-        if not is_clear and trials == options.trials and wrong > WORTH_MORE_TRIALS:
+        if not is_clear and trials == options.trials and wrong >= WORTH_MORE_TRIALS:
             right, wrong = rates(scenario, noise, repeats, 10 * trials, options.seed, options.confirming)
         found[noise] = right if is_clear else wrong
     rate = min(found.values()) if is_clear else max(found.values())
@@ -292,7 +295,7 @@ def _positive(text: str) -> int:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description="Print the error rates of verdicts on synthetic data.")
-    parser.add_argument("--trials", type=_positive, default=200, help="per rate; ten times that for one cell")
+    parser.add_argument("--trials", type=_positive, default=100, help="per rate; ten times that for one cell")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--repeats", type=_positive, nargs="+", default=[5, 10, 30, 100])
     parser.add_argument(

@@ -61,7 +61,8 @@ def interval(values: Sequence[float], signed: bool = False, level: Level = USUAL
     """
     if not values:
         return UNKNOWN
-    ordered, median = sorted(values), statistics.median(values)
+    ordered = sorted(values)
+    median = statistics.median(ordered)
     inwards = _ranks_inwards(len(ordered), level.one_sided_error)
     low, high = ordered[inwards], ordered[-1 - inwards]
     if level.alpha is None:
@@ -71,7 +72,7 @@ def interval(values: Sequence[float], signed: bool = False, level: Level = USUAL
     if ordered[0] == ordered[-1]:
         return Interval(median, low, high)
     if ordered[0] > 0 and not signed:
-        student = _t_interval([math.log(value) for value in ordered], level.alpha).exp()
+        student = _t_interval(list(map(math.log, ordered)), level.alpha).exp()
     else:
         student = _t_interval(ordered, level.alpha)
     return Interval(median, min(low, student.low), max(high, student.high))
@@ -110,7 +111,7 @@ def _t_interval(ordered: Sequence[float], alpha: float) -> Interval:
     kept = ordered[trimmed : count - trimmed]
     winsorized = [*[kept[0]] * trimmed, *kept, *[kept[-1]] * trimmed]
     centre = math.fsum(winsorized) / count
-    error = math.hypot(*(value - centre for value in winsorized)) / math.sqrt(len(kept) * (len(kept) - 1))
+    error = math.dist(winsorized, [centre] * count) / math.sqrt(len(kept) * (len(kept) - 1))
     mean, half = math.fsum(kept) / len(kept), _t_quantile(len(kept) - 1, alpha) * error
     return Interval(mean, mean - half, mean + half)
 

@@ -6,6 +6,7 @@ import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from fabrepro.claims.intervals import UNKNOWN, USUAL, Interval, Level, difference, interval, widened
 
@@ -34,18 +35,18 @@ class Sample:
     # The values measure something else, such as a lack of cores. They show no lean, and repeats cannot help.
     is_spoilt: bool = False
 
-    @property
+    @cached_property
     def sides(self) -> list[Sequence[float]]:
         return [side for side in (self.values, self.divisors, self.subtracted) if side is not None]
 
-    @property
+    @cached_property
     def repeats(self) -> int:
         """Return the number of runs on the side that has fewer."""
         return min(map(len, self.sides))
 
-    @property
+    @cached_property
     def is_finite(self) -> bool:
-        return all(math.isfinite(value) for side in self.sides for value in side)
+        return all(all(map(math.isfinite, side)) for side in self.sides)
 
     @property
     def is_constant(self) -> bool:
@@ -83,8 +84,10 @@ def snapped(value: float, threshold: float) -> float:
 
     0.3 ÷ 0.1 is a hair under 3 in floating point, which must not refute "≥ 3".
     """
-    are_whole = float(value).is_integer() and float(threshold).is_integer()
-    return threshold if not are_whole and math.isclose(value, threshold, rel_tol=1e-12) else value
+    if not math.isclose(value, threshold, rel_tol=1e-12):
+        return value
+    # Two large counts can be that close and still differ.
+    return value if float(value).is_integer() and float(threshold).is_integer() else threshold
 
 
 def _unclipped(sample: Sample, threshold: float, level: Level) -> Interval:

@@ -65,7 +65,7 @@ class Pair:
             return situation.goodput_kind(self.value / situation.capacity_bps(situation.own))
         if self.name == "retransmits":
             return situation.retransmits_kind(self.value)
-        return situation.fairness_kind() if self.name == "jain" else situation.share_kind()
+        return situation.fairness_kind() if self.name == "jain" else situation.share_kind(self.value)
 
     @property
     def interval(self) -> tuple[float, float]:

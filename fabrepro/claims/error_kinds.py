@@ -8,7 +8,9 @@ from typing import Literal
 
 # Added to a count before its logarithm is taken, so that 0 and 1 are close.
 COUNT_OFFSET = 5
-Scale = Literal["log", "count", "angle"]
+# A share of 0 has no log-odds.
+_LEAST_SHARE = 1e-4
+Scale = Literal["log", "count", "angle", "odds"]
 
 
 @dataclass(frozen=True)
@@ -26,15 +28,23 @@ class Kind:
         low, high = (_unscaled(scaled(value, self.scale) + end, self.scale) for end in (self.low, self.high))
         return min(low, value), max(high, value)
 
+    def mirrored(self) -> Kind:
+        """Return the range of the rest, 1 less a share that has this range."""
+        return replace(self, low=-self.high, high=-self.low)
+
     def borrowed(self) -> Kind:
-        """Return the same range as a default, for a cell that no published data covers."""
-        return replace(self, is_measured=False)
+        """Return a default for a cell without published data: this range's wider side, both ways."""
+        wider = max(-self.low, self.high)
+        return replace(self, low=-wider, high=wider, is_measured=False)
 
 
 def scaled(value: float, scale: Scale) -> float:
     """Return the value on a scale where the error's size depends little on the value."""
     if scale == "angle":
         return math.asin(math.sqrt(min(max(value, 0.0), 1.0)))
+    if scale == "odds":
+        share = min(max(value, _LEAST_SHARE), 1 - _LEAST_SHARE)
+        return math.log(share / (1 - share))
     shifted = value + COUNT_OFFSET if scale == "count" else value
     return math.log(shifted) if shifted > 0 else -math.inf
 
@@ -42,6 +52,8 @@ def scaled(value: float, scale: Scale) -> float:
 def _unscaled(value: float, scale: Scale) -> float:
     if scale == "angle":
         return math.sin(min(max(value, 0.0), math.pi / 2)) ** 2
+    if scale == "odds":
+        return 1 / (1 + math.exp(-value))
     return max(0.0, math.exp(value) - COUNT_OFFSET) if scale == "count" else math.exp(value)
 
 
@@ -52,18 +64,20 @@ def assumed(name: str, share: float) -> Kind:
 
 # scripts/measure_lab_error.py prints the measured ranges. Goodput:
 FULL_LINK = Kind("a full link", "log", -0.0095, 0.0097)
-LOSS_LIMITED = Kind("a loss-limited flow", "log", -0.0573, 0.0334)
-TINY_BUFFER = Kind("a buffer tiny for the BDP", "log", -0.7624, 0.293)
+LOSS_LIMITED = Kind("a loss-limited flow", "log", -0.0546, 0.0288)
+TINY_BUFFER = Kind("a buffer tiny for the BDP", "log", -0.7839, 0.2859)
 LONG_QUEUE = Kind("a queue of many seconds", "log", -0.0906, 0.0473)
 # A group's share of the goodput, and Jain's index:
 SETTLED_SHARE = Kind("competing flows that have settled", "angle", -0.0324, 0.0167)
-EARLY_SHARE = Kind("competing flows, counted from their start", "angle", -0.1133, 0.0982)
+EARLY_SHARE = Kind("competing flows, counted from their start", "angle", -0.1154, 0.1012)
+STARVED_SHARE = Kind("loss-based flows that BBR starves", "odds", -1.3764, 0.6057)
 FAIRNESS = Kind("competing flows", "angle", -0.1061, 0.1074)
 # Retransmissions:
 NO_LOSSES = Kind("a flow without losses", "count", 0.0, 0.0)
 PACED_LOSSES = Kind("a paced flow", "count", -0.1653, 0.2556)
-SLOW_LINK_LOSSES = Kind("an unpaced flow on a slow link", "count", -1.4608, 0.7909)
-UNPACED_LOSSES = Kind("an unpaced flow", "count", -0.454, 0.7527)
+BROKEN_TRAIN_LOSSES = Kind("an unpaced flow with offload on a slow link", "count", -2.1386, 0.9453)
+LONG_PATH_LOSSES = Kind("an unpaced flow on a long path of modest rate", "count", -0.432, 0.3221)
+UNPACED_LOSSES = Kind("an unpaced flow", "count", -0.4459, 0.8198)
 
 # No published data applies to these.
 EXACT = assumed("a value that the study sets", 0)

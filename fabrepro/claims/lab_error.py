@@ -120,7 +120,7 @@ def _of_flows(situation: Situation, goodput: float) -> LabError:
         return _within(_plus_or_minus(goodput, margin, "a UDP stream"), goodput, 0.0, min(most, offered))
     if situation.rivals:
         total = max(min(situation.value("goodput_bps") or capacity, most), goodput, 1.0)
-        share = _around(situation.share_kind(), goodput / total)
+        share = _around(situation.share_kind(goodput / total), goodput / total)
         whole = _of_link(situation, total, capacity)
         # The errors of the share and of the total are independent.
         below = math.hypot(goodput - share.low * total, goodput * (1 - whole.low / total))

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from fabrepro.claims import error_kinds as kinds
 from fabrepro.claims.error_kinds import Kind
 from fabrepro.plan.cell import Cell
+from fabrepro.plan.offload import is_slow
 from fabrepro.testbed.changes import mean_rate_bps
 from fabrepro.testbed.queues import FIFOS
 from fabrepro.testbed.topology import Bottleneck
@@ -26,8 +27,11 @@ _FULL = 0.97
 _TINY_BUFFER_S = 0.005
 # Behind such a queue, timeouts and the end of the test shape the result.
 _LONG_QUEUE_S = 2.0
-# Where packets are further apart than this, a host takes them one by one.
-_SLOW_PACKET_S = 0.0005
+# On such a path, a host's batch is a few packets and a hundredth of a round trip.
+_LONG_RTT_S = 0.05
+_MODEST_BPS = 100e6
+# Below this share, flows live on timeouts, and their share errs by a factor.
+_STARVED = 0.02
 # Competing flows have forgotten their start after so many round trips with a full queue.
 _SETTLING_RTTS = 100
 
@@ -123,7 +127,7 @@ class Situation:
         if is_unpaced and (self.value("queue_delay_s") or 0.0) >= _LONG_QUEUE_S:
             return self._if_plain(kinds.LONG_QUEUE)
         if is_unpaced and self.buffer_s < min(_TINY_BUFFER_S, max(self.rtts_s)):
-            return self._if_plain(kinds.TINY_BUFFER)
+            return self._if_plain(kinds.TINY_BUFFER if used < _FULL else kinds.LOSS_LIMITED)
         if used >= _FULL:
             return self._if_plain(kinds.FULL_LINK)
         # The published flows keep the link at least half busy. Below that, something else holds them back.
@@ -131,20 +135,24 @@ class Situation:
             return None
         return kinds.LOSS_LIMITED if is_unpaced else kinds.FULL_LINK
 
-    def share_kind(self) -> Kind:
+    def share_kind(self, share: float) -> Kind:
         """Return the kind of a group's share of the goodput."""
         if self.bottleneck.queue in _FAIR_QUEUES or all(each.flow.udp for each in self.rivals):
             return kinds.SCHEDULED_SHARE
         # The published shares are those of BBRv1 against a loss-based algorithm, at one RTT.
         algorithms = {each.flow.cc for each in self.lasting}
-        if not (
-            self.is_plain and "bbr1" in algorithms and len(algorithms) > 1 and len(set(self.rtts_s)) == 1
-        ):
+        is_published = len(self.lasting) == len(algorithms) == 2 and "bbr1" in algorithms
+        if not (is_published and self.is_plain and len(set(self.rtts_s)) == 1):
             return kinds.EARLY_SHARE.borrowed()
         from_s, to_s = self.span
         since_start_s = from_s - max(each.flow.start for each in self.lasting)
         is_settled = min(since_start_s, to_s - from_s) >= _SETTLING_RTTS * (self.rtts_s[0] + self.buffer_s)
-        return kinds.SETTLED_SHARE if is_settled else kinds.EARLY_SHARE
+        is_bbr = all(each.flow.cc == "bbr1" for each in self.own)
+        kind = kinds.SETTLED_SHARE if is_settled else kinds.EARLY_SHARE
+        if not is_settled and (1 - share if is_bbr else share) < _STARVED:
+            kind = kinds.STARVED_SHARE
+        # The ranges are those of BBR's share.
+        return kind if is_bbr else kind.mirrored()
 
     def fairness_kind(self) -> Kind:
         return (
@@ -157,10 +165,16 @@ class Situation:
             return kinds.UNPACED_LOSSES.borrowed()
         if self.is_paced:
             return kinds.PACED_LOSSES if count else kinds.NO_LOSSES
-        packet_s = 8 * self.cell.topology.frame_bytes / self.bottleneck.rate_bps
-        if packet_s >= _SLOW_PACKET_S and (self.value("queue_delay_s") or 0.0) < _LONG_QUEUE_S:
-            return kinds.SLOW_LINK_LOSSES
-        return kinds.UNPACED_LOSSES
+        topology = self.cell.topology
+        if (self.value("queue_delay_s") or 0.0) >= _LONG_QUEUE_S:
+            return kinds.UNPACED_LOSSES
+        if topology.offload and is_slow(topology):
+            return kinds.BROKEN_TRAIN_LOSSES
+        # The published hosts have offload. Only on slow links do they behave as if they had none.
+        if not topology.offload and not is_slow(topology):
+            return kinds.UNPACED_LOSSES.borrowed()
+        is_long = self.rtts_s[0] >= _LONG_RTT_S and self.bottleneck.rate_bps <= _MODEST_BPS
+        return kinds.LONG_PATH_LOSSES if is_long else kinds.UNPACED_LOSSES
 
     def _if_plain(self, kind: Kind) -> Kind:
         return kind if self.is_plain else kind.borrowed()

@@ -96,7 +96,7 @@ def run(
     began = time.monotonic()
     fault = ""
     launch = partial(
-        subprocess.Popen,
+        subprocess.Popen[bytes],
         ["/bin/sh", "-c", _KEEPER, "fabrepro-guest", str(build.helpers_folder()), *kernel],
         cwd=folder,
         env={"FABREPRO_SEED": str(job.seed), "HOME": "."},

@@ -61,7 +61,8 @@ def with_obstacles(
         )
         if found := _shortage(name, settings.commands[name], nodes[name], usage, beside_s / usage.wall_s):
             shortages[name] = found
-    obstacles, flags = {}, [judgement.reason] if judgement.reason else []
+    obstacles: dict[str, Obstacle] = {}
+    flags = [judgement.reason] if judgement.reason else []
     for name, usage in usages.items():
         # A starved server slows its client. A helper's few lost milliseconds do not.
         felt = [each for each in shortages.values() if each.lost_s > MAX_CONTENTION * usage.wall_s]

@@ -48,7 +48,7 @@ def begin(record: Record, plan: Plan, backend: str, lease: Lease, arguments: lis
     if not plan.source.study.pipeline:
         pooling.refuse_other_kernels(record.folder, sweep.runs, lease.kernels)
     if earlier and sweep.lacking():
-        pooling.refuse_other_tick(record)
+        pooling.refuse_older_method(record)
     if earlier and sweep.runs and backend == "lab":
         sweep.manifest.hosts = _lab_hosts(earlier.hosts, sweep.manifest.hosts, bool(sweep.lacking()))
     record.save_manifest(sweep.manifest)
@@ -147,7 +147,7 @@ class Sweep:
                 say(f"On Linux {copies[0].kernel}:")
             known = [replace(k, release=copies[0].kernel) if k is kernel else k for k in kernels]
             pooling.refuse_other_kernels(self.record.folder, self.runs, known)
-            pooling.refuse_other_tick(self.record)
+            pooling.refuse_older_method(self.record)
             tick.require_coarse_enough((cell.topology for cell in cells), copies[0].evidence)
             if not _Stage(self, lease, copies, replace(self.plan, chosen=cells)).run(between):
                 return False

@@ -15,6 +15,7 @@ from fabrepro.record.store import Record
 from fabrepro.study.units import show
 from fabrepro.testbed import tick
 from fabrepro.testbed.job import Facts, Kernel
+from fabrepro.workloads.common.frame import REVISION
 
 _NEW_FOLDER = "Choose another folder with --out."
 _STILL_READ = f"{_NEW_FOLDER} `fabrepro report` still reads this one."
@@ -36,16 +37,20 @@ def refuse_other_study(record: Record, plan: Plan, backend: str, site: str | Non
     _refuse_other_offload(record, plan)
 
 
-def refuse_other_tick(record: Record) -> None:
-    """Refuse to add runs to a lab record whose kernel had another timer tick. All its runs have the same."""
-    run = next(record.stored_runs(), None)
-    if (
-        run
-        and run.backend == "lab"
-        and (then := tick.tick_of(run.evidence) or tick.FIRST_LAB_TICK_S) != tick.LAB_TICK_S
-    ):
+def refuse_older_method(record: Record) -> None:
+    """Refuse to add runs to a record whose runs had another timer tick, or were measured in another way.
+
+    All the runs of a record are alike in both, so one of them tells.
+    """
+    if not (run := next(record.stored_runs(), None)):
+        return
+    then = tick.tick_of(run.evidence) or tick.FIRST_LAB_TICK_S
+    if run.backend == "lab" and then != tick.LAB_TICK_S:
         ticks = f"a timer tick of {show(then, 'time')}, and the lab now has {show(tick.LAB_TICK_S, 'time')}"
         raise BadInput(f"this record's runs were made with {ticks}", _STILL_READ, str(record.folder))
+    if run.job.topology.path and run.job.revision != REVISION:
+        cause = "this record's runs are of an earlier release, which measured goodput in another way"
+        raise BadInput(cause, _STILL_READ, str(record.folder))
 
 
 def refuse_other_machines(folder: Path, earlier: Manifest, facts: Facts) -> None:

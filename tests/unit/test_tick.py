@@ -1,5 +1,6 @@
 """The kernel's timer tick, and the times that it cannot keep."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -63,4 +64,12 @@ def test_a_tree_gets_the_tick_without_a_write_through_its_links(tmp_path):
 def test_runs_with_the_present_tick_never_join_a_record_from_before_it(tmp_path):
     shutil.unpack_archive(ROOT / "tests/fixtures/records/format-1.tar.xz", tmp_path)
     with pytest.raises(BadInput, match="tick of 10 ms, and the lab now has 1 ms"):
-        pooling.refuse_other_tick(Record(tmp_path / "record"))
+        pooling.refuse_older_method(Record(tmp_path / "record"))
+
+
+def test_runs_on_hosts_never_join_runs_that_were_measured_in_an_earlier_way(tmp_path):
+    shutil.unpack_archive(ROOT / "tests/fixtures/records/format-1.tar.xz", tmp_path)
+    for file in tmp_path.glob("record/runs/*/run.json"):
+        file.write_text(json.dumps(json.loads(file.read_text()) | {"backend": "ssh"}))
+    with pytest.raises(BadInput, match="measured goodput in another way"):
+        pooling.refuse_older_method(Record(tmp_path / "record"))

@@ -249,8 +249,8 @@ def _obstacle(sample: Sample) -> str:
         return NOT_DETERMINISTIC
     if sample.repeats < LEAST_REPEATS and not sample.is_deterministic:
         return TOO_FEW_REPEATS
-    if sample.divisors and not any([*sample.values, *sample.divisors]):
-        return "0 ÷ 0 in every repeat"
+    if sample.is_typically_undefined:
+        return "the typical run gives 0 ÷ 0"
     return ""
 
 

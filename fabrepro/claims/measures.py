@@ -6,6 +6,7 @@ import math
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from fabrepro.claims import propagation
 from fabrepro.claims.intervals import Interval
@@ -22,6 +23,7 @@ from fabrepro.study.units import Quantity
 from fabrepro.workloads.seam import Metric, Metrics
 
 FLAGGED = "over a fifth of the attempts failed"
+MISSING = "over a fifth of the runs are missing"
 GAPS = "over a fifth of the runs give no"
 
 
@@ -73,6 +75,9 @@ class Measurer:
         """Return the measure's runs in one cell of a claim, with the lab's error if they are lab runs."""
         if measure.function or measure.along:
             sample = self.repeats(measure, group)
+            if sample.values and len(group.members) > 1:
+                medians = [self.typical(cell) for cell in group.members]
+                sample = replace(sample, of_medians=self._try(measure, group, medians))
             if self.is_lab and sample.values:
                 sample = self._with_propagated_error(sample, measure, group)
         else:
@@ -107,6 +112,9 @@ class Measurer:
         for evidence in (*members, *(self.evidence[base] for base in self.bases(measure, group))):
             if evidence.is_flagged:
                 return FLAGGED
+            # Passes are numbered from 1, so a gap is a run that was lost or taken away.
+            if self.has_passes and 5 * len(evidence.by_repeat) < 4 * max(evidence.by_repeat, default=0):
+                return MISSING
         # As with failures, so many gaps may have left the lucky runs.
         for cell in () if measure.function else group.members:
             total = len(self.evidence[cell.id].by_repeat)
@@ -119,6 +127,10 @@ class Measurer:
         by_repeat = sorted(self.evidence[cell.id].by_repeat.items())
         return {repeat: run for repeat, run in by_repeat if all(run.get(c) is not None for c in columns)}
 
+    def _shuffled(self, cell: Cell, runs: Mapping[int, Metrics]) -> dict[int, Metrics]:
+        order = self.evidence[cell.id].in_neutral_order(cell.id)
+        return {repeat: runs[repeat] for repeat in order if repeat in runs}
+
     def _share_passes(self, group: Group, runs: Sequence[Mapping[int, Metrics]]) -> bool:
         """Return whether each run of one cell was made in the same pass as a run of every other."""
         kernels = {self.kernels.get(cell.id) for cell in group.members}
@@ -128,26 +140,28 @@ class Measurer:
     def _together(self, group: Group, runs: Sequence[Mapping[int, Metrics]]) -> dict[int, list[Metrics]]:
         """Return one run of each cell for each repeat, leaving no run out.
 
-        Without common passes, each cell's runs are dealt in turn into as many batches as the smallest
-        cell has runs, and a batch counts as one run with its median values.
+        Without common passes, each cell's runs are shuffled and dealt into as many batches as the
+        smallest cell has runs, and a batch counts as one run with its median values.
         """
         if self._share_passes(group, runs):
             return {repeat: [each[repeat] for each in runs] for repeat in runs[0]}
         batches = min(map(len, runs))
-        listed = [list(each.values()) for each in runs]
+        listed = [list(self._shuffled(*each).values()) for each in zip(group.members, runs, strict=True)]
         return {start + 1: [median_run(each[start::batches]) for each in listed] for start in range(batches)}
 
     def _of_metrics(self, measure: Measure, group: Group) -> Sample:
         """Return the sample of a value, a ratio or a difference."""
         metrics = [self.metrics[name] for name in measure.subjects]
         runs = [self._runs(cell, [metric.column for metric in metrics]) for cell in group.members]
-        is_paired = self._share_passes(group, runs)
+        is_paired, bases = self._share_passes(group, runs), self.bases(measure, group)
+        if bases and (len(runs) == 1 or not is_paired):
+            runs = [self._shuffled(*each) for each in zip(group.members, runs, strict=True)]
         sides = [
             [value for run in each.values() if (value := run[metric.column]) is not None]
             for each in runs
             for metric in metrics
         ]
-        if bases := self.bases(measure, group):
+        if bases:
             # Speed-ups that were taken against the same run of the smallest cell are not independent.
             independent = min(len(self.evidence[base].by_repeat) for base in bases)
             sides = [_in_batches(side, independent) for side in sides]
@@ -177,18 +191,17 @@ class Measurer:
             }
             for cell in group.members
         ]
-        first = min(self.evidence[group.members[0].id].by_repeat)
-
-        def evaluate(runs: Sequence[Metrics]) -> float:
-            try:
-                return self._evaluate(measure, group, first, runs)
-            except BadInput:
-                # The function has worked on every real repeat, so only these made-up values are at fault.
-                return math.nan
-
-        if found := propagation.propagate(evaluate, rows):
+        if found := propagation.propagate(partial(self._try, measure, group), rows):
             return replace(sample, lab_errors=[found])
         return replace(sample, obstacle=f"{measure.subject} gave no number within the lab's error")
+
+    def _try(self, measure: Measure, group: Group, runs: Sequence[Metrics]) -> float:
+        """Return a trend or a function of values that are no single repeat's, or NaN if it fails."""
+        try:
+            return self._evaluate(measure, group, min(self.evidence[group.members[0].id].by_repeat), runs)
+        except BadInput:
+            # The function has worked on every real repeat, so only these values are at fault.
+            return math.nan
 
     def _evaluate(self, measure: Measure, group: Group, repeat: int, runs: Sequence[Metrics]) -> float:
         """Return a trend or a function of one run from each of the group's cells."""

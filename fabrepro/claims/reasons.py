@@ -285,12 +285,12 @@ def _without_noise(sample: Sample) -> Sample:
     values, *others = ([statistics.median(side)] * LEAST_REPEATS for side in sample.sides)
     if sample.divisors is not None:
         return replace(sample, values=values, divisors=others[0])
-    return replace(sample, values=values, subtracted=others[0] if others else None)
+    return replace(sample, values=values, subtracted=others[0] if others else None, of_medians=math.nan)
 
 
 def _repeats_cannot_help(result: TestResult, decision: Decision, index: int) -> bool:
     sample = result.samples[index]
-    if sample.divisors and not any([*sample.values, *sample.divisors]):
+    if sample.is_typically_undefined:
         return sample.repeats >= LEAST_REPEATS
     lacks_the_metric = not sample.repeats and sample.obstacle.startswith(GAPS)
     return sample.is_spoilt or lacks_the_metric or decision.cells[index].obstacle == NOT_DETERMINISTIC

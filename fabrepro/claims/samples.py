@@ -28,6 +28,8 @@ class Sample:
     limit: float = math.inf
     # For lab runs, where a testbed's result is expected: one interval for each side.
     lab_errors: Sequence[Interval] = ()
+    # A trend or a function of the cells' medians. Noise in single runs can bias the values away from it.
+    of_medians: float = math.nan
     # The study declares that every run gives the same result, so one run is enough.
     is_deterministic: bool = False
     # The runs are of something less than the set-up that the claim is about, so they cannot refute it.
@@ -57,6 +59,13 @@ class Sample:
         elif self.is_paired and self.subtracted:
             series = [[of - to for of, to in zip(self.values, self.subtracted, strict=True)]]
         return all(snapped(value, each[0]) == each[0] for each in series for value in each)
+
+    @property
+    def is_typically_undefined(self) -> bool:
+        """Return whether this is a ratio whose typical run is 0 ÷ 0."""
+        if not (self.values and self.divisors):
+            return False
+        return statistics.median(self.values) == 0 == statistics.median(self.divisors)
 
     def without_lab_error(self) -> Sample:
         return replace(self, lab_errors=())
@@ -95,18 +104,24 @@ def _unclipped(sample: Sample, threshold: float, level: Level) -> Interval:
         return _margin(sample, sample.subtracted, 1.0, level)
     if sample.divisors is None:
         found = interval(sample.values, sample.signed, level)
+        if math.isfinite(sample.of_medians):
+            low, high = min(found.low, sample.of_medians), max(found.high, sample.of_medians)
+            found = Interval(found.estimate, low, high)
         return widened(found, sample.lab_errors[0]) if sample.lab_errors else found
     if min(*sample.values, *sample.divisors) > 0 and (sample.is_paired or not sample.signed):
         return _ratio(sample, sample.divisors, level)
 
     # With a zero in it, the ratio is judged as `of − threshold × to`, and shown on the ratio's scale.
+    if sample.is_typically_undefined:
+        return UNKNOWN
     margin = _margin(sample, sample.divisors, threshold, level)
+    if 0 in sample.values and 0 in sample.divisors:
+        # A repeat of 0 ÷ 0 has a margin of 0 at any threshold, so an end that it sets is no bound.
+        margin = Interval(margin.estimate, margin.low or -math.inf, margin.high or math.inf)
     divisor = statistics.median(sample.divisors) or statistics.fmean(sample.divisors)
     if divisor > 0:
         return Interval(*(threshold + end / divisor for end in (margin.estimate, margin.low, margin.high)))
-    if margin.high > 0 and any(sample.values):
-        return Interval(math.inf, math.inf if margin.low > 0 else 0.0, math.inf)
-    return UNKNOWN  # 0 ÷ 0 says nothing.
+    return Interval(math.inf, math.inf if margin.low > 0 else 0.0, math.inf)
 
 
 def _ratio(sample: Sample, divisors: Sequence[float], level: Level) -> Interval:

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from random import Random
 
 from fabrepro.plan.cell import Cell, full_label
 from fabrepro.plan.plan import Plan
 from fabrepro.plan.stages import StageCell
 from fabrepro.record.store import Record, StoredRun
 from fabrepro.workloads import pipeline
-from fabrepro.workloads.seam import Judgement, Metrics, Obstacle
+from fabrepro.workloads.seam import EFFICIENCY, SPEEDUP, Judgement, Metrics, Obstacle
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,22 @@ class CellEvidence:
     def is_flagged(self) -> bool:
         """So many retries may have picked the lucky runs."""
         return 5 * self.failures > self.attempts
+
+    def in_neutral_order(self, cell_id: str) -> list[int]:
+        """Return the repeats in an order that is random, fixed, and the same however they are numbered.
+
+        Cells that share no passes are matched in this order. A table that is sorted by its results would
+        otherwise match low runs with low runs, and so hide their noise.
+        """
+
+        def results(repeat: int) -> list[tuple[str, str]]:
+            # Speed-ups are worked out in this order, so they must not change it.
+            derived = (SPEEDUP.column, EFFICIENCY.column)
+            return sorted((name, str(v)) for name, v in self.by_repeat[repeat].items() if name not in derived)
+
+        repeats = sorted(self.by_repeat, key=results)
+        Random(cell_id).shuffle(repeats)
+        return repeats
 
     def values(self, column: str) -> list[float]:
         return [value for metrics in self.by_repeat.values() if (value := metrics.get(column)) is not None]

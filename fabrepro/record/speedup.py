@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from fabrepro.plan.cell import Cell
 from fabrepro.plan.plan import Plan
 from fabrepro.plan.scaling import size_of
-from fabrepro.record.evidence import CellEvidence, Run, evidence_of
+from fabrepro.record.evidence import Evidence, Run, evidence_of
 from fabrepro.workloads.seam import EFFICIENCY, SPEEDUP
 
 
@@ -16,11 +17,19 @@ def with_speedups(runs: Sequence[Run], plan: Plan) -> list[Run]:
     """Without that cell there are none: against another, a claim's threshold would mean something else."""
     curve_of, evidence = {cell.id: curve for curve in plan.curves for cell in curve.cells}, evidence_of(runs)
 
+    has_passes = all(run.folder for run in runs)
+    base_times = {
+        cell.id: _base_times(curve.base, cell, evidence, has_passes)
+        for curve in plan.curves
+        for cell in curve.cells
+        if curve.base.id in evidence and cell.id in evidence
+    }
+
     def one(run: Run) -> Run:
         curve, about = curve_of.get(run.cell.id), run.cell.computation
-        if not (curve and about and run.is_valid and curve.base.id in evidence):
+        if not (curve and about and run.is_valid):
             return run
-        base_s = _base_time(evidence[curve.base.id], evidence[run.cell.id], run.stored.repeat, about.time)
+        base_s = base_times.get(run.cell.id, {}).get(run.stored.repeat)
         if not (base_s and (own_s := run.judgement.metrics.get(about.time))):
             return run
         growth = size_of(run.cell) / size_of(curve.base)
@@ -32,14 +41,19 @@ def with_speedups(runs: Sequence[Run], plan: Plan) -> list[Run]:
     return list(map(one, runs))
 
 
-def _base_time(base: CellEvidence, own: CellEvidence, repeat: int, column: str) -> float | None:
-    """Return the time that one repeat is set against, which is that of the same pass if possible.
+def _base_times(base: Cell, cell: Cell, evidence: Evidence, has_passes: bool) -> Mapping[int, float | None]:
+    """Return, by repeat of `cell`, the time of `base` that it is set against.
 
-    If the cells have different repeats, their runs are dealt in turn into batches, so that every run counts.
+    That is the time in the same pass, if the cells share their passes. Otherwise the runs of both are dealt
+    in turn into batches, so that every run counts.
     """
-    if base.by_repeat.keys() == own.by_repeat.keys():
-        return base.by_repeat[repeat].get(column)
-    if not (times := base.values(column)):
-        return None
+    assert base.computation
+    column, of_base, own = base.computation.time, evidence[base.id], evidence[cell.id]
+    if cell is base or (has_passes and of_base.by_repeat.keys() == own.by_repeat.keys()):
+        return {repeat: run.get(column) for repeat, run in of_base.by_repeat.items()}
+    listed = (of_base.by_repeat[repeat].get(column) for repeat in of_base.in_neutral_order(base.id))
+    if not (times := [time_s for time_s in listed if time_s]):
+        return {}
     batches = min(len(times), len(own.by_repeat))
-    return statistics.median(times[list(own.by_repeat).index(repeat) % batches :: batches])
+    repeats = enumerate(own.in_neutral_order(cell.id))
+    return {repeat: statistics.median(times[place % batches :: batches]) for place, repeat in repeats}

@@ -22,7 +22,9 @@ _AUDIT = ("audit.md", "audit.json")
 def evidence_files(record: Record, plan: Plan) -> set[Path]:
     """Return the raw data, and what `assess` and `audit` added. record.json is not among them."""
     folder = record.folder
-    files = {folder / TABLE, folder / "assessment.json", *folder.glob(f"{CALLS}/[0-9][0-9][0-9]*-*.json")}
+    files = {folder / "assessment.json", *folder.glob(f"{CALLS}/[0-9][0-9][0-9]*-*.json")}
+    if (manifest := record.manifest()) and manifest.imported:
+        files.add(folder / TABLE)
     files.update(kept_file(record, plan, about) for about in plan.source.study.published)
     for run in record.stored_runs():
         files.update(_files_of_run(record.runs / run.job.key, run))

@@ -22,7 +22,7 @@ Row = Mapping[str, str]
 # same raw data. Each new RULES_VERSION needs an entry, since any other difference is reported as an edit.
 CHANGED_METRICS = {
     2: (
-        r"queue_delay_s$|^(speedup|total_energy)$"
+        r"queue_delay_s$|udp_loss_fraction$|^(speedup|total_energy)$"
         r"|^(efficiency|comm|comm_and_kspace|kspace|pair|bond|neigh|modify|output|sync|other)_fraction$"
     ),
 }

@@ -132,7 +132,7 @@ def test_what_could_be_another_set_up_is_refused_with_a_way_on(table, offered):
 def test_results_and_remarks_beside_the_runs_are_only_named():
     headings = "cc,Date,Time,operator,sender_kbps,goodput_std,cpu_util,log file,mss,run"
     table = table_of(
-        headings, ["reno"], ["2024-03-01"], ["10:30"], "AB", [9], [1], [3], ["a.log"], [""], [1, 2]
+        headings, ["reno"], ["2024-03-01"], ["10:30"], "A", [9], [1], [3], ["a.log"], [""], [1, 2, 3, 4]
     )
     reading = read(table)
     assert len(reading.runs) == 4 and reading.used == {0, 9, 10}
@@ -210,7 +210,12 @@ def test_what_parse_prints_is_checked():
     assert "threads 4" in refusal("np,OMP threads,loop time (s)\n2,4,1", LAMMPS)
 
 
-@pytest.mark.parametrize("numbers", [(1, 1, 2, 2), (0, 1, 2, 3), (7, 8, 9, 10), ("", 1, "", 1), "abcd"])
+def test_rows_with_one_repeat_number_may_be_samples_of_one_run_and_are_refused():
+    with pytest.raises(BadInput, match="have the same repeat number"):
+        read(table_of("cc,trial", ["reno"], (1, 1, 1, 1)))
+
+
+@pytest.mark.parametrize("numbers", [(0, 1, 2, 3), (7, 8, 9, 10), ("", 1, "", 2), "abcd"])
 def test_every_valid_row_counts_whatever_its_number(numbers):
     [cell] = evidence_of(read(table_of("cc,trial", ["reno"], numbers)).runs).values()
     assert sorted(cell.values("goodput_bps")) == [10e6, 10.125e6, 10.25e6, 10.375e6]

@@ -159,8 +159,8 @@ def test_a_ratio_with_a_zero_is_judged_as_a_margin(pairs, threshold, operator):
     margin = Sample([a - threshold * b for a, b in zip(of, to, strict=True)], signed=True)
     as_ratio = decide([Sample(of, to)], expect(operator, threshold), 1.0).finding
     as_margin = decide([margin], expect(operator, 0), 1.0).finding
-    # With no divisor at all, a repeat of 0 ÷ 0 lies on neither side.
-    assert as_ratio == as_margin or (as_ratio == "open" and not any(to))
+    # A repeat of 0 ÷ 0 lies on neither side.
+    assert as_ratio == as_margin or (as_ratio == "open" and 0 in of)
 
 
 def test_the_interval_stays_within_what_the_measure_can_be():

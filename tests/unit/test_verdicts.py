@@ -1,6 +1,7 @@
 """From a study's text and made-up runs to verdicts and their reasons."""
 
 import math
+import random
 import shlex
 from dataclasses import dataclass
 
@@ -210,7 +211,7 @@ def test_runs_are_paired_only_where_they_share_their_passes():
 )
 def test_runs_without_a_partner_count(measure):
     assert judge(measure).verdict == "supported"
-    assert judge(measure, but({("bbr1", 10): jittered(90) + jittered(41) * 4})).verdict == "not supported"
+    assert judge(measure, but({("bbr1", 10): jittered(90) + jittered(41) * 9})).verdict == "not supported"
 
 
 @pytest.mark.parametrize(
@@ -230,6 +231,38 @@ def test_runs_that_are_numbered_through_are_all_repeats(claim):
     (result,) = judge_claims(plan, Measurer(evidence, metrics_of(plan.cells), {}, has_passes=False))
     assert result.verdict == "supported"
     assert {sample.repeats for sample in result.tests[0].samples} == {5}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_sorting_a_table_by_its_results_changes_nothing(seed):
+    def noise(cc, rtt):
+        source = random.Random(f"{seed} {cc} {rtt}")
+        return [source.gauss(60, 8) for _ in range(20)]
+
+    claim = "where: cc == cubic, measure: {trend: goodput, along: rtt}, expect: '< 0'"
+    as_run, in_order = (
+        judge(claim, runs, made={"has_passes": False}).result.deciding.decision
+        for runs in (noise, lambda cc, rtt: sorted(noise(cc, rtt)))
+    )
+    assert as_run.interval == in_order.interval
+
+
+def test_noise_in_single_runs_does_not_refute_a_claim_on_the_typical_ones():
+    def runs(cc, rtt):
+        return [40 + 5 * ((repeat + (10, 20, 40, 80).index(rtt)) % 5) for repeat in range(30)]
+
+    judged = judge("where: cc == cubic, measure: {function: spread, over: rtt}, expect: '<= 1.1'", runs)
+    assert judged.verdict == "undecided"
+    assert judged.result.deciding.decision.interval.low == 1
+
+
+def test_a_cell_from_which_runs_were_taken_away_decides_nothing():
+    plan = judge(f"{ONE_CELL}, expect: '>= 30'").plan
+    kept = {repeat: {"retransmits": 40 + repeat / 10} for repeat in (1, 3, 4, 7, 8, 10)}
+    evidence = {cell.id: CellEvidence(kept) for cell in plan.chosen}
+    (result,) = judge_claims(plan, Measurer(evidence, metrics_of(plan.cells), {}))
+    assert result.verdict == "undecided"
+    assert "over a fifth of the runs are missing" in explain(result, plan, None).text
 
 
 def test_one_run_a_cell_is_judged_across_cells_in_words_that_do_not_refute():
@@ -337,6 +370,10 @@ def test_identical_repeats_in_some_cells_are_counted():
         ([0, 90, 0, 80, 70], [1, 0, 2, 0, 1], ">= 10", "undecided"),
         ([0] * 5, [0] * 5, ">= 10", "undecided"),
         ([0] * 5, [0] * 5, "<= 10", "undecided"),
+        ([0] * 9 + [40], [0] * 9 + [40], ">= 100", "undecided"),
+        ([0] * 9 + [40], [0] * 9 + [40], "<= 0.01", "undecided"),
+        ([0] * 10, [0] * 9 + [40], "< 1", "undecided"),
+        ([0] * 12 + [50] * 18, [0] * 30, ">= 100", "undecided"),
     ],
 )
 @pytest.mark.parametrize("share", ["all", "median"])

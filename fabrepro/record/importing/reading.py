@@ -94,7 +94,7 @@ def read_table(raw: bytes, name: str, options: Imported, plan: Plan) -> Reading:
     pairs = zip(matched, reading.runs, strict=True)
     _refuse_copies(sheet, {entry.line: entry for (entry, _), run in pairs if run.is_valid})
     doubts = [f"Check the reading: {each.doubt}. {each.hint}" for each in asked]
-    notes = [*columns.readings(used), *reading.notes, *doubts, *_about_origins(matched, reading.runs)]
+    notes = [*columns.readings(used), *reading.notes, *doubts, *_about_origins(matched)]
     return replace(reading, notes=notes)
 
 
@@ -131,18 +131,8 @@ def _refuse_copies(sheet: Table, valid: Mapping[int, Entry]) -> None:
             raise sheet.error(line, cause, "Remove copies, or number the runs apart in a column 'repeat'.")
 
 
-def _about_origins(matched: Sequence[tuple[Entry, Cell]], found: Sequence[Run]) -> Iterator[str]:
-    """Note the rows that got another number, and cells that come from different machines."""
-    renumbered = [
-        run.line
-        for (entry, _), run in zip(matched, found, strict=True)
-        if int(entry.about.get("repeat", run.stored.repeat)) != run.stored.repeat
-    ]
-    if renumbered:
-        yield (
-            f"Counted as further repeats: {count(len(renumbered), 'row')} with a number that an earlier row"
-            f" of the cell has, the first on line {renumbered[0]}."
-        )
+def _about_origins(matched: Sequence[tuple[Entry, Cell]]) -> Iterator[str]:
+    """Note cells that come from different machines."""
     for name in ("backend", "site", "kernel"):
         if len(values := Counter(entry.about[name] for entry, _ in matched if name in entry.about)) > 1:
             yield f"The cells differ in {name}: {', '.join(value[:40] for value in list(values)[:5])}."

@@ -6,7 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from fabrepro.plan.cell import Cell, digest
+from fabrepro.plan.cell import Cell, digest, label
 from fabrepro.record.evidence import Run
 from fabrepro.record.importing import rows
 from fabrepro.record.importing.rows import Entry
@@ -18,21 +18,21 @@ from fabrepro.workloads.seam import Judgement
 
 
 def runs_of(sheet: Table, matched: Sequence[tuple[Entry, Cell]]) -> Iterator[Run]:
-    """Yield a run for each row. One whose repeat number is missing or taken gets the next free one."""
+    """Yield a run for each row. One whose repeat number is missing gets the next free one."""
     _refuse_mixed_origins(sheet, matched)
     highest: Counter[Cell] = Counter()
     for entry, cell in matched:
         highest[cell] = max(highest[cell], int(entry.about.get("repeat", 0)))
     attempts: Counter[tuple[Cell, int]] = Counter()
-    taken: set[tuple[Cell, int]] = set()
+    first_lines: dict[tuple[Cell, int], int] = {}
     for entry, cell in matched:
         about, judgement = entry.about, _judged(entry, cell)
         repeat = int(about.get("repeat", -1))
-        if repeat < 0 or (judgement.status == "valid" and (cell, repeat) in taken):
+        if repeat < 0:
             highest[cell] += 1
             repeat = highest[cell]
         if judgement.status == "valid":
-            taken.add((cell, repeat))
+            _refuse_second_row(sheet, entry, cell, first_lines.setdefault((cell, repeat), entry.line))
         attempts[cell, repeat] += 1
         attempt = attempts[cell, repeat]
         job = Job(digest(cell.id, "imported", repeat, attempt), 0, cell.topology, {}, (), 0, Cost(0))
@@ -50,6 +50,17 @@ def runs_of(sheet: Table, matched: Sequence[tuple[Entry, Cell]]) -> Iterator[Run
         )
         origin = "simulated" if about.get("origin") in rows.NOT_MEASURED else "imported"
         yield Run(cell, stored, judgement, origin=origin, line=entry.line)
+
+
+def _refuse_second_row(sheet: Table, entry: Entry, cell: Cell, first_line: int) -> None:
+    """Rows with one repeat number may be the flows or the seconds of one run, which are no repeats."""
+    if first_line != entry.line:
+        cause = f"this row and line {first_line} have the same repeat number, in {label(cell.values)}"
+        hint = (
+            "Give each run one row. If these are separate runs, number them apart,"
+            " or name their column with --ignore."
+        )
+        raise sheet.error(entry.line, cause, hint)
 
 
 def _refuse_mixed_origins(sheet: Table, matched: Sequence[tuple[Entry, Cell]]) -> None:

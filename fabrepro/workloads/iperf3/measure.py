@@ -222,10 +222,11 @@ def _of_udp(streams: Sequence[Stream], from_s: float, to_s: float, prefix: str) 
     spans = [span for each in streams for span in inside(each.received, from_s, to_s) if span.packets]
     counts = [each.datagrams(from_s, to_s) for each in streams]
     sent, known, lost = (sum(each[place] for each in counts) for place in range(3))
+    # What the receiver never heard of may as well have been queued as dropped.
+    unknown = sent - known + sum(each.unplaced_losses(from_s, to_s) for each in streams)
     return (
         {
-            # What the receiver never heard of may as well have been queued as dropped.
-            f"{prefix}udp_loss_fraction": max(0, lost / known) if known > 0.9 * sent else None,
+            f"{prefix}udp_loss_fraction": max(0, lost / known) if unknown < 0.1 * sent else None,
             f"{prefix}udp_jitter_s": statistics.fmean(span.jitter_s for span in spans) if spans else None,
         }
         if streams

@@ -69,6 +69,12 @@ class Stream:
         known = min(last, sum(span.packets for span in spans)) - first
         return last - first, max(0, known), _lost_of_first(last, spans) - _lost_of_first(first, spans)
 
+    def unplaced_losses(self, from_s: float, to_s: float) -> float:
+        """Return how many datagrams of a burst of losses may have been sent on either side of these times."""
+        spans = [span for span in self.received if span.packets]
+        ends = (sum(span.packets for span in inside(self.sent, -math.inf, s)) for s in (from_s, to_s))
+        return sum(_unplaced(count, spans) for count in ends)
+
     def mean_rtt_s(self, from_s: float, to_s: float = math.inf) -> float | None:
         rtts = [span.rtt_s for span in inside(self.sent, from_s, to_s) if span.rtt_s]
         return round(statistics.fmean(rtts), 6) if rtts else None
@@ -85,6 +91,19 @@ def _lost_of_first(count: float, spans: Sequence[Span]) -> float:
             return lost + min(count, max(span.lost - rest, span.lost * part))
         count, lost = count - span.packets, lost + span.lost
     return lost
+
+
+def _unplaced(count: float, spans: Sequence[Span]) -> float:
+    """An interval that lost far more than both its neighbours does not tell where in it the losses lie."""
+    shares = [max(0, span.lost) / span.packets for span in spans]
+    for place, span in enumerate(spans):
+        if count < span.packets:
+            neighbours = [*shares[max(0, place - 1) : place], *shares[place + 1 : place + 2]]
+            if shares[place] <= max(neighbours, default=0) + 0.1:
+                return 0
+            return min(count, span.packets - count, span.lost, span.packets - span.lost)
+        count -= span.packets
+    return 0
 
 
 def inside(spans: Sequence[Span], from_s: float, to_s: float) -> list[Span]:

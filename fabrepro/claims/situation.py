@@ -170,11 +170,12 @@ class Situation:
             return kinds.UNPACED_LOSSES
         if topology.offload and is_slow(topology):
             return kinds.BROKEN_TRAIN_LOSSES
-        # The published hosts have offload. Only on slow links do they behave as if they had none.
-        if not topology.offload and not is_slow(topology):
-            return kinds.UNPACED_LOSSES.borrowed()
-        is_long = self.rtts_s[0] >= _LONG_RTT_S and self.bottleneck.rate_bps <= _MODEST_BPS
-        return kinds.LONG_PATH_LOSSES if is_long else kinds.UNPACED_LOSSES
+        # Behind a buffer below the BDP, it matters little when HyStart would have ended slow start.
+        is_long = self.rtts_s[0] >= max(_LONG_RTT_S, self.buffer_s)
+        # The published hosts have offload. Only on slow links do they behave much as if they had none.
+        if is_long and self.bottleneck.rate_bps <= _MODEST_BPS and (topology.offload or is_slow(topology)):
+            return kinds.LONG_PATH_LOSSES
+        return kinds.UNPACED_LOSSES if topology.offload else kinds.UNPACED_LOSSES.borrowed()
 
     def _if_plain(self, kind: Kind) -> Kind:
         return kind if self.is_plain else kind.borrowed()

@@ -154,9 +154,9 @@ MISSES = {
         "the queue on router:data1 is",
     ),
     "a parameter that it rounds": (
-        "queue: {kind: pie, tupdate: 15ms}",
+        "queue: {kind: pie, tupdate: 2500us}",
         None,
-        "tupdate on router:data1 is 20 ms, not 15 ms",
+        "tupdate on router:data1 is 3 ms, not 2.5 ms",
     ),
     "a queue that does not mark": (
         "queue: codel, ecn: on",

@@ -77,3 +77,19 @@ def test_every_metric_gets_a_range_that_holds_its_value_and_is_possible(random):
         assert error.kind != "a metric of another kind", metric.name
         if metric.name.endswith(("jain", "_loss", "_fill")) or metric.label == "share of the goodput":
             assert error.high <= 1, metric.name
+
+
+def test_the_errors_of_two_rival_groups_mirror_each_other():
+    cell = cell_of("rate: 40Mbit, rtt: 20ms, buffer: 1bdp", "{name: a, cc: bbr1}, {name: b, cc: cubic}")
+    typical = {"goodput_bps": 38e6, "a_goodput_bps": 37.8e6, "b_goodput_bps": 0.2e6}
+    starved = error_of(cell, "b_goodput", **typical)
+    assert 0.1e6 < starved.low < 0.2e6 and 0.4e6 < starved.high < 1e6
+    assert error_of(cell, "a_goodput", **typical).low < 38e6 - starved.high
+
+
+def test_retransmissions_on_a_slow_link_are_less_certain_with_offload():
+    path = "rate: 8Mbit, rtt: 120ms, buffer: 90KB"
+    off, on = (
+        error_of(cell_of(each), "retransmits", retransmits=100) for each in (path, f"{path}, offload: on")
+    )
+    assert on.low < off.low < 100 < off.high < on.high

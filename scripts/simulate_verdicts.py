@@ -34,8 +34,8 @@ CLEAR = 5.0
 QUIET = 0.02
 
 MOST_WRONG = 0.05
-# A rate of wrong verdicts from this on is near enough to the target to be measured with ten times the trials.
-WORTH_MORE_TRIALS = 0.02
+# A rate of wrong verdicts from this on is near enough to the target to be measured with five times the trials.
+WORTH_MORE_TRIALS = 0.03
 
 # With two runs in five stalled, the median of all runs is this quantile of the others.
 _SIXTH_QUANTILE = statistics.NormalDist().inv_cdf(1 / 6)
@@ -265,7 +265,7 @@ def worst(scenario: Scenario, repeats: int, options: argparse.Namespace, is_clea
     for noise in NOISES:
         right, wrong = rates(scenario, noise, repeats, trials, options.seed, options.confirming)
         if not is_clear and trials == options.trials and wrong >= WORTH_MORE_TRIALS:
-            right, wrong = rates(scenario, noise, repeats, 10 * trials, options.seed, options.confirming)
+            right, wrong = rates(scenario, noise, repeats, 5 * trials, options.seed, options.confirming)
         found[noise] = right if is_clear else wrong
     rate = min(found.values()) if is_clear else max(found.values())
     return f"**{100 * rate:.1f}**" if not is_clear and rate > MOST_WRONG else f"{100 * rate:.1f}"

@@ -162,7 +162,7 @@ def paper_a(record: Path) -> Iterator[Pair]:
 
 
 def paper_d(record: Path, tables: Path) -> Iterator[Pair]:
-    shares = {
+    shares: dict[tuple[str | float, ...], float] = {
         (
             r["bbr_version"],
             r["loss_cc"],
@@ -172,7 +172,7 @@ def paper_d(record: Path, tables: Path) -> Iterator[Pair]:
         ): (float(r["bbr_total_mbps"]) / (float(r["bbr_total_mbps"]) + float(r["loss_flow_mbps"])))
         for r in _rows(tables / "single_loss_flow_trial1.csv")
     }
-    indices = defaultdict(list)
+    indices: dict[tuple[str | float, ...], list[float]] = defaultdict(list)
     for row in _rows(tables / "multi_flow_jfi.csv"):
         indices[row["pair"], float(row["buffer_bdp"])].append(float(row["jfi"]))
     for cell, runs in lab_runs(plan_of("d"), record).items():

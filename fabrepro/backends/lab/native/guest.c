@@ -13,7 +13,8 @@
 
 /* A read this large on a socket is the bulk stream, and never a control message. */
 #define BULK_BYTES 65536
-#define AHEAD_US 100
+/* Waking takes virtual time, the more so when several receivers wake at once. */
+#define AHEAD_US 1000
 
 enum stream { OTHER, HAS_MORE, JUST_EMPTIED, EMPTY };
 static enum stream streams[FD_SETSIZE];

@@ -11,7 +11,6 @@ import signal
 import subprocess
 import time
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from fabrepro.backends.lab import build, confinement, instructions
@@ -95,16 +94,18 @@ def run(
     ]
     began = time.monotonic()
     fault = ""
-    launch = partial(
-        subprocess.Popen[bytes],
-        ["/bin/sh", "-c", _KEEPER, "fabrepro-guest", str(build.helpers_folder()), *kernel],
-        cwd=folder,
-        env={"FABREPRO_SEED": str(job.seed), "HOME": "."},
-        stdin=lifeline.watched,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        start_new_session=True,
-    )
+
+    def launch() -> subprocess.Popen[bytes]:
+        return subprocess.Popen(
+            ["/bin/sh", "-c", _KEEPER, "fabrepro-guest", str(build.helpers_folder()), *kernel],
+            cwd=folder,
+            env={"FABREPRO_SEED": str(job.seed), "HOME": "."},
+            stdin=lifeline.watched,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+
     with confinement.start(launch, access, folder, [built, build.helpers_folder()]) as keeper:
         try:
             console = keeper.communicate(timeout=hang_limit_s)[0]

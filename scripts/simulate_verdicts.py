@@ -34,7 +34,7 @@ CLEAR = 5.0
 QUIET = 0.02
 
 MOST_WRONG = 0.05
-# A rate of wrong verdicts from this on is near enough to the target to be measured with five times the trials.
+# A rate of wrong verdicts that reaches this is measured again, with five times the trials.
 WORTH_MORE_TRIALS = 0.03
 
 # With two runs in five stalled, the median of all runs is this quantile of the others.

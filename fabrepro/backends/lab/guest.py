@@ -94,10 +94,12 @@ def run(
     ]
     began = time.monotonic()
     fault = ""
+    # `launch` runs confined, and can no longer read the sources that name this folder.
+    helpers = build.helpers_folder()
 
     def launch() -> subprocess.Popen[bytes]:
         return subprocess.Popen(
-            ["/bin/sh", "-c", _KEEPER, "fabrepro-guest", str(build.helpers_folder()), *kernel],
+            ["/bin/sh", "-c", _KEEPER, "fabrepro-guest", str(helpers), *kernel],
             cwd=folder,
             env={"FABREPRO_SEED": str(job.seed), "HOME": "."},
             stdin=lifeline.watched,
@@ -106,7 +108,7 @@ def run(
             start_new_session=True,
         )
 
-    with confinement.start(launch, access, folder, [built, build.helpers_folder()]) as keeper:
+    with confinement.start(launch, access, folder, [built, helpers]) as keeper:
         try:
             console = keeper.communicate(timeout=hang_limit_s)[0]
         except subprocess.TimeoutExpired:

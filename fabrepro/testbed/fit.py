@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 from fabrepro.study.units import show
@@ -9,13 +10,14 @@ from fabrepro.testbed.changes import why_too_short
 from fabrepro.testbed.graph import ports_along, within
 from fabrepro.testbed.job import Wiring
 from fabrepro.testbed.readback import is_same_rtt
-from fabrepro.testbed.topology import Path, Port, Topology
+from fabrepro.testbed.topology import ETHERNET_BYTES, FRAME_BYTES, Path, Port, Topology
 
 # Builders use 10.10.0.0/16, and so do CloudLab and many a group's own network. RFC 2544 keeps this for tests.
 REAL_PREFIX = "198.18."
 # Of a frame at an MTU of 1,500.
 _PAYLOAD_SHARE = 1448 / 1514
 _MAX_LOSS = 0.5
+_COUNTS_BYTES = ("bfifo", "cake")
 
 
 def fitted(topology: Topology, wiring: Wiring | None) -> Topology:
@@ -61,9 +63,26 @@ def why_impossible(topology: Topology, wiring: Wiring) -> str:
         if path.bottleneck and path.most_bps * _PAYLOAD_SHARE > wiring.capacity_bps:
             rate, capacity = show(path.most_bps, "rate"), show(wiring.capacity_bps, "rate", 3)
             return f"the study asks for {rate}, and the unshaped path carries {capacity}"
-    if cause := _why_out_of_reach(topology):
+    if cause := _why_out_of_reach(topology) or _why_missized(topology, wiring):
         return cause
     return why_too_short(fitted(topology, wiring)) if topology.narrow_ports else ""
+
+
+def _why_missized(topology: Topology, wiring: Wiring) -> str:
+    """Say why the study's queue would have another size than it asks for, on hosts with another MTU.
+
+    Without an `mtu`, packets and bytes were converted at the usual one.
+    """
+    frame_bytes = wiring.mtu_bytes + ETHERNET_BYTES
+    if topology.mtu_bytes or not wiring.mtu_bytes or math.isclose(frame_bytes, FRAME_BYTES, rel_tol=0.05):
+        return ""
+    for neck in (port.bottleneck for port in topology.narrow_ports if port.bottleneck):
+        if neck.queue not in _COUNTS_BYTES or neck.buffer_bytes < frame_bytes:
+            return (
+                f"the study's queue is sized for an MTU of 1500, and the hosts have {wiring.mtu_bytes}. "
+                "Give the topology an `mtu`"
+            )
+    return ""
 
 
 def _why_out_of_reach(topology: Topology) -> str:

@@ -39,6 +39,23 @@ def test_what_a_path_cannot_give_is_refused(change, cause):
     assert why_impossible(TOPOLOGY, replace(WIRING, **change)) == cause
 
 
+@pytest.mark.parametrize(
+    ("queue", "mtu", "is_refused"),
+    [
+        ("buffer: 1bdp", 9000, False),
+        ("buffer: 5KB", 9000, True),
+        ("buffer: 100p", 9000, True),
+        ("buffer: 1bdp, queue: codel", 9000, True),
+        ("buffer: 1bdp, queue: codel", 1450, False),
+        ("buffer: 1bdp, queue: codel, mtu: 1500", 9000, False),
+    ],
+)
+def test_a_queue_that_jumbo_frames_would_resize_is_refused(queue, mtu, is_refused):
+    [topology] = plan_of(STUDY.replace("buffer: 1bdp", queue)).topologies()
+    cause = why_impossible(topology, replace(WIRING, mtu_bytes=mtu))
+    assert ("the hosts have 9000" in cause) if is_refused else cause == ""
+
+
 def test_only_real_hosts_may_leave_out_the_rate_and_rtt(tmp_path):
     (tmp_path / "s.yaml").write_text(STUDY.replace(", rate: 100Mbit, rtt: 50ms, buffer: 1bdp, loss: 1%", ""))
     assert "s.yaml:1: the key 'rate' is missing" in fabrepro("plan", "s.yaml", cwd=tmp_path, status=2).stderr

@@ -239,14 +239,15 @@ def _cell_intervals(sample: Sample, bounds: Sequence[Bound], level: Level) -> li
 
 
 def _obstacle(sample: Sample) -> str:
+    # No state of the machine excuses this, so it comes first.
+    if sample.is_deterministic and sample.repeats and sample.is_finite and not sample.is_constant:
+        return NOT_DETERMINISTIC
     if sample.obstacle:
         return sample.obstacle
     if not sample.is_finite:
         return "a repeat gave no finite number"
     if not sample.repeats:
         return "no valid run"
-    if sample.is_deterministic and not sample.is_constant:
-        return NOT_DETERMINISTIC
     if sample.repeats < LEAST_REPEATS and not sample.is_deterministic:
         return TOO_FEW_REPEATS
     if sample.is_typically_undefined:

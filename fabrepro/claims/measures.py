@@ -100,11 +100,27 @@ class Measurer:
 
     def _what_spoils(self, measure: Measure, group: Group) -> str:
         """Return the obstacles of the first and the last cell that has one, since they may differ in kind."""
-        read = self.metrics.values() if measure.function else [self.metrics[n] for n in measure.subjects]
         cells = [*(cell.id for cell in group.members), *self.bases(measure, group)]
-        found = [self.evidence[cell].obstacles.get(metric.column) for cell in cells for metric in read]
-        causes = [cause for cause in found if cause]
+        obstacles = [self.evidence[cell].obstacles for cell in cells]
+        if measure.function:
+            read = list(dict.fromkeys(column for each in obstacles for column in each))
+            if read and self._does_without(measure, group, read):
+                return ""
+        else:
+            read = [self.metrics[name].column for name in measure.subjects]
+        causes = [each[column] for each in obstacles for column in read if column in each]
         return ". Also, ".join(dict.fromkeys(causes[:1] + causes[-1:]))
+
+    def _does_without(self, measure: Measure, group: Group, columns: Sequence[str]) -> bool:
+        """Return whether a function gives the same in every repeat when its frame lacks these columns."""
+        together = self._together(group, [self._runs(cell, []) for cell in group.members])
+        try:
+            return all(
+                self._evaluate(measure, group, *each, hidden=columns) == self._evaluate(measure, group, *each)
+                for each in together.items()
+            )
+        except BadInput:
+            return False
 
     def _obstacle(self, measure: Measure, group: Group) -> str:
         members = [self.evidence[cell.id] for cell in group.members]
@@ -203,8 +219,10 @@ class Measurer:
             # The function has worked on every real repeat, so only these values are at fault.
             return math.nan
 
-    def _evaluate(self, measure: Measure, group: Group, repeat: int, runs: Sequence[Metrics]) -> float:
-        """Return a trend or a function of one run from each of the group's cells."""
+    def _evaluate(
+        self, measure: Measure, group: Group, repeat: int, runs: Sequence[Metrics], hidden: Sequence[str] = ()
+    ) -> float:
+        """Return a trend or a function of one run from each cell. A function's frame lacks `hidden`."""
         if measure.along:
             along = [v.value for c in group.members if isinstance(v := c.values[measure.along], Quantity)]
             column = self.metrics[measure.subject].column
@@ -221,8 +239,9 @@ class Measurer:
             }
             for cell, run in zip(group.members, runs, strict=True)
         ]
+        frame = pd.DataFrame(rows).drop(columns=list(hidden), errors="ignore")
         with analysis.blamed():
-            result = self.functions[measure.subject](pd.DataFrame(rows))
+            result = self.functions[measure.subject](frame)
             return math.nan if result is None else float(result)
 
 

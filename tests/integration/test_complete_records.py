@@ -6,7 +6,8 @@ from collections import Counter
 
 from support import fabrepro, rows, verdicts
 
-# Each run prints the next number of its cell, and 50 after those.
+# Each run prints the next number of its cell, and 50 after those. A number that varies could be a
+# timing, which decides nothing on a busy machine, so the cells that are to decide print one number.
 NEXT_NUMBER = (
     'echo run >> "$$0/$cell.count"; sed -n "$$(wc -l < "$$0/$cell.count")p" "$$0/$cell" | grep . || echo 50'
 )
@@ -61,7 +62,7 @@ def test_a_profile_that_cuts_is_inconclusive_unless_it_is_the_back_ends_default(
 
 
 def test_a_refutation_by_one_cell_is_confirmed_with_fresh_repeats(tmp_path):
-    reproduce(tmp_path, b=[10, 11, 12] * 3)
+    reproduce(tmp_path, b=[10] * 9)
     (claim,) = verdicts(tmp_path / "record")["claims"]
     assert (claim["verdict"], claim["unconfirmed"], repeats(tmp_path)) == (
         "not supported",
@@ -71,7 +72,7 @@ def test_a_refutation_by_one_cell_is_confirmed_with_fresh_repeats(tmp_path):
 
 
 def test_five_unlucky_runs_do_not_refute(tmp_path):
-    reproduce(tmp_path, b=[10, 11, 12, 10, 11])
+    reproduce(tmp_path, b=[10] * 5)
     assert verdicts(tmp_path / "record")["claims"][0]["verdict"] == "undecided"
     assert repeats(tmp_path) == {"a": 5, "b": 7}
 

@@ -34,16 +34,31 @@ repeats: 3
 claims:
   - {id: quick, says: It is quick., measure: {value: work_time}, expect: < 0.01ms}
   - {id: right, says: It counts rightly., measure: {value: total}, expect: '> 6'}
+  - {id: of-the-count, says: So is its double., measure: {function: doubled}, expect: '> 12'}
+  - {id: of-the-time, says: It counts quickly., measure: {function: pace}, expect: '> 1000000'}
+"""
+ANALYSIS = """
+def doubled(runs):
+    return 2 * runs.total.mean()
+
+def pace(runs):
+    return (runs.total / runs.work_time_s).mean()
 """
 
 
 def test_more_processes_than_cores_refute_nothing_and_a_count_still_decides(tmp_path):
     (tmp_path / "study.yaml").write_text(STUDY)
+    (tmp_path / "analysis.py").write_text(ANALYSIS)
     one_core = ["taskset", "-c", str(min(os.sched_getaffinity(0))), sys.executable, "-m", "fabrepro"]
     said = fabrepro("reproduce", ".", "--yes", "--out=record", cwd=tmp_path, command=one_core).stderr
     assert "1 core, and other work keeps" in said
-    quick, right = verdicts(tmp_path / "record")["claims"]
-    assert (quick["verdict"], right["verdict"]) == ("undecided", "supported")
+    quick, *others = verdicts(tmp_path / "record")["claims"]
+    assert [each["verdict"] for each in (quick, *others)] == [
+        "undecided",
+        "supported",
+        "supported",
+        "undecided",
+    ]
     assert "node has 1 core, and other work kept" in quick["reason"] and "lean" not in quick["reason"]
     assert "node has 1 core" in (tmp_path / "record/report.md").read_text()
 

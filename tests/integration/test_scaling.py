@@ -2,6 +2,7 @@
 
 import json
 import re
+from types import SimpleNamespace
 
 import numpy
 import pytest
@@ -49,7 +50,9 @@ def synthetic(cell, repeat, status="valid", attempt=1):
         "comm_fraction": comm,
         "comm_and_kspace_fraction": comm,
     }
-    stored = StoredRun.model_construct(repeat=repeat, attempt=attempt)
+    stored = StoredRun.model_construct(
+        repeat=repeat, attempt=attempt, job=SimpleNamespace(topology=cell.topology)
+    )
     return Run(cell, stored, Judgement(status, "", metrics), "simulated")
 
 

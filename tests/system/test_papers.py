@@ -101,9 +101,10 @@ def test_paper_as_own_data_leans_its_way_and_gives_its_equilibria():
     runs = imported(made, "paper-a/nash_50flows.csv", columns=columns | totals)
     assert all(run.is_valid for run in runs) and sum(bool(run.judgement.reason) for run in runs) == 164
     results = judged(made, evidence_of(runs))
-    assert [(each.verdict, each.lean) for each in results] == [("undecided", None)] * 5 + [
-        ("undecided", "for")
-    ] * 3
+    assert [(each.verdict, each.lean) for each in results] == [
+        *[("undecided", None)] * 5,
+        *[("partially supported", "for")] * 3,
+    ]
 
     equilibria = analysis.run(made.source)["has_mixed_equilibrium"].__globals__["equilibria"]
     frame = pd.DataFrame({**run.cell.columns, **run.judgement.metrics} for run in runs)

@@ -94,7 +94,7 @@ def test_other_columns_are_mapped_with_their_units():
         (TABLE + 'cubic,"0', 5, "this is not CSV"),
         (TABLE.replace("2500000.5", '"2500000,5"'), 2, "different decimal marks"),
         ("cc;loss (%);goodput (Mbit)\ncubic;2;1.234\n", 2, "'1.234' the mark could be"),
-        (TABLE + "cubic,0,1,19000000\n", 5, "the same as line 3"),
+        (TABLE + "cubic,0,1,19000000\n", 5, "line 3 have the same repeat number"),
         ("cc,loss,goodput_bps\ncubic,0,5\ncubic,0,5\n", 3, "could be a repeat or a copy"),
         ("cc,loss,goodput (MB/s)\ncubic,0,5\n", 2, "'MB/s' is no clear unit"),
         ("cc,loss,goodput_bps,origin\ncubic,0,5,ns-3\n", 2, "'ns-3' is none of measured"),

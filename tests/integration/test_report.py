@@ -58,7 +58,7 @@ def test_the_verdicts_follow_from_runs_csv(finished_record):
     }
     ratios = [of / to for of, to in zip(*lossy.values(), strict=True)]
     claim = verdicts(finished_record)["claims"][0]
-    assert claim["estimate"] == pytest.approx(statistics.geometric_mean(ratios))
+    assert claim["estimate"] == pytest.approx(statistics.median(ratios))
     assert claim["interval"][0] <= min(ratios) and max(ratios) <= claim["interval"][1]
     assert (claim["tested"], [cell["values"]["loss_fraction"] for cell in claim["cells"]]) == (True, [0.02])
     assert list(runs[0])[:7] == [
@@ -113,8 +113,10 @@ def test_edited_added_and_removed_claims_are_marked_and_rerun_nothing(record):
     assert "after the record began" not in (record / "report.md").read_text()
 
 
-def test_dropping_the_failing_cells_afterwards_is_an_edit(record):
-    (record.parent / "study.yaml").write_text(text := LOSS_STUDY + "exclude: ['cc == cubic and loss > 0%']\n")
+def test_dropping_the_failing_cells_afterwards_is_an_edit(tmp_path):
+    record, study = tmp_path / "record", LOSS_STUDY.replace("cc == cubic and loss > 0%", "cc == cubic")
+    again(record, study, "--where", "cc == cubic")
+    (tmp_path / "study.yaml").write_text(text := study + "exclude: ['cc == cubic and loss > 0%']\n")
     assert "uses the record's copy" in fabrepro("report", "record", cwd=record.parent).stderr
     head, _, claims = text.partition("  - id: bbr-wins")
     again(record, head + claims[claims.index("  - id: cubic-shrugs") :])

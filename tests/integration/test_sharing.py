@@ -239,7 +239,9 @@ def reruns(record, keys):
 
 
 def with_output_of(source, folder):
-    shutil.copytree(source, folder, ignore=lambda *_: ["run.json"], dirs_exist_ok=True)
+    """Copy only iperf3's output. The queues that another run read back have its own ACK bursts."""
+    for file in (*source.glob("client*"), *source.glob("server*")):
+        shutil.copy(file, folder)
 
 
 def test_a_rerun_catches_raw_data_that_was_forged_throughout(record, finished_record):

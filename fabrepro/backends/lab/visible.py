@@ -40,9 +40,24 @@ _HEAD_BYTES = 1 << 17
 _NAMED_PATH = re.compile(rb"(?:\$ORIGIN|\$\{ORIGIN\})?(?:/[\w.+@-]+){2,}")
 
 
-@cache
 def rules(search_path: str, python: Path, home: Path, current: Path) -> tuple[Rule, ...]:
     """Return what to grant, where `python` is the guests' own and `current` the user's working folder."""
+    # A notebook or a Dask worker outlives a sweep, and programs may be installed meanwhile.
+    changed = tuple(_last_change(entry) for entry in search_path.split(os.pathsep))
+    return _rules(search_path, python, home, current, changed)
+
+
+def _last_change(folder: str) -> int:
+    try:
+        return Path(folder).stat().st_mtime_ns
+    except OSError:
+        return 0
+
+
+@cache
+def _rules(
+    search_path: str, python: Path, home: Path, current: Path, _changed: tuple[int, ...]
+) -> tuple[Rule, ...]:
     private = [home, *_NOT_SYSTEM]
     if current.parent != Path("/") and current.is_relative_to("/opt"):
         private.append(current)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 import statistics
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Literal
 
-from fabrepro.claims.intervals import ALPHA, LEAST_REPEATS, UNKNOWN, Interval
+from fabrepro.claims.intervals import ALPHA, LEAST_REPEATS, ONE_SIDED_ERROR, UNKNOWN, Interval
 
 Finding = Literal[
     "different",
@@ -38,9 +39,9 @@ class Samples:
         return min(*self.reference, *self.other) > 0
 
     @property
-    def sizes(self) -> tuple[int, int]:
-        fewer, more = sorted((len(self.reference), len(self.other)))
-        return fewer, more
+    def repeats(self) -> int:
+        """Return the number of repeats in the record that has fewer."""
+        return min(len(self.reference), len(self.other))
 
     @property
     def varies(self) -> bool:
@@ -73,7 +74,7 @@ def differences(families: Sequence[Sequence[Samples]]) -> list[list[Difference]]
     """A family is one metric in the cells that two records share. The error rate is over all families."""
     callable_ = [[each for each in family if _may_be_called(each)] for family in families]
     alpha = ALPHA / max(1, sum(map(len, callable_)))
-    groups = sum(len({each.sizes for each in family}) for family in callable_)
+    groups = sum(len({each.repeats for each in family}) for family in callable_)
     return [_family(family, alpha, _LUCK / max(1, groups)) for family in families]
 
 
@@ -84,7 +85,7 @@ def difference_interval(samples: Samples, alpha: float = ALPHA) -> Interval:
     """
     base = samples.typical(samples.reference)
     estimate = samples.typical(samples.other) - base
-    if samples.sizes[0] < 2:
+    if samples.repeats < 2:
         return Interval(estimate, -math.inf, math.inf)
     if not samples.varies:
         return Interval(estimate, estimate, estimate)
@@ -100,26 +101,20 @@ def difference_interval(samples: Samples, alpha: float = ALPHA) -> Interval:
 
 
 def by_luck(family: Sequence[Samples]) -> int:
-    """How many of these cells luck alone could well set apart."""
-    sizes = [each.sizes for each in family if _may_be_called(each)]
-    return sum(_most_by_luck(sizes.count(each), each, _LUCK) for each in set(sizes))
+    """Return how many of these cells luck alone could well set apart."""
+    return sum(_allowances(family, _LUCK).values())
 
 
 def _may_be_called(samples: Samples) -> bool:
-    return not samples.obstacle and samples.sizes[0] >= LEAST_REPEATS
+    return not samples.obstacle and samples.repeats >= LEAST_REPEATS
 
 
 def _family(family: Sequence[Samples], alpha: float, tail: float) -> list[Difference]:
     wide = [difference_interval(each, alpha) if _may_be_called(each) else UNKNOWN for each in family]
     apart = [found.low > 0 or found.high < 0 for found in wide]
-    sizes = [each.sizes if _may_be_called(each) else None for each in family]
     # No interval from a few repeats can see a second hump that they all missed. Only the number of cells can.
-    beyond_luck = {
-        size: sum(is_apart for is_apart, own in zip(apart, sizes, strict=True) if own == size)
-        > _most_by_luck(sizes.count(size), size, tail)
-        for size in set(sizes)
-        if size
-    }
+    counted = Counter(each.repeats for each, is_apart in zip(family, apart, strict=True) if is_apart)
+    allowances = _allowances(family, tail)
     results = []
     for samples, found, is_apart in zip(family, wide, apart, strict=True):
         finding: Finding
@@ -128,7 +123,7 @@ def _family(family: Sequence[Samples], alpha: float, tail: float) -> list[Differ
             finding = samples.obstacle
         elif not _may_be_called(samples):
             finding = "too few repeats"
-        elif is_apart and beyond_luck[samples.sizes]:
+        elif is_apart and counted[samples.repeats] > allowances[samples.repeats]:
             finding = "different"
         elif usual.low > 0 or usual.high < 0:
             finding = "possibly different"
@@ -148,10 +143,24 @@ def _half_width(values: Sequence[float], alpha: float) -> float:
     return float(stdtrit(count - 1, 1 - alpha / 2)) * deviation / math.sqrt(count)
 
 
+def _allowances(family: Sequence[Samples], tail: float) -> dict[int, int]:
+    """Return, by the number of repeats, how many cells luck could set apart."""
+    cells = Counter(each.repeats for each in family if _may_be_called(each))
+    if cells.total() == 1:
+        # A single cell is held to the level of a verdict on one cell.
+        tail = 2 * ONE_SIDED_ERROR
+    return {repeats: _most_by_luck(number, repeats, tail) for repeats, number in cells.items()}
+
+
 @cache
-def _most_by_luck(cells: int, sizes: tuple[int, int], tail: float) -> int:
+def _most_by_luck(cells: int, repeats: int, tail: float) -> int:
     from scipy.special import bdtrc
 
-    # That one record's repeats all lie beyond the other's. It holds for noise of any shape.
-    chance = 2 / math.comb(sum(sizes), sizes[0])
-    return next((most for most in range(cells) if bdtrc(most, cells, chance) <= tail), cells)
+    # The chance that so many repeats all lie on one side of their median. It is enough to set them apart
+    # from a quieter record with the same median, however many repeats that one has.
+    chance = 2 * 0.5**repeats
+    for most in range(cells):
+        # Rounding must not decide where the chance equals the level.
+        if round(float(bdtrc(most, cells, chance)), 12) <= tail:
+            return most
+    return cells

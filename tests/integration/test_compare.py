@@ -5,6 +5,7 @@ import math
 import random
 import re
 import shutil
+import statistics
 
 import pytest
 from click.testing import CliRunner
@@ -24,7 +25,7 @@ RESPELLED = (
     .replace("[0%, 2%]", "[2%, 0%]")
     .replace("$loss", "$low")
     .replace("  loss: [", "  low: [")
-    .replace("loss > 0%", "low > 0%")
+    .replace("where: loss > 0%", "where: low > 0%")
 )
 NOISE = {
     "normal": lambda rng: rng.gauss(0, 1),
@@ -75,13 +76,13 @@ def test_cells_are_matched_by_their_set_up_and_the_records_left_alone(record, re
 
     found = [row for row in rows(tmp_path / "out/comparison.csv") if row["metric"] == "goodput_bps"]
     assert len(found) == 4 and not {row["finding"] for row in found} & {"different", "same runs"}
-    own = {
-        (cell["cc"], cell["loss_fraction"]): float(cell["estimate"])
-        for cell in rows(record / "cells.csv")
-        if cell["metric"] == "goodput_bps"
-    }
     for row in found:
-        assert float(row["estimate"]) == pytest.approx(own[row["cc"], row["swept_low_fraction"]])
+        own = [
+            float(run["goodput_bps"])
+            for run in rows(record / "runs.csv")
+            if (run["cc"], run["loss_fraction"]) == (row["cc"], row["swept_low_fraction"])
+        ]
+        assert float(row["estimate"]) == pytest.approx(statistics.geometric_mean(own))
         assert (row["record"], row["reference"]) == ("B: seed 1", "A: seed 2")
         assert (row["repeats"], row["reference_repeats"]) == ("3", "4")
         assert row["origin"].startswith("measured: lab, Linux")
@@ -225,7 +226,8 @@ def test_the_interval_is_on_logs_holds_welchs_and_covers_every_pair():
         ([0] * 5, [7] * 5, "different"),
         ([0] * 3, [7] * 3, "possibly different"),
         ([0] * 5, [0, 0, 0, 0, 90], "no clear difference"),
-        ([0, 1, 0, 2, 0], [50, 52, 49, 51], "different"),
+        ([0, 1, 0, 2, 0], [50, 52, 49, 51, 50, 48], "different"),
+        ([0, 1, 0, 2, 0], [50, 52, 49, 51], "possibly different"),
         ([1, 1], [9, 9, 9], "too few repeats"),
         ([1], [9], "too few repeats"),
     ],
@@ -261,8 +263,10 @@ def test_records_that_do_not_differ_are_seldom_said_to(noise, cells, repeats):
     assert rate(noise, cells, repeats, 200) <= 0.05
 
 
-def test_that_holds_when_the_noisier_record_has_fewer_repeats():
-    assert rate("normal", 20, (3, 10), 200, spreads=(3, 1)) <= 0.05
+@pytest.mark.parametrize("noise", NOISE)
+@pytest.mark.parametrize(("cells", "repeats"), [(1, (3, 10)), (20, (3, 10)), (20, (5, 30))])
+def test_that_holds_when_the_noisier_record_has_fewer_repeats(noise, cells, repeats):
+    assert rate(noise, cells, repeats, 200, spreads=(3, 1)) <= 0.05
 
 
 def test_a_clear_difference_is_found():
@@ -273,11 +277,18 @@ def test_a_clear_difference_is_found():
 if __name__ == "__main__":
     # The rates in docs/compare.md.
     print("cells, repeats, spreads:", *NOISE, sep="\t")
-    for cells, repeats in [(1, (5, 5)), (20, (3, 3)), (20, (5, 5)), (20, (3, 10)), (256, (5, 5))]:
+    for cells, repeats in [
+        (1, (5, 5)),
+        (20, (3, 3)),
+        (20, (5, 5)),
+        (20, (3, 10)),
+        (20, (5, 30)),
+        (256, (5, 5)),
+    ]:
         for spreads in ((1, 1), (3, 1)):
             print(cells, repeats, spreads, *(rate(n, cells, repeats, 1000, 0, spreads) for n in NOISE))
     print("cells, repeats, shifted: different, or at least possibly")
-    for cells, repeats, shifted in [(20, 3, 5), (20, 5, 5), (20, 5, 1), (20, 10, 1)]:
+    for cells, repeats, shifted in [(20, 3, 5), (20, 5, 5), (20, 5, 1), (20, 12, 1)]:
         calls = (["different"], ["different", "possibly different"])
         print(
             cells,

@@ -135,7 +135,10 @@ def _untested(entries: Sequence[Entry], matches: Matches, contrasts: Sequence[Co
 
 
 def _is_notable(gap: Gap) -> bool:
-    """Leave out the small shares and waits that differ manyfold between any two runs."""
+    """Leave out what differs manyfold between any two runs: small shares and waits, and erratic counts."""
     old, new = gap.values
+    first, second = gap.samples.reference, gap.samples.other
+    if min(first) <= max(second) and min(second) <= max(first):
+        return False
     least = {"fraction": 0.05, "time": 0.001}.get(gap.metric.kind, 0)
     return gap.factor >= WIDE and abs(new - old) >= least

@@ -34,7 +34,7 @@ CLEAR = 5.0
 QUIET = 0.02
 
 MOST_WRONG = 0.05
-# A rate of wrong verdicts that reaches this is measured again, with five times the trials.
+# A rate of wrong verdicts that reaches this is measured again, in fresh trials and twenty times as many.
 WORTH_MORE_TRIALS = 0.03
 
 # With two runs in five stalled, the median of all runs is this quantile of the others.
@@ -265,7 +265,7 @@ def worst(scenario: Scenario, repeats: int, options: argparse.Namespace, is_clea
     for noise in NOISES:
         right, wrong = rates(scenario, noise, repeats, trials, options.seed, options.confirming)
         if not is_clear and trials == options.trials and wrong >= WORTH_MORE_TRIALS:
-            right, wrong = rates(scenario, noise, repeats, 5 * trials, options.seed, options.confirming)
+            right, wrong = rates(scenario, noise, repeats, 20 * trials, -options.seed, options.confirming)
         found[noise] = right if is_clear else wrong
     rate = min(found.values()) if is_clear else max(found.values())
     return f"**{100 * rate:.1f}**" if not is_clear and rate > MOST_WRONG else f"{100 * rate:.1f}"

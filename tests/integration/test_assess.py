@@ -124,7 +124,11 @@ ASKED = "repeats: 3\ndrafted: [{name: %s}]"
         (SAYS, "CUBIC beats BBR under loss.", 1),
         (SAYS, "CUBIC is faster than BBR under loss.", 1),
         ("fills the link", "gets 19 Mbit/s", 1),
-        ('">= 15Mbit"', '">= 15Mbit"\n    in: median', 1),
+        (
+            "under loss.\n    where: cc == cubic and loss > 0%",
+            "whatever the loss.\n    where: cc == cubic\n    in: median",
+            1,
+        ),
         ("repeats: 3", ASKED % "rtt, values: 600ms, quotes: 600 ms", 1),
         (SAYS, "BBR beats CUBIC and Reno under loss.", 2),
         ("repeats: 3", ASKED % "cc, values: [cubic, bbr1, reno], quotes: Reno", 2),
@@ -162,7 +166,7 @@ def test_a_threshold_that_moved_after_the_runs_is_found(finished_record):
 
 
 def test_the_trace_and_a_models_findings(record, model):
-    items = [{"type": TYPES[1], "words": words, "line": "1"} for words in ("under loss", "by 77 times")]
+    items = [{"type": TYPES[1], "words": words, "line": "1"} for words in ("beats CUBIC", "by 77 times")]
     model.script["answers"] = [{"findings": items}]
     said = fabrepro("audit", record, "--critique", "--strict").stdout
     found = json.loads((record / "audit.json").read_text())

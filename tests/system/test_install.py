@@ -66,7 +66,8 @@ def test_the_quick_profile_works(source, outside):
     record = outside / "home/reports/bbr-paper-c/lab-quick"
     assert [run["status"] for run in rows(record / "runs.csv")] == ["valid"] * 57
     assert (record / "report.html").stat().st_uid != 0
-    assert said.stdout.count("partially supported") == 4 and said.stdout.count("(untested)") == 2
+    # In the two slow cells of claim 3, the margin is inside the lab's error.
+    assert said.stdout.count("partially supported") == 3 and said.stdout.count("(untested)") == 2
     # Offline, the published data is missing, and the report says so.
     assert "This data could not be had" in (record / "report.md").read_text()
 

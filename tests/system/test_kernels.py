@@ -145,7 +145,7 @@ def test_a_kernel_that_cannot_be_installed_costs_only_its_own_cells(optional, tm
         lease = WithABrokenKernel(**vars(guests))
         sweep = begin(record, plan, "lab", lease, ["s.yaml"])
         with contextlib.nullcontext() if optional else pytest.raises(Failure, match="too new"):
-            sweep.run(lease, lambda _: reports.append(len(sweep.runs)))
+            sweep.run(lease, lambda _: reports.append(len(sweep.runs)), to_confirm=dict)
     assert reports == [2] and sweep.lacking() == (not optional)
     fabrepro("report", tmp_path)
     assert ("could not be installed: gcc is too new" in (tmp_path / "report.md").read_text()) == optional

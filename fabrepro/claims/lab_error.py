@@ -11,7 +11,7 @@ from fabrepro.claims import error_kinds as kinds
 from fabrepro.claims.error_kinds import Kind
 from fabrepro.claims.situation import Situation
 from fabrepro.plan.cell import Cell
-from fabrepro.testbed.shaping import ACK_BURST_S
+from fabrepro.testbed.ack_bursts import USUAL_GAP_S
 from fabrepro.workloads.common.settings import Timed
 from fabrepro.workloads.seam import Metric
 
@@ -151,7 +151,7 @@ def _of_delay(situation: Situation, name: str, value: float) -> LabError:
         return _within(_plus_or_minus(value, share * value, kind), value, 0.0, most)
     least = min(value, min(situation.rtts_s) + min([0.0, *(each.more_rtt_s for each in topology.events)]))
     # The lab's ACK bursts stand in for the hosts' own delays, which may be none or twice as long.
-    hosts_s = min(ACK_BURST_S, least / 10) / 2
+    hosts_s = min(USUAL_GAP_S, least / 10) / 2
     return _within(_plus_or_minus(value, share * (value - least) + hosts_s, kind), value, least, math.inf)
 
 

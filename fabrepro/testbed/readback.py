@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from fabrepro.study.units import show
-from fabrepro.testbed import bypass, congestion, outages, watching
+from fabrepro.testbed import ack_bursts, bypass, congestion, outages, watching
 from fabrepro.testbed.changes import stages
 from fabrepro.testbed.job import Job, files_read, output_of, sysctl_path
 from fabrepro.testbed.queues import queue_faults
@@ -157,9 +157,11 @@ def _netem_faults(asked: Netem, queues: dict[Any, Queue], where: str) -> Iterato
     loss = options.get("loss-random", {}).get("loss", 0)
     if not math.isclose(loss, asked.loss_fraction, rel_tol=0.001, abs_tol=1e-9):
         yield f"the loss on {where} is {show(loss, 'fraction')}, not {show(asked.loss_fraction, 'fraction')}"
-    slot_s = options.get("slot", {}).get("max-delay", 0)
-    if not math.isclose(slot_s, asked.slot_s, abs_tol=2e-6):
-        yield f"the ACK bursts on {where} are {show(slot_s, 'time')}, not {show(asked.slot_s, 'time')}"
+    # Of a table of gaps, the kernel reports only the scale.
+    key, gap_s = ("jitter", ack_bursts.jitter_s(asked)) if asked.stall_s else ("max-delay", asked.slot_s)
+    found_s = options.get("slot", {}).get(key, 0)
+    if not math.isclose(found_s, gap_s, abs_tol=2e-6):
+        yield f"the ACK bursts on {where} are {show(found_s, 'time')}, not {show(gap_s, 'time')}"
     if options.get("limit") != asked.limit_packets:
         yield f"the netem limit on {where} is {options.get('limit')} packets, not {asked.limit_packets}"
 

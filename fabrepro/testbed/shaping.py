@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from random import Random
 
-from fabrepro.testbed import bypass, outages
+from fabrepro.testbed import ack_bursts, bypass, outages
 from fabrepro.testbed.job import Command, Read, Step
 from fabrepro.testbed.queues import tc_words
 from fabrepro.testbed.topology import Bottleneck, Netem, Path, Port, Topology
@@ -13,25 +12,6 @@ from fabrepro.testbed.topology import Bottleneck, Netem, Path, Port, Topology
 DEVICE_COUNTERS = "/proc/self/net/dev"
 IP_AND_ICMP_BYTES = 28
 _TC = ("tc", "-batch", "-")
-
-# docs/published.md says how this was chosen.
-ACK_BURST_S = 500e-6
-# Hosts differ, so each run draws its own value, up to so many times less or more.
-ACK_BURST_SPREAD = 1.5
-
-
-def with_ack_bursts(topology: Topology, seed: int) -> Topology:
-    """A real host takes its packets in batches. Evenly spaced ACKs flatter a sender that does not pace."""
-    rtts = {} if topology.is_real else {path.sender: path.rtt_s or 0 for path in topology.paths}
-    longest_s = ACK_BURST_S * ACK_BURST_SPREAD ** Random(f"ACK bursts {seed}").uniform(-1, 1)
-
-    def batched(port: Port, far: Port) -> Port:
-        if not port.netem or far.node not in rtts:
-            return port
-        return replace(port, netem=replace(port.netem, slot_s=round(min(longest_s, rtts[far.node] / 10), 6)))
-
-    links = tuple(tuple(map(batched, link, reversed(link))) for link in topology.links)
-    return replace(topology, links=links)
 
 
 def shaped_nodes(topology: Topology) -> list[str]:
@@ -54,7 +34,7 @@ def begin_noise(topology: Topology) -> list[Step]:
     steps: list[Step] = []
     for node in shaped_nodes(topology):
         batch = "".join(
-            f"qdisc change dev {port.name} {_netem(port.netem)}\n"
+            f"qdisc change dev {port.name} {_netem(port.netem)}{_slots(port.netem)}\n"
             for port in topology.ports(node)
             if port.netem and port.netem != _without_noise(port.netem)
         )
@@ -143,7 +123,7 @@ def check_mtu(topology: Topology) -> list[Step]:
 
 
 def _without_noise(netem: Netem) -> Netem:
-    return replace(netem, loss_fraction=0, slot_s=0, jitter_s=0)
+    return replace(netem, loss_fraction=0, slot_s=0, stall_s=0, jitter_s=0)
 
 
 def _netem(netem: Netem) -> str:
@@ -152,8 +132,12 @@ def _netem(netem: Netem) -> str:
     # With any rate at all, netem lets no packet leave before the one ahead of it.
     order = " rate 1000gbit" * netem.keeps_order
     loss = f" loss random {netem.loss_fraction * 100:.8f}%" if netem.loss_fraction else ""
-    slot = f" slot 1us {netem.slot_s * 1e6:.0f}us" if netem.slot_s else ""
-    return f"handle 1: netem limit {netem.limit_packets}{delay}{jitter}{loss}{slot}{order}"
+    return f"handle 1: netem limit {netem.limit_packets}{delay}{jitter}{loss}{order}"
+
+
+def _slots(netem: Netem) -> str:
+    """Return the options for ACK bursts. A netem keeps its slots through later changes that name none."""
+    return f" {ack_bursts.tc_words(netem)}" if netem.slot_s else ""
 
 
 def _rate(device: str, neck: Bottleneck) -> str:

@@ -34,6 +34,8 @@ class Netem:
     keeps_order: bool = False
     # Its delay makes up the path's RTT, and follows a change of that.
     holds_rtt: bool = False
+    # Rare gaps between slots are longer than `slot_s`, up to this.
+    stall_s: float = 0.0
 
 
 @dataclass(frozen=True)

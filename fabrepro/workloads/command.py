@@ -11,9 +11,9 @@ from pydantic import model_validator
 
 from fabrepro.study.fields import Misfit
 from fabrepro.testbed import readback
+from fabrepro.testbed.ack_bursts import with_ack_bursts
 from fabrepro.testbed.changes import packet_by_packet, with_way_back
 from fabrepro.testbed.job import Cost, Facts, Job, Outcome
-from fabrepro.testbed.shaping import with_ack_bursts
 from fabrepro.testbed.topology import Topology
 from fabrepro.workloads.common import commands, frame, path, timing
 from fabrepro.workloads.common.frame import PROGRAMS, misfit, needs, runs_commands, terms

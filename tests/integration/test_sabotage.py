@@ -51,7 +51,11 @@ SABOTAGE = {
     "wrong delay": (shaping("40000us", "20000us"), "invalid", "delay .* is 20 ms, not 40 ms.*measured RTT"),
     "small netem limit": (shaping(r"netem limit \d+", "netem limit 5"), "invalid", "limit .* is 5 .*dropped"),
     "loss not asked for": (shaping("40000us", "40000us loss 1%"), "invalid", "loss .* is 1%, not 0%"),
-    "no ACK bursts": (shaping(r" slot \S+ \S+", ""), "invalid", "ACK bursts .* are 0 ms, not 0[.]"),
+    "no ACK bursts": (
+        shaping(r" slot .*", ""),
+        "invalid",
+        "ACK bursts .* are 0 ms, not ",
+    ),
     "shorter test": (client("-t", "2"), "invalid", "lasted 2.00 s, not 5 s"),
     "more streams": (client("-P", "2"), "invalid", "had 2 streams, not 1"),
     "no queue samples": (killed("backlog"), "invalid", "the queue was not sampled"),

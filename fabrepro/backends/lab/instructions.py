@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from fabrepro.backends.lab import host
-from fabrepro.testbed import congestion, tick
+from fabrepro.testbed import ack_bursts, congestion, tick
 from fabrepro.testbed.job import PYTHON, Command, Job, Read, Step, Wait, sysctl_path
 from fabrepro.testbed.topology import Node, Port, Topology
 
@@ -49,6 +49,9 @@ def encode(job: Job, preload: bool) -> bytes:
 def _instructions(job: Job, preload: bool) -> Iterator[Instruction]:
     yield "env", "PATH", "/usr/bin:/bin:/usr/sbin:/sbin"
     yield "env", "TMPDIR", "/run"
+    yield "env", "TC_LIB_DIR", "/run"
+    for name, table in ack_bursts.tables(job.topology).items():
+        yield "set", _GUEST, f"/run/{name}", table
     yield "limit", math.ceil(job.time_limit_s)
     for command in preparation(job.topology):
         yield from _step(command)
@@ -109,7 +112,8 @@ def _step(step: Step) -> Iterator[Instruction]:
 def _as_the_user() -> tuple[str, ...]:
     path = os.pathsep.join([os.environ.get("PATH", os.defpath), "/usr/sbin:/sbin"])
     work = f"/run/job/{WORK}"
-    return "/usr/bin/env", "-C", work, "-u", "LD_PRELOAD", f"PATH={path}", f"HOME={work}", "LC_ALL=C"
+    unset = ("-u", "LD_PRELOAD", "-u", "TC_LIB_DIR")
+    return "/usr/bin/env", "-C", work, *unset, f"PATH={path}", f"HOME={work}", "LC_ALL=C"
 
 
 def _network(topology: Topology, node: Node) -> Iterator[str]:

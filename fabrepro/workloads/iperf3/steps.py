@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Iterator
 
-from fabrepro.testbed import shaping
+from fabrepro.testbed.ack_bursts import with_ack_bursts
 from fabrepro.testbed.job import Command, Cost, Facts, Job
 from fabrepro.testbed.topology import Path, Topology
 from fabrepro.workloads.common import frame
@@ -62,7 +62,7 @@ def cost(settings: Settings, topology: Topology) -> Cost:
 
 
 def job(key: str, seed: int, settings: Settings, topology: Topology, facts: Facts) -> Job:
-    topology = control.with_bypass(settings, shaping.with_ack_bursts(drawn(settings, topology, seed), seed))
+    topology = control.with_bypass(settings, with_ack_bursts(drawn(settings, topology, seed), seed))
     path = _widest(topology)
     clients = {group.number: _client(group, settings, topology, facts, seed) for group in settings.groups}
     drain_s = 8 * path.pipe_bytes / path.rate_bps

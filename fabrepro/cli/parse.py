@@ -94,7 +94,7 @@ def _results(data: bytes) -> Iterator[dict[str, object]]:
     for result in parse_output(data):
         row = asdict(result)
         if result.reason == NOT_IPERF3:
-            row |= {"tool": None, "reason": f"{NOT_IPERF3} or a LAMMPS log"}
+            row |= {"tool": None, "reason": "not iperf3 output, iperf 2 output or a LAMMPS log"}
         elif result.reason.startswith("empty:"):
             row["tool"] = None
         yield row

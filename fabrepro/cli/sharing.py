@@ -192,7 +192,8 @@ def _conclude(checks: Checks, subject: Subject) -> None:
         sys.exit(2 if checks.lacks_consent else 1)
     if checks.changed:
         click.echo(
-            "\nVerified: the measurements. The rules changed, so today's verdicts are the ones that stand."
+            "\nVerified: the measurements in the CSV tables, and not the stored reports."
+            " The rules changed, so today's verdicts are the ones that stand."
         )
     elif checks.not_comparable:
         click.echo("\nVerified: the numbers and verdicts. What is marked NOT CHECKED was not.")

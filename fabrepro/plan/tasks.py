@@ -132,6 +132,7 @@ def _task(plan: PipelinePlan, cell: StageCell, part: int, links: Mapping[str, st
         "params": stage.params,
         "variables": {f"FABREPRO_{name}": str(value) for name, value in variables.items()},
         "outputs": [] if part else stage.written,
+        "kept": [] if part else stage.kept,
         "threads": stage.threads,
         "resources": {name: math.ceil(value) for name, value in resources.items() if value},
         "time_limit_s": stage.time_limit,

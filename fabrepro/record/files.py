@@ -16,6 +16,7 @@ from fabrepro.text import say
 
 SET_ASIDE = "set-aside"
 # This stands for the checksum of a file that fabrepro wrote before it kept checksums.
+# Nothing shows whether the user has edited such a file, so it is set aside and never deleted.
 UNKNOWN_CHECKSUM = ""
 
 
@@ -47,7 +48,12 @@ def put_in_place(staged: Path, target: Path) -> None:
 
 
 def set_aside(folder: Path, name: str, why: str) -> None:
-    """Move a file or folder to `set-aside/`, under a name that is free, and tell the user."""
+    """Move a file or folder to `set-aside/`, and tell the user."""
+    say(f"Note: {folder / name} {why}, so it was moved to {_move_aside(folder, name)}.")
+
+
+def _move_aside(folder: Path, name: str) -> Path:
+    """Move it under a name that is free, and return its new path."""
     wanted = folder / SET_ASIDE / name
     numbered = (wanted.with_name(f"{wanted.stem}-{number}{wanted.suffix}") for number in count(2))
     target = wanted
@@ -55,7 +61,7 @@ def set_aside(folder: Path, name: str, why: str) -> None:
         target = next(numbered)
     target.parent.mkdir(parents=True, exist_ok=True)
     shutil.move(folder / name, target)
-    say(f"Note: {folder / name} {why}, so it was moved to {target}.")
+    return target
 
 
 def read_ledger(file: Path) -> dict[str, str]:
@@ -82,17 +88,23 @@ def install(staged: Path, file: Path, ledger: Ledger, unlisted: Mapping[str, str
     # A pending ledger lists what a command had begun to install when it was killed.
     earlier = [read_ledger(file) or unlisted or {}, read_ledger(pending)]
     names = {name for each in (*earlier, ledger.files) for name in each if _is_inside(name)}
+    of_first_release = []
     for name in sorted(names):
         path = folder / name
         if path.parent.is_file():
             set_aside(folder, path.parent.name, "is in the place of one of fabrepro's folders")
         if not os.path.lexists(path):
             continue
-        if _is_one_of(path, {each[name] for each in (*earlier, ledger.files) if name in each}):
+        checksums = {each[name] for each in (*earlier, ledger.files) if name in each}
+        if _is_one_of(path, checksums):
             if name not in ledger.files:
                 path.unlink()
+        elif UNKNOWN_CHECKSUM in checksums:
+            of_first_release.append(_move_aside(folder, name))
         elif name in ledger.files:
             set_aside(folder, name, "is not as fabrepro wrote it")
+    if of_first_release:
+        say(f"Note: the earlier release's reports and tables were moved to {folder / SET_ASIDE}.")
     (staged / pending.name).write_text(ledger.model_dump_json(indent=1) + "\n", "utf-8")
     put_in_place(staged / pending.name, pending)
     for name in ledger.files:
@@ -110,4 +122,4 @@ def _is_one_of(path: Path, checksums: set[str]) -> bool:
     if path.is_symlink() or not path.is_file():
         return False
     # An empty file, as a power cut leaves, holds nothing to keep.
-    return UNKNOWN_CHECKSUM in checksums or not path.stat().st_size or sha256_of(path) in checksums
+    return not path.stat().st_size or sha256_of(path) in checksums

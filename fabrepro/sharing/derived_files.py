@@ -115,9 +115,13 @@ class DerivedFiles:
 
     def _check_passages(self) -> None:
         """Check the passages that give verdicts, which needs none of the study's drawing code."""
-        if self._is_same_code:
-            for name in ("report.html", "report.md"):
+        for name in ("report.html", "report.md"):
+            if self._is_same_code:
                 self._report(in_file(name, texts.in_report(self.folder / name, self.derived)))
+            elif not self.checks.differences:
+                # Other code may word a report otherwise, but it cannot show other verdicts than it stored.
+                shown = first_release.unlike_verdicts(self.folder / name, self.folder, has_known_layout=False)
+                self._report(in_file(name, shown))
         if self.package and (
             found := in_file(APPENDIX, texts.in_appendix(self.package / APPENDIX, self.derived))
         ):
@@ -148,7 +152,7 @@ class DerivedFiles:
 
     def _leave_reports_unchecked(self) -> None:
         self.checks.not_comparable.append(
-            f"The report's wording and figures, since {self._maker} made them."
+            f"The report's wording, numbers and figures, since {self._maker} made them."
             " `fabrepro report` makes them again from the raw data."
         )
 
@@ -165,7 +169,7 @@ class DerivedFiles:
         measured = older_rules.Measurements(self.folder, fresh, self.derived.findings, rules)
         found = measured.differences()
         which = "other measurements" if measured.metrics or measured.statuses else "measurements"
-        self._report(found, f"The {which} in the tables follow from {self._raw_data}.")
+        self._report(found, f"The {which} in the CSV tables follow from {self._raw_data}.")
         checks.changed.append(
             f"The rules changed from version {rules}, in {self._maker}, to version {RULES_VERSION}."
         )
@@ -186,7 +190,7 @@ class DerivedFiles:
 
     def _check_first_release(self, has_same_measurements: bool) -> None:
         found = first_release.differences(self.folder, self.derived, has_same_measurements)
-        self._report(found, "The stored verdicts and reports agree with each other.")
+        self._report(found, "The reports show the stored verdicts.")
         if self.package:
             shown = first_release.unlike_verdicts(self.package / APPENDIX, self.folder)
             self.checks.differences += in_file(APPENDIX, shown)

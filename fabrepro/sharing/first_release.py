@@ -35,7 +35,7 @@ def differences(folder: Path, derived: Derived, has_same_measurements: bool) -> 
     return found + in_file("report.md", _unlike_rows(folder))
 
 
-def unlike_verdicts(file: Path, folder: Path) -> Iterator[str]:
+def unlike_verdicts(file: Path, folder: Path, has_known_layout: bool = True) -> Iterator[str]:
     """Compare the verdicts that a report or the appendix shows with the record's verdicts.json."""
     stored = json.loads((folder / "verdicts.json").read_bytes())
     if not file.is_file() or not stored["claims"]:
@@ -43,12 +43,13 @@ def unlike_verdicts(file: Path, folder: Path) -> Iterator[str]:
     text = file.read_text("utf-8", "replace")
     shown, overall = ([each.lower() for each in re.findall(pattern, text)] for pattern in _SHOWN[file.name])
     if len(shown) != len(stored["claims"]):
-        yield "it does not have the claims of verdicts.json"
+        if has_known_layout:
+            yield "it does not have the claims of verdicts.json"
         return
     for claim, verdict in zip(stored["claims"], shown, strict=True):
         if verdict != claim["verdict"]:
             yield f"the claim {claim['id']} is '{verdict}', and '{claim['verdict']}' in verdicts.json"
-    if overall[:1] != [stored["overall"]]:
+    if (overall or has_known_layout) and overall[:1] != [stored["overall"]]:
         yield "its overall verdict is not that of verdicts.json"
 
 

@@ -89,6 +89,8 @@ class Measurements:
                 yield row_difference(line, wrong[0], old, new)
             elif name == "runs.csv":
                 self.metrics.update(unlike)
+            elif name == "cells.csv" and not unlike and _is_beyond_its_runs(old, new):
+                yield f"line {line} has the estimate {old['estimate']}, which lies beyond all its runs"
         if name == "runs.csv":
             yield from (f"the run {row['key']} is missing" for row in today.values())
 
@@ -113,6 +115,15 @@ class Measurements:
     def _has_changed(self, column: str) -> bool:
         versions = range(self.rules + 1, RULES_VERSION + 1)
         return any(re.search(CHANGED_METRICS[version], column) for version in versions)
+
+
+def _is_beyond_its_runs(old: Row, new: Row) -> bool:
+    """Under any rules, a cell's estimate lies between its lowest run and its highest."""
+    if not (old.get("estimate") and new["lowest_run"] and new["highest_run"]):
+        return False
+    estimate, lowest, highest = float(old["estimate"]), float(new["lowest_run"]), float(new["highest_run"])
+    rounding = 1e-6 * max(abs(lowest), abs(highest))
+    return not lowest - rounding <= estimate <= highest + rounding
 
 
 def side_by_side(folder: Path, derived: Derived) -> list[list[str]]:

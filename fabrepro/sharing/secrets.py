@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
 
 from fabrepro.errors import BadInput
+from fabrepro.secret_variables import secret_values
 from fabrepro.sharing.compressed import layers
 from fabrepro.sharing.layout import STUDY
 
@@ -24,9 +23,6 @@ _SHAPES = {
     "an AWS key": rb"AKIA(?<![A-Z]AKIA)(?=[A-Z]{0,15}[2-7])[A-Z2-7]{16}\b",
     "an address with a password": rb"://[\w.%-]+:[^\s/@\"'$<{]{6,}@\w",
 }
-_VARIABLE = re.compile(r"(^|_)(KEY|TOKEN|SECRET|PASSWORD|PASSPHRASE)$")
-# A shorter value would turn up by chance.
-_MIN_CHARACTERS = 8
 
 
 def refuse_secrets(
@@ -37,9 +33,8 @@ def refuse_secrets(
     Taking a secret out would change the evidence, so that is left to its owner.
     """
     shapes = {what: re.compile(shape) for what, shape in _SHAPES.items()}
-    for name, value in os.environ.items() if of_environment else ():
-        if _VARIABLE.search(name) and len(value) >= _MIN_CHARACTERS and not Path(value).is_absolute():
-            shapes[f"the value of {name}"] = re.compile(re.escape(os.fsencode(value)))
+    for name, value in secret_values().items() if of_environment else ():
+        shapes[f"the value of {name}"] = re.compile(re.escape(value))
     allowed = {secret for content in throwaway for _, _, secret in _secrets(content, shapes)}
     for file, content in files:
         for what, line, secret in _secrets(content, shapes):
@@ -55,7 +50,8 @@ def refuse_secrets(
 
 def _secrets(content: bytes, shapes: Mapping[str, re.Pattern[bytes]]) -> Iterator[tuple[str, int, bytes]]:
     """Yield each one's kind, its line, and its text without line ends, whether plain or escaped in JSON."""
-    for layer in layers(content):
+    # Without its zero bytes, UTF-16 text has the same secrets as any other.
+    for layer in (each.replace(b"\0", b"") for each in layers(content)):
         for what, shape in shapes.items():
             for found in shape.finditer(layer):
                 yield what, layer.count(b"\n", 0, found.start()) + 1, re.sub(rb"\s|\\+[nr]", b"", found[0])

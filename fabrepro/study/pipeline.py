@@ -257,6 +257,12 @@ class Stage(Model):
             dict.fromkeys([*self.outputs, *self.tables, *pictures, *["results.csv"] * bool(self.results)])
         )
 
+    @property
+    def kept(self) -> list[str]:
+        """Every file that the record keeps of it. Whatever else it leaves may be private."""
+        beside_figures = [f"{name}.{kind}" for name in self.figures for kind in ("pdf", "csv")]
+        return list(dict.fromkeys([*self.written, *beside_figures]))
+
 
 def _check_command(key: str, argv: tuple[str, ...], known: list[str]) -> None:
     if argv and " " in argv[0] and "/" not in argv[0].partition(" ")[0]:

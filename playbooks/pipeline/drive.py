@@ -14,6 +14,7 @@ import shutil
 import subprocess
 import sys
 import tarfile
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -82,6 +83,9 @@ def run(tasks: dict[str, Any]) -> str:
 
 def _lay_out(tasks: dict[str, Any], machine: dict[str, Any]) -> None:
     """In the working folder, which a cluster's nodes must share."""
+    for folder in sorted(Path().glob("failed/*")):
+        if _was_edited(folder):
+            _set_aside(folder)
     for name in ("partial", "failed", "workflow"):
         shutil.rmtree(name, ignore_errors=True)
         Path(name).mkdir()
@@ -98,8 +102,24 @@ def _lay_out(tasks: dict[str, Any], machine: dict[str, Any]) -> None:
                 str(CACHE / "reads"),
             ]
         if (folder := Path(task["folder"])).exists() and not _is_intact(folder):
-            shutil.rmtree(folder)
+            _set_aside(folder)
     Path("workflow/tasks.json").write_text(json.dumps(tasks))
+
+
+def _was_edited(folder: Path) -> bool:
+    """Return whether a failed stage's folder has changed since it ended, as when somebody debugs it."""
+    if not (account := folder / "stage.json").is_file():
+        return True
+    return any(path.lstat().st_mtime_ns > account.stat().st_mtime_ns for path in folder.rglob("*"))
+
+
+def _set_aside(path: Path) -> None:
+    Path("set-aside").mkdir(exist_ok=True)
+    target = Path(tempfile.mkdtemp(prefix="", dir="set-aside"), path.name)
+    path.rename(target)
+    _say(
+        f"Note: {path.absolute()} changed after its stage ended, and was moved to {target.absolute()}."
+    )
 
 
 def _is_intact(folder: Path) -> bool:

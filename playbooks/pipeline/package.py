@@ -34,10 +34,16 @@ def pack(archive: tarfile.TarFile, tasks: dict[str, Any]) -> None:
                 if logged := _end_of(folder / f"logs/{stream}.txt"):
                     _add(archive, f"{task['label']}/logs/{each}.{stream}", logged)
         _add(archive, f"{task['label']}/stage.json", json.dumps(accounts, indent=1).encode())
-        for output in accounts[task["label"]]["wrote"] if name in ended else ():
+        for output in task["kept"] if name in ended else ():
             file = ended[name] / output
-            if file.is_file() and file.stat().st_size <= MOST_KEPT:
+            if file.is_file() and file.stat().st_size <= MOST_KEPT and _was_made_here(file):
                 _add(archive, f"{task['label']}/{output}", file.read_bytes())
+
+
+def _was_made_here(file: Path) -> bool:
+    """A link may lead to the pipeline's input data, or to any file of the user's."""
+    target, work = file.resolve(), Path.cwd().resolve()
+    return target.is_relative_to(work) and not target.is_relative_to(work / "store")
 
 
 def _folder(name: str, tasks: dict[str, Any]) -> Path | None:

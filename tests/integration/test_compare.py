@@ -200,10 +200,9 @@ def test_bad_folders_are_refused_and_nothing_is_lost(record, finished_record, tm
     compared(out, record, finished_record)
     for mine in (out / "notes.txt", out / "figures/mine.png", out / "comparison.csv"):
         mine.write_text("mine")
-        with pytest.raises(BadInput, match="neither an earlier comparison"):
-            compared(out, record, finished_record)
-        assert mine.read_text() == "mine"
-        mine.unlink()
+    compared(out, record, finished_record)
+    for name in ("notes.txt", "figures/mine.png", "set-aside/comparison.csv"):
+        assert (out / name).read_text() == "mine"
 
 
 def test_the_interval_is_on_logs_holds_welchs_and_covers_every_pair():

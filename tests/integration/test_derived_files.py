@@ -74,6 +74,12 @@ def test_under_reworded_code_the_wording_is_unchecked_and_all_else_is_checked(re
     assert "the claim wins, verdict is 'not supported'" in run("verify", record, status=1)
 
 
+def test_a_report_cannot_show_other_verdicts_by_naming_other_code(record):
+    edit(record / "report.md", "**supported.**", "**not supported.**")
+    restamp(record, code="other")
+    assert "report.md: the claim wins is 'not supported'" in run("verify", record, status=1)
+
+
 def test_under_later_rules_a_stamped_record_verifies_with_both_verdicts(record, monkeypatch):
     later = derived_files.RULES_VERSION + 1
     monkeypatch.setattr(derived_files, "code_digest", lambda: "later")
@@ -124,10 +130,12 @@ def test_report_keeps_the_users_files_in_a_record_of_any_release(record, tmp_pat
         for name in (*own, "figures/goodput.png"):
             (folder / name).parent.mkdir(exist_ok=True)
             (folder / name).write_text("mine")
+        (folder / "report.md").write_text((folder / "report.md").read_text() + "My own remark.")
         # The claim's figure is then no longer made.
         edit(folder / "record.json", "id: wins", "id: beats")
         run("report", folder)
         assert all((folder / name).read_text() == "mine" for name in (*own, "set-aside/figures/goodput.png"))
+        assert any("My own remark." in file.read_text() for file in folder.glob("set-aside/report*.md"))
         assert (folder / "figures/claim-beats.png").exists() and not list(folder.glob("figures/claim-wins.*"))
     assert "Not made by fabrepro, and not checked: series.csv, figures/goodput.svg" in run("verify", record)
 

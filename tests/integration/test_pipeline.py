@@ -160,6 +160,16 @@ def test_a_stage_that_changes_its_input_spoils_no_other(study):
     assert "agree" in compared and "share no cell" not in compared
 
 
+def test_the_record_has_only_what_a_stage_declares_and_nothing_behind_a_link(tmp_path):
+    (diary := tmp_path / "diary.txt").write_text("private words")
+    script = f"cp {diary} scratch.txt; ln -s {diary} link.txt; echo public > out.txt"
+    stage = f"{{run: [sh, -c, '{script}'], outputs: [out.txt, link.txt]}}"
+    (tmp_path / "study.yaml").write_text(f"pipeline: {{stages: {{only: {stage}}}}}")
+    fabrepro(*RUN, cwd=tmp_path)
+    [run] = (tmp_path / "record/runs").iterdir()
+    assert sorted(file.name for file in run.iterdir()) == ["out.txt", "run.json", "stage.json"]
+
+
 def test_a_failure_is_tried_again_and_a_refusal_is_not_reported(study):
     (study / "end-scale").write_text("3")
     (study / "end-aside").write_text("9")
@@ -174,7 +184,9 @@ def test_a_failure_is_tried_again_and_a_refusal_is_not_reported(study):
 
     traced(study)
     (study / "end-aside").unlink()
+    (study / "record/work/failed/stage_aside/debugging.txt").write_text("mine")
     fabrepro(*RUN, cwd=study, status=1)
+    assert [file.read_text() for file in study.glob("record/work/set-aside/*/*/debugging.txt")] == ["mine"]
     assert traced(study) == ["aside"]
 
 

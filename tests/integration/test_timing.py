@@ -63,6 +63,16 @@ def test_more_processes_than_cores_refute_nothing_and_a_count_still_decides(tmp_
     assert "node has 1 core" in (tmp_path / "record/report.md").read_text()
 
 
+def test_a_secret_that_a_local_command_prints_stays_out_of_the_record(tmp_path, monkeypatch):
+    monkeypatch.setenv("MY_API_TOKEN", "made-up-for-this-test")
+    workload = "{kind: command, duration: 1s, commands: {show: {run: [printenv, MY_API_TOKEN]}}}"
+    (tmp_path / "study.yaml").write_text(f"topology: {{builder: single_node}}\nworkload: {workload}")
+    said = fabrepro("reproduce", ".", "--yes", "--repeats=1", "--out=record", cwd=tmp_path).stderr
+    assert "printed the value of MY_API_TOKEN" in said
+    files = (file for file in tmp_path.glob("record/**/*") if file.is_file())
+    assert not any(b"made-up-for" in file.read_bytes() for file in files)
+
+
 def test_other_work_on_a_commands_core_is_measured(tmp_path):
     pin = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
     spin = "import time\nwhile time.process_time() < {}: pass"

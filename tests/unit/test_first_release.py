@@ -54,6 +54,12 @@ def test_a_verdict_that_the_rules_changed_stands_beside_todays(name, row, tmp_pa
     assert re.search(f"(?m)^{row}$", run("verify", stored(name, tmp_path)))
 
 
+def test_an_estimate_beyond_its_cells_runs_is_named(tmp_path):
+    record = stored("import", tmp_path)
+    edit(record / "cells.csv", f",{rows(record / 'cells.csv')[0]['estimate']},", ",1e12,")
+    assert "lies beyond all its runs" in differing(record)
+
+
 def test_a_metric_that_the_rules_changed_is_named_and_is_no_edit(tmp_path):
     record = stored("queue", tmp_path)
     edit(record / "runs.csv", rows(record / "runs.csv")[0]["queue_delay_s"], "0.5")

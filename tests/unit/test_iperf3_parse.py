@@ -475,7 +475,7 @@ def test_a_failed_test_is_a_row_and_not_an_error():
     line = ",".join(list(good.values())[1:])
     assert line.rstrip(",") == "iperf3,valid,,2030000,0,2030000,1,1,3.12,TCP,1,bbr,forward"
     assert (bad["status"], bad["goodput_bps"], bad["retransmits"]) == ("failed", "", "")
-    assert (other["tool"], other["reason"]) == ("", "not iperf3 output or a LAMMPS log")
+    assert (other["tool"], other["reason"]) == ("", "not iperf3 output, iperf 2 output or a LAMMPS log")
 
 
 def test_tests_on_standard_input_are_numbered():

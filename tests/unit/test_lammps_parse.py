@@ -276,6 +276,14 @@ def test_a_log_without_loops_says_where_they_are():
     assert_only_failed(START + "log melt.log\n", "to melt.log")
 
 
+def test_atoms_that_were_lost_are_missing_from_later_loops_too():
+    lossy = RUN.replace("        10 ", "WARNING: Lost atoms: original 500 current 2\n10 ")
+    first, second, third = parsed(START + lossy + RUN + "clear\n" + RUN + END)
+    assert_failed(first, "Lost atoms")
+    assert_failed(second, "Lost atoms")
+    assert third == GOOD
+
+
 def test_quit_ends_a_log():
     assert parsed(START + RUN + "quit\n") == [GOOD]
     assert_failed(parsed(START + RUN + "quit 3\n")[1], "`quit 3`")
@@ -347,7 +355,7 @@ def test_both_tools_in_one_call(tmp_path):
     assert {f"{section}_fraction" for section in SECTIONS} < set(good)
     assert (bad["tool"], bad["test"], bad["status"], bad["loop_time_s"]) == ("lammps", "2", "failed", "")
     assert (iperf3["tool"], iperf3["loop_time_s"]) == ("iperf3", "")
-    assert (other["tool"], other["reason"]) == ("", "not iperf3 output or a LAMMPS log")
+    assert (other["tool"], other["reason"]) == ("", "not iperf3 output, iperf 2 output or a LAMMPS log")
     assert (empty["tool"], empty["reason"]) == ("", "empty: there is no output")
 
 

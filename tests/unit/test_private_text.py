@@ -55,6 +55,12 @@ def test_a_throwaway_key_is_let_through_wherever_it_is_and_no_other_key_is():
         refuse_secrets([("record/runs/a/cat.out", own + key("cmVhbA").encode())], throwaway=[own])
 
 
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "utf-32"])
+def test_a_key_in_wide_text_is_found(encoding):
+    with pytest.raises(BadInput, match=r"notes\.txt:2: this looks like a private key"):
+        refuse_secrets([("study/notes.txt", f"Notes\n{key('cmVhbA')}".encode(encoding))])
+
+
 def zipped(content):
     with zipfile.ZipFile(stream := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("keys.gz", gzip.compress(content))

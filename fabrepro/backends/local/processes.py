@@ -14,8 +14,10 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from fabrepro.secret_variables import secret_values
 from fabrepro.testbed.job import PYTHON, Command, Job, Outcome, Read
 from fabrepro.testbed.ranks import SOFTWARE
+from fabrepro.text import say
 
 _PR_SET_PDEATHSIG = 1
 
@@ -66,7 +68,18 @@ def carry_out(job: Job, folder: Path, setting: Setting) -> Outcome:
                 statuses[command.name] = (
                     process.returncode if process.returncode >= 0 else 128 - process.returncode
                 )
-    return Outcome(statuses, timed_out=timed_out, wall_s=round(time.monotonic() - began, 3))
+    outcome = Outcome(statuses, timed_out=timed_out, wall_s=round(time.monotonic() - began, 3))
+    _mask_secrets(folder)
+    return outcome
+
+
+def _mask_secrets(folder: Path) -> None:
+    """Overwrite any secret that a command printed. Commands have the user's environment here."""
+    for name, value in secret_values().items():
+        for file in folder.iterdir():
+            if value in (content := file.read_bytes()):
+                file.write_bytes(content.replace(value, b"*" * len(value)))
+                say(f"Note: a command printed the value of {name}. The record has asterisks in its place.")
 
 
 def _start(step: Command, folder: Path, work: Path, setting: Setting) -> subprocess.Popen[bytes]:

@@ -73,7 +73,7 @@ def _origin(comparison: Comparison) -> str:
 
 def _is_free(out: Path) -> bool:
     found = [path for path in out.iterdir() if not path.name.startswith(".") and path.name != "lost+found"]
-    if not found:
+    if not found or (out / _LEDGER).is_file():
         return True
     if not all(map(_is_ours, found)) or out / datafile.NAME not in found:
         return False

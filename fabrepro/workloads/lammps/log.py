@@ -80,6 +80,7 @@ class _Log:
     printed_widths: set[int] = field(default_factory=set)  # of the rows of each echoed `fix print`
     halts_silently: bool = False
     setting_up: bool = False
+    lost_atoms: str = ""  # the warning, which LAMMPS gives once though every later loop lacks them too
     error: str = ""
     error_is_own: bool = False  # LAMMPS names its source line; `print` and batch systems do not
 
@@ -161,7 +162,7 @@ def _read(log: _Log, line: str, is_indented: bool) -> None:
         # `prd` and `tad` also set up without running, which prints one row.
         if log.thermo.is_loop and (log.thermo.rows != 1 or log.command or log.error_is_own):
             _close_untimed(log)
-        problem = log.thermo.problem
+        problem = log.thermo.problem or log.lost_atoms
         log.thermo = Thermo(started=True, is_loop=True, printed_widths=printed_widths, problem=problem)
     elif command := _COMMAND.match(line):
         _close_summary(log)
@@ -174,7 +175,9 @@ def _read(log: _Log, line: str, is_indented: bool) -> None:
     elif line.startswith("WARNING: Wall time limit reached"):
         log.thermo.problem = _TIMED_OUT
     elif line.startswith("WARNING: Lost atoms"):
-        log.thermo.problem = line
+        log.thermo.problem = log.lost_atoms = line
+    elif line.split()[0] == "clear":
+        log.lost_atoms = ""
     elif line.startswith("New timer settings:"):
         log.has_timeout = "timeout=off" not in line
     elif "Fix halt condition" in line and not line.startswith("#"):

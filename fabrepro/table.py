@@ -25,6 +25,8 @@ class Table:
     delimiter: str
     header: Row
     rows: list[Row]
+    # The titles above the header, and the comments.
+    remarks: list[Row]
 
     def error(self, line: int, cause: str, way_out: str) -> BadInput:
         return BadInput(cause, way_out, f"{self.name}:{line}")
@@ -56,11 +58,14 @@ def parse(raw: bytes, name: str, is_known: Callable[[str], bool]) -> Table:
     if not first:
         raise BadInput("the file is empty", "Give it a header, and a row for each run.", f"{name}:1")
     delimiter, header = max(first, key=lambda found: (sum(map(is_known, found[1][1])), len(found[1][1])))
-    table = Table(name, delimiter, header, [])
+    table = Table(name, delimiter, header, [], [])
     width = max(place for place, heading in enumerate(header[1], 1) if heading)
     for line, fields in _rows(text, delimiter, name, strict=True):
         # Files that were joined repeat their header. A field such as #N/A is no comment.
-        if line <= header[0] or fields == header[1] or re.match(r"#( |$)", fields[0]):
+        if line == header[0] or fields == header[1]:
+            continue
+        if line < header[0] or re.match(r"#( |$)", fields[0]):
+            table.remarks.append((line, fields))
             continue
         if len(fields) < width or any(fields[len(header[1]) :]):
             way_out = "Correct the row. With commas between fields, a decimal comma needs quotes."

@@ -188,8 +188,8 @@ def _judge_test(plan: Plan, measurer: Measurer, test: Test, tests: int) -> TestR
         )
         for group, sample, texts in zip(tried, samples, stand_ins, strict=True)
     ]
-    if test.deterministic and _reads_counts(test, measurer):
-        samples = [sample.without_lab_error() for sample in samples]
+    if _reads_counts(test, measurer):
+        samples = [each.without_lab_error() if each.is_constant else each for each in samples]
     able_to_refute = sum(not sample.is_stand_in for sample in samples)
     without_data = max(len(needed), len(samples) if not shortfalls else 0) - able_to_refute
     decision = decide(samples, test.expect, test.share, tests, without_data) if samples else None

@@ -116,6 +116,8 @@ def evidence_of(runs: Iterable[Run]) -> Evidence:
         cell = evidence[cell_id]
         # A few disturbed runs only widen the interval, as any outlier does.
         is_common = 5 * len(obstacles) > len(cell.by_repeat)
-        if is_common and (obstacles[0].is_timed or len(set(cell.values(column))) > 1):
+        # A number that never varies was computed, and not timed. A yes or no may be a missed deadline.
+        values = set(cell.values(column))
+        if is_common and (obstacles[0].is_timed or len(values) > 1 or values <= {0, 1}):
             cell.obstacles.setdefault(column, obstacles[0].cause)
     return evidence

@@ -87,7 +87,7 @@ def job(key: str, seed: int, settings: Settings, topology: Topology, facts: Fact
 def judge(settings: Settings, job: Job, outcome: Outcome, folder: Path) -> Judgement:
     if failures := [outcome.fault] if outcome.fault else list(frame.failures(settings, job, outcome, folder)):
         return frame.failed(settings, outcome, folder, failures)
-    topology, watched = job.topology, path.Watched.read(job.topology, folder)
+    topology, watched = job.topology, path.Watched.read(job.topology, folder, has_bursts=True)
     own, unread = commands.measured(settings, folder)
     if faults := [
         *frame.faults(job, outcome, folder),
@@ -105,7 +105,7 @@ def judge(settings: Settings, job: Job, outcome: Outcome, folder: Path) -> Judge
 
 
 def series(settings: Settings, job: Job, folder: Path) -> Iterator[Series]:
-    return path.Watched.read(job.topology, folder).series(0)
+    return path.Watched.read(job.topology, folder, has_bursts=True).series(0)
 
 
 def complete(settings: Settings, topology: Topology, given: Metrics) -> Metrics:

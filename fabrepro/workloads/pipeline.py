@@ -23,7 +23,8 @@ REFUSED = "refused: "
 # A stage's columns in runs.csv. The times are summed over its tasks.
 SPENT = ("wall_s", "cpu_s", "peak_memory_bytes")
 _NAMES_A_TIMING = re.compile(
-    r"speed_?up|runtime|elapsed|throughput|flops|wall_?(time|clock)|_per_s(ec(ond)?)?$"
+    r"(?i)speed|runtime|elapsed|latency|throughput|flops|wall.?(time|clock)|seconds?|bandwidth"
+    r"|(?<![a-z])(time|secs?|[mnuµ]s|i?ops|[fqrt]ps|per.s)(?![a-z])|/s(ec)?\b"
 )
 
 
@@ -101,7 +102,8 @@ def timing_obstacle(
     unit = stage.results[result].unit
     # A longer time, such as a culture's doubling time, cannot have been measured here.
     was_timed = unit == "time" and max(values, default=0) <= sum(task.wall_s for *_, task in tasks)
-    if not (was_timed or unit == "rate" or _NAMES_A_TIMING.search(result)):
+    is_named_so = unit != "time" and _NAMES_A_TIMING.search(f"{result} {stage.results[result].label}")
+    if not (was_timed or unit == "rate" or is_named_so):
         return ""
     return next(filter(None, (_shortage(*task) for task in tasks)), "")
 

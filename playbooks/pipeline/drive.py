@@ -117,9 +117,7 @@ def _set_aside(path: Path) -> None:
     Path("set-aside").mkdir(exist_ok=True)
     target = Path(tempfile.mkdtemp(prefix="", dir="set-aside"), path.name)
     path.rename(target)
-    _say(
-        f"Note: {path.absolute()} changed after its stage ended, and was moved to {target.absolute()}."
-    )
+    _say(f"Note: {path.absolute()} changed after its stage ended, and was moved to {target.absolute()}.")
 
 
 def _is_intact(folder: Path) -> bool:

@@ -115,7 +115,8 @@ def test_a_short_flow_takes_whole_round_trips(tmp_path):
         "builder: line, rate: 1Gbit, rtt: 100ms, buffer: 1bdp",
     )
     # The first window is ten segments.
-    assert [run["fct_max_s"] for run in measured(text, tmp_path)] == pytest.approx([0.2, 0.2, 0.3], abs=0.003)
+    times = [run.metrics["fct_max_s"] for run in judged(text, tmp_path).values()]
+    assert times == pytest.approx([0.2, 0.2, 0.3], abs=0.003)
 
 
 def test_sysctls_and_a_modules_parameter_take_effect(tmp_path):
@@ -277,6 +278,22 @@ def test_a_datagram_is_lost_when_it_was_sent_though_the_receiver_learns_it_after
     assert run["drops"] > 400 and run["before_udp_loss_fraction"] == 0
     assert run["after_udp_loss_fraction"] == pytest.approx(run["drops"] / sent_in_2s, abs=0.06)
     assert run["udp_loss_fraction"] == pytest.approx(run["drops"] / sent_in_2s / 2, abs=0.03)
+
+
+def test_datagrams_that_an_outage_takes_at_the_end_are_lost_and_those_that_it_holds_are_unknown(tmp_path):
+    flows, sweep = "flows: [{udp: 2Mbit}]", "sweep: {end: [{loss: 100%, rate: 10Mbit}, {loss: 0%, rate: 0}]}"
+    text = study("events: [{at: 3.7s, loss: $loss, rate: $rate}]", flows, sweep, duration=4)
+    lost, held = (each.metrics["udp_loss_fraction"] for each in judged(text, tmp_path).values())
+    assert lost == pytest.approx(0.3 / 4, abs=0.01) and held is None
+
+
+def test_flows_that_broke_give_no_longest_time_and_a_short_burst_no_queue_delay(tmp_path):
+    gives_up = "sysctls: {sender: {net.ipv4.tcp_syn_retries: 1, net.ipv4.tcp_retries2: 2}}"
+    flows = "flows: [{name: early, cc: cubic, size: 5KB}, {name: late, cc: cubic, size: 5KB, start: 2s}]"
+    [run] = judged(study(f"events: [{{at: 1s, loss: 100%}}], {gives_up}", flows), tmp_path).values()
+    assert run.metrics["early_fct_max_s"] < 0.2 and run.metrics["unfinished"] == 1
+    assert [run.metrics[name] for name in ("fct_max_s", "late_fct_p50_s", "queue_delay_s")] == [None] * 3
+    assert "never finished" in run.reason and "short bursts" in run.reason
 
 
 def test_a_lone_flow_keeps_a_link_full_that_slows_down(tmp_path):

@@ -145,7 +145,10 @@ def test_a_starved_server_spoils_its_clients_time(tmp_path):
 def test_one_disturbed_run_in_five_blocks_nothing_and_nor_does_a_constant(
     disturbed, blocked, finished_record
 ):
-    stored, cell = next(iter(Record(finished_record).stored_runs())), plan_of(STUDY).cells[0]
+    stored, cell = (
+        next(iter(Record(finished_record).stored_runs())),
+        plan_of(STUDY.partition("claims:")[0]).cells[0],
+    )
     found = {
         "time_s": Obstacle("busy", True),
         "score": Obstacle("busy", False),
@@ -170,11 +173,15 @@ topology: {builder: line, rate: 10Mbit, rtt: 20ms, buffer: 2bdp}
 workload:
   kind: command
   duration: 1s
-  commands: {sum: {run: [sh, -c, 'seq 1000 | cksum']}, echo: {run: [ping, -c1, $receiver]}}
+  commands:
+    sum: {run: [sh, -c, 'seq 1000 | cksum']}
+    echo:
+      run: [sh, -c, 'ping -c1 $receiver; echo hashed in 0.001 ms']
+      metrics: {round_trip: {pattern: 'time=(.*) ms', unit: ms}, hash: {pattern: 'in (.*) ms', unit: ms}}
 """
     [[judgement]] = run_cells(plan_of(text), tmp_path).values()
     assert "computing takes no time in the lab" in judgement.obstacles["sum_time_s"].cause
-    assert "echo_time_s" not in judgement.obstacles
+    assert set(judgement.obstacles) == {"sum_time_s", "hash_s"}
 
 
 @pytest.mark.parametrize(
@@ -184,11 +191,14 @@ workload:
         ("took", 0.5, 1, usage(1, load=7), "waited for a core"),
         ("took", 1800, 1, usage(1, load=7), ""),
         ("speedup", 2, 16, usage(4), "asks for 16 threads and got 4"),
+        ("latency_ms", 2, 1, usage(1, load=7), "waited for a core"),
+        ("cost", 2, 1, usage(1, load=7), "waited for a core"),
         ("genes", 2, 16, usage(4), ""),
     ],
 )
 def test_a_stages_timing_needs_its_cores(result, value, threads, used, said, tmp_path):
-    results = {"took": {"unit": "time"}, "speedup": {}, "genes": {}}
+    results = {"took": {"unit": "time"}, "speedup": {}, "genes": {}, "latency_ms": {}}
+    results["cost"] = {"label": "seconds per loop"}
     stage = Stage.model_validate({"run": ["x"], "threads": threads, "results": results})
     task = {"status": 0, "fault": "", "said": "", "wall_s": 1, "cpu_s": 1, "peak_memory_bytes": 1}
     task |= {"versions": {}, "read": {}, "wrote": {}, "usage": asdict(used), "threads": min(threads, 4)}

@@ -47,6 +47,48 @@ def refusal(table, study=FIXED, **options):
 
 
 @pytest.mark.parametrize(
+    ("heading", "harmless", "telling", "cause"),
+    [
+        ("exit_code", 0, 1, "may have failed"),
+        ("ReturnCode", "0.0", -9, "may have failed"),
+        ("outcome", "done", "FAILED", "may have failed"),
+        ("comment", "no error", "iperf3: error - unable to connect", "may have failed"),
+        ("netem", "delay 20ms", "delay 100ms", "says 'delay 100ms'"),
+        ("notes", "50 Mbit/s link with 0% loss", "with 2% loss", "says '2% loss'"),
+        ("file", "bw50mbit_rtt40ms.json", "bw10mbit_rtt40ms.json", "says 'bw10mbit'"),
+    ],
+)
+def test_an_unread_field_that_tells_of_a_failure_or_another_path_is_refused(
+    heading, harmless, telling, cause
+):
+    assert len(read(table_of(f"cc,{heading}", ["reno", "bbr1"], [harmless])).runs) == 2
+    table = table_of(f"cc,{heading}", ["reno", "bbr1"], [telling])
+    assert cause in refusal(table)
+    assert len(read(table, ignored=[heading]).runs) == 2
+
+
+def test_a_title_is_held_to_the_cells_and_a_column_of_units_is_refused():
+    table = table_of("cc", ["reno", "bbr1"])
+    assert len(read(f"Results at 50 Mbit/s link rate and RTT 41 ms\n{table}").runs) == 2
+    assert "t.csv:1: this line says 'delay 200ms'" in refusal(f"# netem: delay 200ms\n{table}")
+    assert "'Unit' gives units" in refusal(table_of("cc,Unit", ["reno"], ["Mbits/sec", "MBytes/sec"]))
+
+
+@pytest.mark.parametrize(
+    ("heading", "of_runs", "of_parts"),
+    [
+        ("src_port", [5201] * 3, [50000, 50001, 50002]),
+        ("timestamp", [0, 25, 50], [1, 2, 3]),
+        ("timestamp", ["10:00:00", "10:00:30", "10:01:00"], ["10:00:00", "10:00:01", "10:00:02"]),
+        ("date", ["2025-01-02"] * 3, [f"2025-01-02T10:00:0{second}" for second in range(3)]),
+    ],
+)
+def test_the_flows_or_seconds_of_one_run_are_not_taken_for_repeats(heading, of_runs, of_parts):
+    assert len(read(table_of(f"cc,{heading}", ["reno"], of_runs)).runs) == 3
+    assert "Give each run one row" in refusal(table_of(f"cc,{heading}", ["reno"], of_parts))
+
+
+@pytest.mark.parametrize(
     ("heading", "right", "wrong", "name"),
     [
         ("rtt_ms", 40, 20, "rtt"),

@@ -13,7 +13,7 @@ def loss(received, from_s, to_s):
     sent = [(100, 0)] * len(received)
     spans = [[Span(n, n + 1, 0, None, None, *each) for n, each in enumerate(log)] for log in (received, sent)]
     stream = Stream(SimpleNamespace(flow=SimpleNamespace(udp=1e6)), *spans, port=0)
-    return _of_udp([stream], from_s, to_s, "")["udp_loss_fraction"]
+    return _of_udp([stream], from_s, to_s, "", ())["udp_loss_fraction"]
 
 
 OUTAGE = [(100, 0), (100, 0), (0, 0), (0, 0), (0, 0), (400, 300), (100, 0), (100, 0)]

@@ -11,7 +11,17 @@ from fabrepro.errors import suggest
 from fabrepro.plan.cell import Cell, metrics_of
 from fabrepro.plan.plan import Plan
 from fabrepro.record.evidence import Run
-from fabrepro.record.importing import columns, matching, questions, rows, runs, settings, units, unused
+from fabrepro.record.importing import (
+    columns,
+    matching,
+    questions,
+    rows,
+    runs,
+    settings,
+    stated,
+    units,
+    unused,
+)
 from fabrepro.record.importing.columns import Column
 from fabrepro.record.importing.options import Imported
 from fabrepro.record.importing.rows import Entry
@@ -89,13 +99,21 @@ def read_table(raw: bytes, name: str, options: Imported, plan: Plan) -> Reading:
 
     unused.refuse_nameless(sheet)
     unused.refuse_summaries(sheet, unread, cells)
+    unused.refuse_failures(sheet, unread, [entry.line for entry, _ in matched if _is_valid(entry)])
     unused.refuse_factors(sheet, unread, cells)
+    if all(column.name != "repeat" for column in used):
+        unused.refuse_parts_of_runs(sheet, unread, cells)
+    stated.refuse_other_paths(sheet, unread, cells)
     reading = Reading.of(sheet, used, list(runs.runs_of(sheet, matched)), strays, index)
     pairs = zip(matched, reading.runs, strict=True)
     _refuse_copies(sheet, {entry.line: entry for (entry, _), run in pairs if run.is_valid})
     doubts = [f"Check the reading: {each.doubt}. {each.hint}" for each in asked]
     notes = [*columns.readings(used), *reading.notes, *doubts, *_about_origins(matched)]
     return replace(reading, notes=notes)
+
+
+def _is_valid(entry: Entry) -> bool:
+    return entry.about.get("status", "valid") == "valid"
 
 
 def _hint_for_no_fit(asked: Sequence[questions.Question]) -> str:

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import re
+import statistics
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime
+from itertools import pairwise
 
 from fabrepro.plan.cell import Cell
 from fabrepro.record.importing import headings, numbers
@@ -25,6 +28,12 @@ _SETTING_WORD = re.compile(
 )
 # Words that say whether a run counts at all.
 _STATUS_WORD = re.compile(r"(?:in)?valid|ok|success\w*|fail\w*|exclude\w*|outlier|discard\w*|(?:is_)?error")
+_EXIT_STATUS = re.compile(r"(?:exit|return|ret|error|err)_?(?:code|status|value|val)|exit|rc|errno")
+_FAILURE = re.compile(
+    r"(?i)(?<!no )\b(?:fail(?:ed|ure)?|error|crash(?:ed)?|aborted|killed|timed out|interrupted|unable to)\b"
+)
+_OF_A_FLOW = re.compile(r"(?:\w+_)?(?:port|sport|dport|socket)")
+_OF_A_MOMENT = re.compile(r"(?:\w+_)?(?:time_?stamp|ts|time|date|datetime)")
 _ORIGIN_WORD = re.compile(r"simulat\w+|synthetic|modell?ed")
 # With one of these a heading is a result, whatever other words it has.
 _RESULT = re.compile(
@@ -45,6 +54,7 @@ _SETTING_VALUE = re.compile(
     r"|(?:fq_)?codel|fq|pie|cake|[bp]?fifo|droptail"
 )
 _SUMMARY = re.compile(r"(?i)(?:mean|avg|average|median|std|st\.? ?dev|sd|min|max|sum|total|\[sum\]):?")
+_UNITS_HINT = "Write each unit beside its number. If all rows have the same, put it in the heading"
 _CLOCK = re.compile(r".*\d:\d\d.*|\d{4}-\d\d-\d\d.*|1\d{9}(?:\d{3})?(?:\.\d+)?")
 
 
@@ -56,7 +66,9 @@ def refuse_settings(table: Table, places: Sequence[int], known: Vocabulary, cell
         text, values = table.header[1][place], set(_fields(table, place).values())
         if not values or (not headings.split(text).unit and all(map(_CLOCK.fullmatch, values))):
             continue
-        if problem := _problem(text, known, own):
+        if re.fullmatch(r"(?:\w+_)?units?", headings.words_of(text)):
+            problems[text] = "gives units, which are not read from a column", _UNITS_HINT
+        elif problem := _problem(text, known, own):
             problems[text] = problem
         elif all(map(_SETTING_VALUE.fullmatch, values)):
             problems[text] = _unchecked(text)
@@ -102,6 +114,56 @@ def refuse_summaries(table: Table, places: Sequence[int], lines: Collection[int]
             cause = f"this row is labelled '{fields[labelled[0]]}', so it may sum up other rows"
             hint = f"Remove such rows. If they are runs, use {ignore_option(table.header[1][place])}."
             raise table.error(labelled[0], cause, hint)
+
+
+def refuse_failures(table: Table, places: Sequence[int], valid_lines: Collection[int]) -> None:
+    """Refuse a row that would count as valid, although an unread field says that its run failed."""
+    valid = set(valid_lines)
+    for place in places:
+        text = table.header[1][place]
+        is_exit_status = _EXIT_STATUS.fullmatch(headings.words_of(text))
+        for line, field in _fields(table, place).items():
+            if line in valid and (_FAILURE.search(field) or (is_exit_status and field.strip("0."))):
+                cause = f"'{text[:60]}' is '{field[:60]}', so this run may have failed"
+                hint = f"Mark such rows as failed in a column 'status', or use {ignore_option(text)}."
+                raise table.error(line, cause, hint)
+
+
+def refuse_parts_of_runs(table: Table, places: Sequence[int], cell_of: Mapping[int, Cell]) -> None:
+    """Refuse rows that may be the flows or the seconds of one run, in a table that numbers no runs."""
+    for place in places:
+        text, fields = table.header[1][place], _fields(table, place)
+        stem = headings.split(text).stem
+        by_cell: dict[Cell, list[str]] = defaultdict(list)
+        for line in fields.keys() & cell_of.keys():
+            by_cell[cell_of[line]].append(fields[line])
+        for cell, values in by_cell.items():
+            if _OF_A_FLOW.fullmatch(stem) and len(set(values)) > 1:
+                cause = f"the rows of a cell differ in '{text[:60]}', so they may be the flows of one run"
+            elif _OF_A_MOMENT.fullmatch(stem) and _are_closer_than_runs(values, cell):
+                cause = f"by '{text[:60]}', the rows of a cell are closer together than its runs last"
+            else:
+                continue
+            hint = "Give each run one row. If these are separate runs, number them in a column 'repeat'."
+            raise table.error(table.header[0], cause, hint)
+
+
+def _are_closer_than_runs(fields: Sequence[str], cell: Cell) -> bool:
+    try:
+        seconds = sorted(map(_seconds, fields))
+    except (ValueError, OverflowError):
+        return False
+    gaps = [later - earlier for earlier, later in pairwise(seconds)]
+    duration = getattr(cell.settings, "duration", 0)
+    return bool(gaps) and 0 < statistics.median(gaps) < duration / 2
+
+
+def _seconds(field: str) -> float:
+    """Read a number of seconds, a time of day, or an ISO date and time."""
+    if ":" not in field:
+        return float(field)
+    day = "" if "-" in field else "2000-01-01 "
+    return datetime.fromisoformat(day + field.removesuffix("Z")).timestamp()
 
 
 def refuse_nameless(table: Table) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 
 from fabrepro.claims.differences import Samples
 from fabrepro.plan.cell import Cell, full_label
@@ -89,9 +90,12 @@ def sentence(found: Sequence[Gap]) -> str:
 
 
 def table(found: Sequence[Gap]) -> Table:
-    """List the largest gaps. Each metric's largest has a place, so that one metric cannot fill the list."""
+    """List the largest gaps. The metrics take turns, so that one cannot fill the list."""
     unequal = [gap for gap in found if gap.values[0] != gap.values[1]]
-    chosen = {id(gap): gap for gap in (*_first_of_each_metric(unequal), *unequal)}
+    by_metric: dict[str, list[Gap]] = {}
+    for gap in unequal:
+        by_metric.setdefault(gap.metric.name, []).append(gap)
+    chosen = {id(gap): gap for rank in zip_longest(*by_metric.values()) for gap in rank if gap}
     places = set(list(chosen)[:MAX_ROWS])
     rows = [
         [

@@ -31,6 +31,7 @@ _STATISTICS = {
 }
 # These serve a new flow first.
 _FLOW_QUEUES = ("fq", "fq_codel", "cake")
+_MIN_BUSY_SAMPLES = 10
 COUNTED = "packets at the queue"
 OF_THE_QUEUE = (
     Metric("queue_delay", "time", "queue delay"),
@@ -109,15 +110,18 @@ class Watched:
     queues: Mapping[Port, Sequence[QueueSample]]
     # When each left, and its RTT.
     pings: Sequence[tuple[float, float | None]]
+    # The traffic may come in bursts that begin and end between two samples.
+    has_bursts: bool
 
     @classmethod
-    def read(cls, topology: Topology, folder: pathlib.Path) -> Watched:
+    def read(cls, topology: Topology, folder: pathlib.Path, has_bursts: bool) -> Watched:
         queues = {
             port: watching.queue_samples(folder, name)
             for name, port in watching.sampled_queues(topology).items()
         }
         rows = re.findall(r"^(\d+\.\d+) (?:(\d+\.\d+)|-)$", output_of(folder, _PING), re.MULTILINE)
-        return cls(topology, queues, [(float(time), float(rtt) if rtt else None) for time, rtt in rows])
+        pings = [(float(time), float(rtt) if rtt else None) for time, rtt in rows]
+        return cls(topology, queues, pings, has_bursts)
 
     def faults(self, settings: Timed, steps: Mapping[str, int]) -> Iterator[str]:
         for name, port in watching.sampled_queues(self.topology).items():
@@ -135,7 +139,9 @@ class Watched:
     def gaps(self, spans: Mapping[str, tuple[float, float]]) -> Iterator[str]:
         """Say why a span has no queue delay. The keys are the words that name each span."""
         for when, span in spans.items():
-            if self._of_queues(*span).get("queue_delay_s", 0) is None:
+            if self._misses_bursts(*span):
+                yield f"there is no queue delay{when}, since too few samples saw the traffic's short bursts"
+            elif self._of_queues(*span).get("queue_delay_s", 0) is None:
                 yield f"there is no queue delay{when}, since no packet left the queue"
 
     def wait_s(self, at_s: float, is_back: bool) -> float:
@@ -177,8 +183,17 @@ class Watched:
         if not delays:
             return {}
         counts = {name: self._rise(name, from_s, to_s) for name in self._counters}
-        delay_s = None if None in delays else sum(filter(None, delays))
+        is_unknown = None in delays or self._misses_bursts(from_s, to_s)
+        delay_s = None if is_unknown else sum(filter(None, delays))
         return {"queue_delay_s": delay_s, "queue_fill_fraction": max(fills), **counts}
+
+    def _misses_bursts(self, from_s: float, to_s: float) -> bool:
+        """Return whether so few samples saw any backlog that most of the waiting may lie between them."""
+        busy: dict[float, bool] = {}
+        for each in (each for samples in self.queues.values() for each in samples):
+            if from_s < each.time_s <= to_s:
+                busy[each.time_s] = busy.get(each.time_s, False) or bool(each.backlog_bytes)
+        return self.has_bursts and sum(busy.values()) < min(_MIN_BUSY_SAMPLES, len(busy) / 2)
 
     def _delay_s(self, port: Port, from_s: float, to_s: float) -> float | None:
         samples = self.queues[port]

@@ -30,6 +30,8 @@ NAMES_A_SPEED = re.compile(
 _NOISE_S = 0.003
 # What it takes to set a guest up, and again to start each command, with room to spare.
 _START_S = 0.25
+# A guest's clock moves by less than this while a program computes.
+_INSTANT_S = 20e-6
 _IN_THE_LAB = "computing takes no time in the lab. Use --backend local, ssh or fabric"
 _DECLARE = "or if that is as meant, give the command 'cores'"
 
@@ -135,8 +137,17 @@ def _in_the_lab(
                 if is_timed and (is_alone or (column.endswith("_s") and _value(judgement, column) <= seconds))
             ]
         else:
-            continue
+            cause = f"{name} timed something that is too quick to involve the network, and {_IN_THE_LAB}"
+            columns = [each for each in _columns(name, program) if _is_instant(each, judgement, job)]
         yield from ((column, Obstacle(cause, is_timed=True)) for column in columns)
+
+
+def _is_instant(column: str, judgement: Judgement, job: Job) -> bool:
+    """Return whether a time or a rate is far beyond what the network allows, as that of a computation is."""
+    value, paths = _value(judgement, column), job.topology.paths
+    if column.endswith("_bps"):
+        return value > 10 * sum(path.most_bps for path in paths)
+    return column.endswith("_s") and abs(value) < min(_INSTANT_S, *((path.rtt_s or 0) / 20 for path in paths))
 
 
 def _value(judgement: Judgement, column: str) -> float:

@@ -40,6 +40,8 @@ def _out_of_range(settings: Settings, _: Topology, found: Figures) -> Iterator[s
     yield from (
         f"{what} is {share:g}, and cannot be above 1" for what, share in shares.items() if share > 1.02
     )
+    if 0 < found.get("retransmits", 0) < 1:
+        yield f"retransmits is {found['retransmits']:g}, which is a share and no count"
     if found.get("jain", 1) < 0.98 / (settings.flow_count or 1):
         yield f"jain is {found['jain']:g}, and cannot be below 1/{settings.flow_count}"
 

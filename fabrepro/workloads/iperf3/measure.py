@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from fabrepro.testbed import readback
 from fabrepro.testbed.job import Job
-from fabrepro.testbed.topology import Topology
+from fabrepro.testbed.topology import Event, Topology
 from fabrepro.workloads.common.path import Row, Watched, rounded, spans_of
 from fabrepro.workloads.iperf3 import metrics, together, transfers, windows
 from fabrepro.workloads.iperf3.paths import path_of, way_of
@@ -20,6 +20,7 @@ from fabrepro.workloads.iperf3.streams import Stream, inside, streams_of
 from fabrepro.workloads.seam import Series
 
 _MIN_COUNTED_S = 0.05
+_OUTAGE_LOSS = 0.5
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,8 @@ class Logs:
 
     @classmethod
     def read(cls, settings: Settings, job: Job, folder: pathlib.Path) -> Logs:
-        topology, path = job.topology, Watched.read(job.topology, folder)
+        has_bursts = bool(settings.transfers or settings.commands)
+        topology, path = job.topology, Watched.read(job.topology, folder, has_bursts)
         # Runs of the first revision also counted the round trip before a flow's first data.
         counts_from_arrival = job.revision >= 2
         began_s = {group: together.began_s(group, settings, topology, folder) for group in settings.groups}
@@ -177,7 +179,7 @@ def _within(logs: Logs, flows: Sequence[Row], from_s: float, to_s: float) -> Row
     for name in {None, *(group.flow.name for group in settings.groups)}:
         own = [n for n, stream in enumerate(logs.streams) if name in (None, stream.group.flow.name)]
         prefix = f"{name}_" if name else ""
-        found |= _of_udp([logs.streams[n] for n in own], from_s, to_s, prefix)
+        found |= _of_udp([logs.streams[n] for n in own], from_s, to_s, prefix, logs.topology.events)
         if samples := [logs.windows[n] for n in own if logs.windows[n]]:
             found |= windows.within(
                 samples, from_s, to_s, prefix, windows.sees_backoff(settings, logs.topology)
@@ -199,6 +201,8 @@ def gaps(logs: Logs) -> Iterator[str]:
                 f"there is no goodput{when}, since more arrived than the link carried: data had waited behind"
                 " an earlier loss. Measure for longer, or begin later"
             )
+        if any(not each.has_finished for each in logs.transfers if span[0] <= each.due_s < span[1]):
+            yield f"some flows with a size never finished{when}, so the longest completion times are unknown"
         if _outlast_their_load(logs, *span):
             yield (
                 f"there is no completion time{when}, since flows with a size spent most of their time after"
@@ -217,18 +221,22 @@ def _outlast_their_load(logs: Logs, from_s: float, to_s: float) -> bool:
     return bool(logs.streams) and 10 * alone > len(due)
 
 
-def _of_udp(streams: Sequence[Stream], from_s: float, to_s: float, prefix: str) -> Row:
+def _of_udp(
+    streams: Sequence[Stream], from_s: float, to_s: float, prefix: str, events: Sequence[Event]
+) -> Row:
     streams = [each for each in streams if each.group.flow.udp]
     spans = [span for each in streams for span in inside(each.received, from_s, to_s) if span.packets]
     counts = [each.datagrams(from_s, to_s) for each in streams]
     sent, known, lost = (sum(each[place] for each in counts) for place in range(3))
-    # What the receiver never heard of may as well have been queued as dropped.
+    # A receiver notices a loss only when a later datagram arrives. Those that it never heard of may as
+    # well have been queued as dropped, unless the run ended in an outage.
+    if events and events[-1].loss_fraction >= _OUTAGE_LOSS and events[-1].bottleneck.rate_bps:
+        known, lost = sent, lost + sent - known
+    is_held = bool(events) and not events[-1].bottleneck.rate_bps and known < sent
     unknown = sent - known + sum(each.unplaced_losses(from_s, to_s) for each in streams)
-    return (
-        {
-            f"{prefix}udp_loss_fraction": max(0, lost / known) if unknown < 0.1 * sent else None,
-            f"{prefix}udp_jitter_s": statistics.fmean(span.jitter_s for span in spans) if spans else None,
-        }
-        if streams
-        else {}
-    )
+    if not streams:
+        return {}
+    return {
+        f"{prefix}udp_loss_fraction": max(0, lost / known) if unknown < 0.1 * sent and not is_held else None,
+        f"{prefix}udp_jitter_s": statistics.fmean(span.jitter_s for span in spans) if spans else None,
+    }

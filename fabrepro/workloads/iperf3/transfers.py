@@ -18,6 +18,7 @@ from fabrepro.workloads.iperf3.settings import Group, Settings
 # How long after the run's end a flow is waited for.
 PATIENCE_S = 600
 _MOST_LATE_S = 0.5
+_NEVER_S = 1e9
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,11 @@ def within(settings: Settings, found: Sequence[Transfer], from_s: float, to_s: f
     by_prefix = {f"{name}_": [each for each in inside if each.group.flow.name == name] for name in names}
     row: Row = {}
     for prefix, own in ({"": inside, **by_prefix} if settings.transfers else {}).items():
-        row |= summary(f"{prefix}fct", [each.took_s for each in own])
+        # An unfinished flow may take any time longer than it was waited for. Figures that depend on
+        # how much longer are left empty.
+        at_least = summary(f"{prefix}fct", [each.took_s for each in own])
+        at_most = summary(f"{prefix}fct", [each.took_s if each.has_finished else _NEVER_S for each in own])
+        row |= {column: value if value == at_most[column] else None for column, value in at_least.items()}
         row |= {
             f"{prefix}transfers": len(own),
             f"{prefix}unfinished": sum(not each.has_finished for each in own),

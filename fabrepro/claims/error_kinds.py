@@ -63,9 +63,9 @@ def assumed(name: str, share: float) -> Kind:
 
 
 # scripts/measure_lab_error.py prints the measured ranges. Goodput:
-FULL_LINK = Kind("a full link", "log", -0.0103, 0.0056)
-LOSS_LIMITED = Kind("a loss-limited flow", "log", -0.0618, 0.0284)
-TINY_BUFFER = Kind("a buffer tiny for the BDP", "log", -0.799, 0.3025)
+FULL_LINK = Kind("a full link", "log", -0.0102, 0.0062)
+LOSS_LIMITED = Kind("a loss-limited flow", "log", -0.0611, 0.0293)
+TINY_BUFFER = Kind("a buffer tiny for the BDP", "log", -0.4144, 0.368)
 LONG_QUEUE = Kind("a queue of many seconds", "log", -0.0911, 0.0455)
 # A group's share of the goodput, and Jain's index:
 SETTLED_SHARE = Kind("competing flows that have settled", "angle", -0.0324, 0.0167)
@@ -74,10 +74,10 @@ STARVED_SHARE = Kind("loss-based flows that BBR starves", "odds", -1.3764, 0.605
 FAIRNESS = Kind("competing flows", "angle", -0.1061, 0.1074)
 # Retransmissions:
 NO_LOSSES = Kind("a flow without losses", "count", 0.0, 0.0)
-PACED_LOSSES = Kind("a paced flow", "count", -0.1686, 0.2597)
-BROKEN_TRAIN_LOSSES = Kind("an unpaced flow with offload on a slow link", "count", -2.1533, 0.9576)
-LONG_PATH_LOSSES = Kind("an unpaced flow on a long, shallow path", "count", -0.561, 0.3631)
-UNPACED_LOSSES = Kind("an unpaced flow", "count", -0.4144, 0.7952)
+PACED_LOSSES = Kind("a paced flow", "count", -0.1559, 0.2525)
+BROKEN_TRAIN_LOSSES = Kind("an unpaced flow with offload on a slow link", "count", -2.2105, 1.0574)
+LONG_PATH_LOSSES = Kind("an unpaced flow on a long, shallow path", "count", -0.5451, 0.371)
+UNPACED_LOSSES = Kind("an unpaced flow", "count", -0.4662, 0.7244)
 
 # No published data applies to these.
 EXACT = assumed("a value that the study sets", 0)

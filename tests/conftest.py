@@ -16,9 +16,10 @@ if UPSTREAM.is_dir():
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 SLOWEST_FIRST = """
-genomics fabric ssh resume templates dask lab paths sharing own_code report pipeline mpi_cluster ssh_own
-papers kernels install lammps contract commands sabotage short_cuts compare flows paper_c topologies import
-reads assess draft scaling fabric_slices stored_records api
+ssh fabric genomics resume install pipeline report lammps sharing kernels mpi_cluster papers contract ssh_own
+templates sabotage lab dask commands complete_records own_code paper_c paths compare fabric_slices flows
+short_cuts import stored_records scaling timing draft assess topologies reads control_traffic confinement
+strain derived_files api
 """
 
 

@@ -261,7 +261,7 @@ class Stage(Model):
     def kept(self) -> list[str]:
         """Every file that the record keeps of it. Whatever else it leaves may be private."""
         beside_figures = [f"{name}.{kind}" for name in self.figures for kind in ("pdf", "csv")]
-        return list(dict.fromkeys([*self.written, *beside_figures]))
+        return list(dict.fromkeys([*self.written, *beside_figures, "results.csv"]))
 
 
 def _check_command(key: str, argv: tuple[str, ...], known: list[str]) -> None:

@@ -106,7 +106,7 @@ cp -a record finished
 """
 
 
-@pytest.mark.parametrize("size", ["160k", "340k", "900k"])
+@pytest.mark.parametrize("size", ["340k", "560k", "900k"])
 def test_after_a_full_disk(size, tmp_path, finished_record):
     unshare = ["unshare", "--mount", *["--map-root-user"] * (os.geteuid() != 0)]
     if subprocess.run([*unshare, "true"]).returncode:

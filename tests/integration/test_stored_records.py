@@ -41,9 +41,9 @@ def test_a_record_of_the_first_release_is_reported_whole(name, column, tmp_path)
         return [(each["key"], each["status"], each[column]) for each in rows(record / "runs.csv")]
 
     record = stored(name, tmp_path)
-    before = runs()
+    before, report = runs(), (record / "report.md").read_bytes()
     run("report", record, "--yes")
-    assert runs() == before and not (record / "set-aside").exists()
+    assert runs() == before and (record / "set-aside/report.md").read_bytes() == report
     assert not any(claim["edited"] for claim in verdicts(record)["claims"])
     assert verdicts(record)["rules"] == RULES_VERSION
 

@@ -117,9 +117,8 @@ published:
       backend: lab
       where: cc == cubic and buffer == 100KiB and rate >= 250Mbit
       says: >-
-        A known miss of the lab: with the shallow buffer at 250 Mbit/s and above, CUBIC mostly delivers more
-        than on FABRIC, so the lab understates BBR's gain there. How ACKs are batched decides these cells. The
-        lab's ACK bursts were chosen on some of them, and close the gap at RTTs up to 10 ms; the rest is not
+        A known miss of the lab: with the shallow buffer at 250 Mbit/s and above, CUBIC's goodput depends on how
+        hosts batch their ACKs. The lab's ACK bursts were chosen on half of these cells, and what remains is not
         explained. In goodput, the authors' own two kernels differ there by 32% in the median.
   - label: FABRIC, Linux 5.13.12 with BBRv2
     credit: *credit

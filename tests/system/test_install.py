@@ -61,17 +61,19 @@ def test_the_quick_profile_works(source, outside):
         pytest.skip("this is not a git checkout")
     command = install(next(outside.glob("*.whl"), f"git+{ROOT.as_uri()}"), outside)
     options = as_ordinary_user(outside)
-    said = fabrepro("reproduce", "bbr-paper-c", "--profile", "quick", command=command, **options)
+    # The code is the same either way, so one repeat shows that an install from git has all its files.
+    fewer = ["--repeats=1", "--where=experiment == lossy"] if source == "git" else []
+    said = fabrepro("reproduce", "bbr-paper-c", "--profile", "quick", *fewer, command=command, **options)
 
     record = outside / "home/reports/bbr-paper-c/lab-quick"
-    assert [run["status"] for run in rows(record / "runs.csv")] == ["valid"] * 57
+    assert [run["status"] for run in rows(record / "runs.csv")] == ["valid"] * (2 if fewer else 57)
     assert (record / "report.html").stat().st_uid != 0
-    # In the two slow cells of claim 3, the margin is inside the lab's error.
-    assert said.stdout.count("partially supported") == 3 and said.stdout.count("(untested)") == 2
     # Offline, the published data is missing, and the report says so.
     assert "This data could not be had" in (record / "report.md").read_text()
 
     if source == "wheel":
+        # In the two slow cells of claim 3, the margin is inside the lab's error.
+        assert said.stdout.count("partially supported") == 3 and said.stdout.count("(untested)") == 2
         fabrepro("export", record, "--out=results.tar.gz", "--weave", command=command, **options)
         shutil.rmtree(record)
         said = fabrepro("verify", "results.tar.gz", "--rerun=1", command=command, **options).stdout

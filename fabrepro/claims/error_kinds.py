@@ -68,10 +68,10 @@ LOSS_LIMITED = Kind("a loss-limited flow", "log", -0.0611, 0.0293)
 TINY_BUFFER = Kind("a buffer tiny for the BDP", "log", -0.4144, 0.368)
 LONG_QUEUE = Kind("a queue of many seconds", "log", -0.0911, 0.0455)
 # A group's share of the goodput, and Jain's index:
-SETTLED_SHARE = Kind("competing flows that have settled", "angle", -0.0324, 0.0167)
+SETTLED_SHARE = Kind("competing flows that have settled", "angle", -0.0356, 0.0232)
 EARLY_SHARE = Kind("competing flows, counted from their start", "angle", -0.1154, 0.1012)
 STARVED_SHARE = Kind("loss-based flows that BBR starves", "odds", -1.3764, 0.6057)
-FAIRNESS = Kind("competing flows", "angle", -0.1061, 0.1074)
+FAIRNESS = Kind("competing flows", "angle", -0.1069, 0.1078)
 # Retransmissions:
 NO_LOSSES = Kind("a flow without losses", "count", 0.0, 0.0)
 PACED_LOSSES = Kind("a paced flow", "count", -0.1559, 0.2525)

@@ -13,7 +13,7 @@ from benchmarks.measuring import Result, rows, seconds_for, spent_on
 
 DURATION_S = 60
 ARGUMENTS = ("bbr-paper-c", "--where", "experiment == grid")
-# Those of reports/bbr-paper-c/example.
+# The agreement of the first release's example report.
 _MOST_MEDIAN, _LEAST_CLOSE = 0.0024, 225
 
 

@@ -78,6 +78,7 @@ def test_a_title_is_held_to_the_cells_and_a_column_of_units_is_refused():
     ("heading", "of_runs", "of_parts"),
     [
         ("src_port", [5201] * 3, [50000, 50001, 50002]),
+        ("Date", [45730, 45731, 45732], [45730.5, 45730.50001, 45730.50002]),
         ("timestamp", [0, 25, 50], [1, 2, 3]),
         ("timestamp", ["10:00:00", "10:00:30", "10:01:00"], ["10:00:00", "10:00:01", "10:00:02"]),
         ("date", ["2025-01-02"] * 3, [f"2025-01-02T10:00:0{second}" for second in range(3)]),

@@ -159,9 +159,10 @@ def _are_closer_than_runs(fields: Sequence[str], cell: Cell) -> bool:
 
 
 def _seconds(field: str) -> float:
-    """Read a number of seconds, a time of day, or an ISO date and time."""
+    """Read a number of seconds, a spreadsheet's serial date, a time of day, or an ISO date and time."""
     if ":" not in field:
-        return float(field)
+        number = float(field)
+        return 86_400 * number if 36_000 < number < 73_000 else number
     day = "" if "-" in field else "2000-01-01 "
     return datetime.fromisoformat(day + field.removesuffix("Z")).timestamp()
 

@@ -69,8 +69,8 @@ TINY_BUFFER = Kind("a buffer tiny for the BDP", "log", -0.4144, 0.368)
 LONG_QUEUE = Kind("a queue of many seconds", "log", -0.0911, 0.0455)
 # A group's share of the goodput, and Jain's index:
 SETTLED_SHARE = Kind("competing flows that have settled", "angle", -0.0356, 0.0232)
-EARLY_SHARE = Kind("competing flows, counted from their start", "angle", -0.1154, 0.1012)
-STARVED_SHARE = Kind("loss-based flows that BBR starves", "odds", -1.3764, 0.6057)
+EARLY_SHARE = Kind("competing flows, counted from their start", "angle", -0.1118, 0.0972)
+STARVED_SHARE = Kind("loss-based flows that BBR starves", "odds", -1.0293, 0.2454)
 FAIRNESS = Kind("competing flows", "angle", -0.1069, 0.1078)
 # Retransmissions:
 NO_LOSSES = Kind("a flow without losses", "count", 0.0, 0.0)

@@ -189,11 +189,13 @@ class Watched:
 
     def _misses_bursts(self, from_s: float, to_s: float) -> bool:
         """Return whether so few samples saw any backlog that most of the waiting may lie between them."""
+        if not self.has_bursts:
+            return False
         busy: dict[float, bool] = {}
         for each in (each for samples in self.queues.values() for each in samples):
             if from_s < each.time_s <= to_s:
                 busy[each.time_s] = busy.get(each.time_s, False) or bool(each.backlog_bytes)
-        return self.has_bursts and sum(busy.values()) < min(_MIN_BUSY_SAMPLES, len(busy) / 2)
+        return sum(busy.values()) < min(_MIN_BUSY_SAMPLES, len(busy) / 2)
 
     def _delay_s(self, port: Port, from_s: float, to_s: float) -> float | None:
         samples = self.queues[port]

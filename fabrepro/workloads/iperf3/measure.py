@@ -225,6 +225,8 @@ def _of_udp(
     streams: Sequence[Stream], from_s: float, to_s: float, prefix: str, events: Sequence[Event]
 ) -> Row:
     streams = [each for each in streams if each.group.flow.udp]
+    if not streams:
+        return {}
     spans = [span for each in streams for span in inside(each.received, from_s, to_s) if span.packets]
     counts = [each.datagrams(from_s, to_s) for each in streams]
     sent, known, lost = (sum(each[place] for each in counts) for place in range(3))
@@ -234,8 +236,6 @@ def _of_udp(
         known, lost = sent, lost + sent - known
     is_held = bool(events) and not events[-1].bottleneck.rate_bps and known < sent
     unknown = sent - known + sum(each.unplaced_losses(from_s, to_s) for each in streams)
-    if not streams:
-        return {}
     return {
         f"{prefix}udp_loss_fraction": max(0, lost / known) if unknown < 0.1 * sent and not is_held else None,
         f"{prefix}udp_jitter_s": statistics.fmean(span.jitter_s for span in spans) if spans else None,

@@ -26,6 +26,8 @@ from fabrepro.study.units import ZERO, Quantity, Value, parse_quantity, parse_va
 from fabrepro.study.where import TYPOGRAPHY, Condition, parse_condition
 
 MEASURES = ("value", "ratio", "difference", "trend", "function")
+# From here on, a floating-point number no longer tells whole numbers apart.
+_MAX_EXACT = 2**53
 _EXPECTATIONS = '">= 5", "< 90Mbit" or "0.9 to 1.02"'
 
 
@@ -215,6 +217,11 @@ class Test(Model):
             raise ValueError(
                 'a result with noise never equals one value. Write a bound such as ">= 5" or a range,'
                 " or add deterministic: true if every run gives the same result."
+            )
+        if is_exact(bounds) and abs(bounds[0].threshold.value) >= _MAX_EXACT:
+            raise ValueError(
+                "this number has too many digits to be compared exactly. Let the program print"
+                " a value of at most 15 digits, or give a range."
             )
         return bounds
 

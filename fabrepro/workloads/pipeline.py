@@ -15,6 +15,7 @@ from fabrepro.errors import BadInput
 from fabrepro.study.pipeline import Stage
 from fabrepro.study.units import SUFFIX
 from fabrepro.testbed.usage import MAX_CONTENTION, Usage
+from fabrepro.workloads.common.timing_names import names_a_duration, names_a_speed
 from fabrepro.workloads.seam import Judgement
 
 # The exit status of a stage that has too little data for its method.
@@ -22,10 +23,6 @@ _REFUSES = 3
 REFUSED = "refused: "
 # A stage's columns in runs.csv. The times are summed over its tasks.
 SPENT = ("wall_s", "cpu_s", "peak_memory_bytes")
-_NAMES_A_TIMING = re.compile(
-    r"(?i)speed|runtime|elapsed|latency|throughput|flops|wall.?(time|clock)|seconds?|bandwidth"
-    r"|(?<![a-z])(time|secs?|[mnuµ]s|i?ops|[fqrt]ps|per.s)(?![a-z])|/s(ec)?\b"
-)
 
 
 class Account(BaseModel):
@@ -99,11 +96,13 @@ def timing_obstacle(
     `made_by` has the stage and those before it, each with its run's folder.
     """
     tasks = [(each, label, task) for each, folder in made_by for label, task in accounts(folder).items()]
-    unit = stage.results[result].unit
-    # A longer time, such as a culture's doubling time, cannot have been measured here.
-    was_timed = unit == "time" and max(values, default=0) <= sum(task.wall_s for *_, task in tasks)
-    is_named_so = unit != "time" and _NAMES_A_TIMING.search(f"{result} {stage.results[result].label}")
-    if not (was_timed or unit == "rate" or is_named_so):
+    unit, words = stage.results[result].unit, f"{result} {stage.results[result].label}"
+    if unit == "time":
+        # A longer time, such as a culture's doubling time, cannot have been measured here.
+        was_timed = max(values, default=0) <= sum(task.wall_s for *_, task in tasks)
+    else:
+        was_timed = unit == "rate" or names_a_duration(words)
+    if not (was_timed or names_a_speed(words)):
         return ""
     return next(filter(None, (_shortage(*task) for task in tasks)), "")
 

@@ -141,7 +141,7 @@ def test_a_starved_server_spoils_its_clients_time(tmp_path):
     )
 
 
-@pytest.mark.parametrize(("disturbed", "blocked"), [(1, set()), (2, {"time_s", "score"})])
+@pytest.mark.parametrize(("disturbed", "blocked"), [(1, set()), (2, {"time_s", "score", "met_deadline"})])
 def test_one_disturbed_run_in_five_blocks_nothing_and_nor_does_a_constant(
     disturbed, blocked, finished_record
 ):
@@ -153,13 +153,17 @@ def test_one_disturbed_run_in_five_blocks_nothing_and_nor_does_a_constant(
         "time_s": Obstacle("busy", True),
         "score": Obstacle("busy", False),
         "count": Obstacle("busy", False),
+        "met_deadline": Obstacle("busy", False),
     }
     runs = [
         Run(
             cell,
             stored.model_copy(update={"repeat": n}),
             Judgement(
-                "valid", "", {"time_s": 1, "score": n, "count": 7}, obstacles=found if n < disturbed else {}
+                "valid",
+                "",
+                {"time_s": 1, "score": n, "count": 7, "met_deadline": 0},
+                obstacles=found if n < disturbed else {},
             ),
         )
         for n in range(5)
@@ -190,6 +194,8 @@ workload:
         ("took", 0.5, 1, usage(1), ""),
         ("took", 0.5, 1, usage(1, load=7), "waited for a core"),
         ("took", 1800, 1, usage(1, load=7), ""),
+        ("runtime", 1800, 1, usage(1, load=7), "waited for a core"),
+        ("doubling_time", 1800, 1, usage(1, load=7), ""),
         ("speedup", 2, 16, usage(4), "asks for 16 threads and got 4"),
         ("latency_ms", 2, 1, usage(1, load=7), "waited for a core"),
         ("cost", 2, 1, usage(1, load=7), "waited for a core"),
@@ -198,6 +204,7 @@ workload:
 )
 def test_a_stages_timing_needs_its_cores(result, value, threads, used, said, tmp_path):
     results = {"took": {"unit": "time"}, "speedup": {}, "genes": {}, "latency_ms": {}}
+    results |= {"runtime": {"unit": "time"}, "doubling_time": {"unit": "time"}}
     results["cost"] = {"label": "seconds per loop"}
     stage = Stage.model_validate({"run": ["x"], "threads": threads, "results": results})
     task = {"status": 0, "fault": "", "said": "", "wall_s": 1, "cpu_s": 1, "peak_memory_bytes": 1}

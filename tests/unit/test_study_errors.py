@@ -388,3 +388,16 @@ def test_the_command_exits_2(tmp_path, line, text, way_out):
     assert first.startswith(f"Error: study.yaml:{line}: ")
     assert (second.strip(), done.stdout) == (way_out, "")
     assert [file.name for file in tmp_path.iterdir()] == ["study.yaml"]
+
+
+def test_an_exact_value_that_a_float_cannot_hold_is_refused():
+    """Otherwise two 64-bit checksums that differ in their last digits would count as equal."""
+    study = """\
+topology: {builder: single_node}
+workload: {kind: command, commands: {sum: {run: [cksum], metrics: {sum: {pattern: '(\\d+)'}}}}}
+claims:
+  - {id: same, says: The sum is the same., measure: {value: sum}, deterministic: true, expect: %d}
+"""
+    assert from_text("s", study % 999_999_999_999_999, None, "s.yaml")
+    with pytest.raises(BadInput, match="too many digits"):
+        from_text("s", study % (2**53 + 1), None, "s.yaml")

@@ -17,14 +17,11 @@ from fabrepro.text import count
 from fabrepro.workloads.common import commands
 from fabrepro.workloads.common.readings import unit_of
 from fabrepro.workloads.common.settings import Program, Timed
+from fabrepro.workloads.common.timing_names import names_a_duration, names_a_speed
 from fabrepro.workloads.seam import Judgement, Obstacle
 
 _COUNTS_CORES = re.compile(
     r"(?:\w*_)?(?:n|num)?(?:threads?|cores?|cpus?|procs?|processes|workers|ranks|jobs)|np|j"
-)
-# A plain number of such a name is timed, even where it is rounded to the same in every repeat.
-NAMES_A_SPEED = re.compile(
-    r"speed|throughput|efficiency|runtime|elapsed|flops|_per_s|(^|_)(time|rate|i?ops|[fqrt]ps)($|_)"
 )
 # A scheduler's ordinary delay in starting a program.
 _NOISE_S = 0.003
@@ -159,5 +156,12 @@ def _columns(name: str, program: Program) -> dict[str, bool]:
     columns = {} if program.is_stopped else {f"{name}_time_s": True}
     for metric, reading in program.metrics.items():
         kind = unit_of(reading.unit).kind
-        columns[metric + SUFFIX[kind]] = kind in ("time", "rate") or bool(NAMES_A_SPEED.search(metric))
+        # A plain number with such a name is timed, even where it is rounded to the same in every repeat.
+        has_timed_name = (
+            names_a_speed(metric)
+            or names_a_duration(metric)
+            or "efficiency" in metric
+            or "rate" in metric.split("_")
+        )
+        columns[metric + SUFFIX[kind]] = kind in ("time", "rate") or has_timed_name
     return columns

@@ -61,6 +61,11 @@ def test_a_tree_gets_the_tick_without_a_write_through_its_links(tmp_path):
     assert "CONFIG_HZ=1000" in build.options_lost("CONFIG_HZ=100\n")
 
 
+def test_an_option_that_older_trees_keep_as_a_number_is_off_when_it_is_0():
+    assert "CONFIG_BASE_SMALL=n" not in build.options_lost("CONFIG_BASE_SMALL=0\n")
+    assert "CONFIG_BASE_SMALL=n" in build.options_lost("CONFIG_BASE_SMALL=1\n")
+
+
 def test_runs_with_the_present_tick_never_join_a_record_from_before_it(tmp_path):
     shutil.unpack_archive(ROOT / "tests/fixtures/records/format-1.tar.xz", tmp_path)
     with pytest.raises(BadInput, match="tick of 10 ms, and the lab now has 1 ms"):

@@ -65,7 +65,8 @@ def ensure_built(tree: Tree | None = None) -> None:
 
 def options_lost(config: str) -> list[str]:
     """List the options that the configuration lacks. Kconfig drops one silently if it cannot be met."""
-    found = _options(config)
+    # An option that is off in newer trees may be the number 0 in older ones, as BASE_SMALL is.
+    found = {name: value for name, value in _options(config).items() if value != "0"}
     asked = _options(_CONFIG.read_text())
     return [f"{name}={value}" for name, value in asked.items() if found.get(name, "n") != value]
 

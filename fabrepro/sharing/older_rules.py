@@ -14,6 +14,7 @@ from fabrepro.sharing.checks import in_file
 from fabrepro.sharing.derive import Derived
 from fabrepro.sharing.differences import DAMAGE, WORDING, header_of, is_same_field, row_difference, rows_of
 from fabrepro.verdict import RULES_VERSION
+from fabrepro.workloads.common.readings import INCOMPLETE
 
 Row = Mapping[str, str]
 
@@ -95,12 +96,11 @@ class Measurements:
             yield from (f"the run {row['key']} is missing" for row in today.values())
 
     def _is_judged_otherwise(self, old: Row, new: Row) -> bool:
-        """Newer rules read more logs, and ask more of real machines. They never lose a run's result."""
+        """Newer rules read more logs, and ask more of real machines and of a command's output."""
         if old["status"] == new["status"]:
             return False
-        return old["status"] != "valid" or (
-            new["status"] == "invalid" and self.findings.manifest.backend != "lab"
-        )
+        is_stricter = self.findings.manifest.backend != "lab" or INCOMPLETE in new["reason"]
+        return old["status"] != "valid" or (new["status"] == "invalid" and is_stricter)
 
     def _is_excused(self, row: Row) -> bool:
         """Say whether a whole row depends on something that has changed."""

@@ -167,6 +167,15 @@ def test_numbers_are_read_however_they_are_printed(values, between, end):
         ('{"it": NaN}', {"json": "it"}, "not a number"),
         ('{"it": null}', {"json": "it"}, "not a number"),
         ("a,it\n1,2,5\n", {"csv": "it"}, "3 fields under 2 headings"),
+        (
+            '{"all": [{"it": 1}, {"error": "late"}]}',
+            {"json": "all.*.it", "take": "min"},
+            "1 of its 2 entries",
+        ),
+        ('{"it": 1}\n{"error": "late"}', {"json": "it", "take": "mean"}, "1 of its 2 entries"),
+        ('{"it": 9}\n{"it": 1,}\n{"it": 2', {"json": "it", "take": "last"}, "2 of its 3 entries"),
+        ("a,it\n1,9\n2,\n", {"csv": "it", "take": "min"}, "1 of its 2 entries"),
+        ("it,it\n9,1\n", {"csv": "it"}, "two columns 'it'"),
         ("took 1,234 s", {"pattern": r"took (\S+)"}, "'1,234' for it"),
     ],
 )

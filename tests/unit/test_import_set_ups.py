@@ -55,6 +55,15 @@ def refusal(table, study=FIXED, **options):
         ("comment", "no error", "iperf3: error - unable to connect", "may have failed"),
         ("netem", "delay 20ms", "delay 100ms", "says 'delay 100ms'"),
         ("notes", "50 Mbit/s link with 0% loss", "with 2% loss", "says '2% loss'"),
+        ("netem", "loss random 0%", "loss random 5%", "says 'loss random 5%'"),
+        ("notes", "packet loss of 0%", "packet loss of 5%", "says 'loss of 5%'"),
+        ("file", "run_50mbit_40ms.json", "run_50mbit_200ms.json", "says '_200ms.'"),
+        ("cmd", "iperf3 -c h", "iperf3 -c h -C vegas", "-C vegas'"),
+        ("cmd", "iperf3 -c h -P 1", "iperf3 -c h -P 4", "-P 4'"),
+        ("cmd", "iperf3 -c h -J", "iperf3 -c h -u", "-u'"),
+        ("notes", "queue droptail", "queue fq_codel", "says 'queue fq_codel'"),
+        ("notes", "a large buffer", "buffer 3 packets", "says 'buffer 3 packets'"),
+        ("source", "not simulated", "ns-3", "may not be measurements"),
         ("file", "bw50mbit_rtt40ms.json", "bw10mbit_rtt40ms.json", "says 'bw10mbit'"),
     ],
 )
@@ -71,6 +80,9 @@ def test_a_title_is_held_to_the_cells_and_a_column_of_units_is_refused():
     table = table_of("cc", ["reno", "bbr1"])
     assert len(read(f"Results at 50 Mbit/s link rate and RTT 41 ms\n{table}").runs) == 2
     assert "t.csv:1: this line says 'delay 200ms'" in refusal(f"# netem: delay 200ms\n{table}")
+    assert "--set origin=simulated" in refusal(f"# Simulation results\n{table}")
+    marked = read(f"# Simulation results\n{table}", constants={"origin": "simulated"})
+    assert {run.origin for run in marked.runs} == {"simulated"}
     assert "'Unit' gives units" in refusal(table_of("cc,Unit", ["reno"], ["Mbits/sec", "MBytes/sec"]))
 
 

@@ -104,6 +104,8 @@ def read_table(raw: bytes, name: str, options: Imported, plan: Plan) -> Reading:
     if all(column.name != "repeat" for column in used):
         unused.refuse_parts_of_runs(sheet, unread, cells)
     stated.refuse_other_paths(sheet, unread, cells)
+    if all(column.name != "origin" for column in used):
+        stated.refuse_simulations(sheet, unread)
     reading = Reading.of(sheet, used, list(runs.runs_of(sheet, matched)), strays, index)
     pairs = zip(matched, reading.runs, strict=True)
     _refuse_copies(sheet, {entry.line: entry for (entry, _), run in pairs if run.is_valid})

@@ -19,6 +19,11 @@ from fabrepro.study.fields import FileName, LowerCase, Misfit, Model
 from fabrepro.study.units import Quantity, parse_quantity
 
 STDERR = "stderr"
+# These words mark the reason of a run whose output has a place for a value, and no value in it.
+INCOMPLETE = "is incomplete"
+# This stands for such a value. To skip it would count only the requests that succeeded, say.
+_GAP = object()
+_ERROR_KEYS = ("error", "err", "errors", "exception", "failed", "timeout")
 
 
 def percentile(values: Sequence[float], share: float) -> float:
@@ -115,10 +120,14 @@ def group_of(pattern: str, name: str) -> int | None:
 def read(reading: Reading, name: str, text: str) -> float:
     """In base units. A ValueError says what the output has instead."""
     found = list(_found(reading, name, text.removeprefix("\ufeff").replace("\r\n", "\n")))
+    gaps = found.count(_GAP)
     if reading.take == "count":
-        return len(found)
-    if not found:
+        return len(found) - gaps
+    if len(found) == gaps:
         raise ValueError(f"has no {name}")
+    if _GAP in {"first": found[:1], "last": found[-1:]}.get(reading.take or "", found):
+        raise ValueError(f"{INCOMPLETE}: {gaps} of its {len(found)} entries have no {name}")
+    found = [each for each in found if each is not _GAP]
     if len(found) > 1 and not reading.take:
         raise ValueError(f"has {len(found)} values of {name}, and no 'take' says which counts")
     values = [_number(each, name) for each in found]
@@ -135,9 +144,14 @@ def _found(reading: Reading, name: str, text: str) -> Iterator[object]:
         yield from _in_column(text, reading.column)
     else:
         path = [part for part in (reading.json_path or "").split(".") if part]
-        if not (documents := list(_documents(text))):
+        documents = list(_documents(text, path))
+        if all(document is _GAP for document in documents):
             raise ValueError(f"has no {name}, nor any whole JSON document")
-        yield from (value for document in documents for value in _at(document, path))
+        for document in documents:
+            # A log may mix several kinds of document, and only one kind has the value.
+            is_lost = document is _GAP or (isinstance(document, dict) and any(map(document.get, _ERROR_KEYS)))
+            values = list(_at(document, path))
+            yield from [_GAP] if is_lost and not values else values
 
 
 def _number(found: object, name: str) -> float:
@@ -152,8 +166,8 @@ def _number(found: object, name: str) -> float:
     raise ValueError(f"has '{shown}' for {name}, which is not a number")
 
 
-def _documents(text: str) -> Iterator[Any]:
-    """Each begins a line, and other lines may lie between them."""
+def _documents(text: str, path: Sequence[str]) -> Iterator[Any]:
+    """Yield each JSON document that begins a line, or a gap for a broken one that has a key of the path."""
     decoder, at, start = json.JSONDecoder(), 0, re.compile(r"^[ \t]*(?=[{\[])", re.MULTILINE)
     while found := start.search(text, at):
         try:
@@ -161,6 +175,9 @@ def _documents(text: str) -> Iterator[Any]:
         except json.JSONDecodeError as error:
             # Past all that was read, so that no inner part of a broken document passes for a whole one.
             at = max(error.pos, found.end() + 1)
+            broken = text[found.end() : at] + text[at : at + 1000].partition("\n")[0]
+            if broken.startswith("{") and any(f'"{key}"' in broken for key in path):
+                yield _GAP
         except (ValueError, RecursionError):
             return
         else:
@@ -177,10 +194,10 @@ def _at(node: Any, path: Sequence[str]) -> Iterator[object]:
     elif isinstance(node, list):
         is_place = re.fullmatch(r"-?\d{1,9}", path[0]) and -len(node) <= int(path[0]) < len(node)
         for item in node if path[0] == "*" else [node[int(path[0])]] if is_place else ():
-            yield from _at(item, path[1:])
+            yield from list(_at(item, path[1:])) or [_GAP]
 
 
-def _in_column(text: str, heading: str) -> Iterator[str]:
+def _in_column(text: str, heading: str) -> Iterator[object]:
     """Lines above the headings are skipped."""
     heading = heading.strip().lower()
     for delimiter in ",;\t":
@@ -189,12 +206,13 @@ def _in_column(text: str, heading: str) -> Iterator[str]:
             for row in csv.reader(io.StringIO(text), delimiter=delimiter):
                 cells = [cell.strip() for cell in row]
                 if heading in (lowered := [cell.lower().lstrip("# ") for cell in cells]):
+                    if lowered.count(heading) > 1:
+                        raise ValueError(f"{INCOMPLETE} or ambiguous: it has two columns '{heading}'")
                     place, width = lowered.index(heading), len(cells)
                 elif place is not None and any(cells):
                     if len(cells) != width:
                         raise ValueError(f"has a row of {len(cells)} fields under {width} headings")
-                    if cells[place]:
-                        yield cells[place].replace(",", ".") if delimiter == ";" else cells[place]
+                    yield (cells[place].replace(",", ".") if delimiter == ";" else cells[place]) or _GAP
         if place is not None:
             return
     raise ValueError(f"has no column '{heading}'")

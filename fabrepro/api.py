@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 import html
-import io
 import json
 import os
 import warnings
-from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import click
-
-from fabrepro.cli.terminal import columns, printable
-from fabrepro.errors import BadInput, Failure, suggest
+from fabrepro.core.console import columns, printable, say
+from fabrepro.core.errors import BadInput, Failure
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -123,29 +119,19 @@ def reproduce(study: Study | str | os.PathLike[str], out: str | os.PathLike[str]
 
     An outside study's code runs only with yes=True.
     """
-    from fabrepro.cli.options import Options
-    from fabrepro.cli.reproduce import reproduce as command
+    from fabrepro.run import reproduce as run
+    from fabrepro.run.options import Options
 
-    flags = [flag for each in command.params for flag in each.opts if flag.startswith("--")]
-    known = [flag[2:].replace("-", "_") for flag in flags if flag not in ("--out", "--strict")]
-    arguments = [f"--out={os.fspath(out)}"]
-    for name, value in options.items():
-        if name not in known:
-            raise BadInput(f"there is no option '{name}'", suggest(name, known))
-        flag = "--" + name.replace("_", "-")
-        for each in value if isinstance(value, list | tuple) else [value]:
-            arguments += [] if each is None or each is False else [flag if each is True else f"{flag}={each}"]
-    arguments += ["--", os.fspath(study.path if isinstance(study, Study) else study)]
-    try:
-        context = command.make_context("reproduce", arguments)
-        if len(Options("", sites=context.params["sites"]).site_names()) > 1:
-            raise BadInput("a record is of one site", "Call this once for each, with its own folder.")
-        # The command's table would only repeat the one that the record shows.
-        with context, redirect_stdout(io.StringIO()):
-            command.invoke(context)
-    except click.ClickException as error:
-        raise BadInput(error.format_message()) from None
-    except SystemExit:
+    checked = Options.from_keywords(
+        os.fspath(study.path if isinstance(study, Study) else study), Path(out), options
+    )
+    if len(checked.site) > 1:
+        raise BadInput("a record is of one site", "Call this once for each, with its own folder.")
+    result = run.reproduce(checked)
+    for note in run.notes_on(result):
+        say(note)
+    run.refuse_varying(result.findings)
+    if result.invalid_runs:
         warnings.warn("Some runs are still not valid. The column 'reason' of runs says why.", stacklevel=2)
     return open_record(out)
 
@@ -161,11 +147,11 @@ def open_record(folder: str | os.PathLike[str]) -> Record:
         given = json.loads((path / "verdicts.json").read_bytes())
         verdicts = Verdicts(str(given["overall"]), str(given["counts"]), list(given["claims"]))
     except FileNotFoundError:
-        way_out = "Name a record's folder, or an unpacked package. `fabrepro report` writes the file."
-        raise BadInput("there is no verdicts.json here", way_out, os.fspath(folder)) from None
+        hint = "Name a record's folder, or an unpacked package. `fabrepro report` writes the file."
+        raise BadInput("there is no verdicts.json here", hint, os.fspath(folder)) from None
     except (ValueError, KeyError, TypeError):
-        way_out = "`fabrepro report` makes it again."
-        raise BadInput("this is damaged", way_out, str(path / "verdicts.json")) from None
+        hint = "`fabrepro report` makes it again."
+        raise BadInput("this is damaged", hint, str(path / "verdicts.json")) from None
     return Record(path, verdicts)
 
 

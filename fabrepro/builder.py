@@ -1,6 +1,6 @@
 """What a study's own topology builder imports. docs/builders.md describes it."""
 
+from fabrepro.testbed.graph import network
 from fabrepro.testbed.settings import Shaping
-from fabrepro.testbed.tree import network
 
 __all__ = ["Shaping", "network"]

@@ -21,9 +21,8 @@ from fabrepro.assistant.drafting.ambiguity import ambiguities
 from fabrepro.assistant.drafting.draft import draft
 from fabrepro.assistant.drafting.intent import Expected, Stop
 from fabrepro.assistant.drafting.text import read_text
-from fabrepro.assistant.providers import provider
-from fabrepro.assistant.providers.seam import Provider, Question, Reply
-from fabrepro.errors import Failure
+from fabrepro.assistant.providers import Provider, Question, Reply, provider
+from fabrepro.core.errors import Failure
 from fabrepro.study.units import parse_value
 
 REQUESTS = Path(__file__).parent.parent / "evals"

@@ -18,11 +18,10 @@ from pathlib import Path
 import click
 from scipy.stats import t as student
 
-from fabrepro import places
-from fabrepro.claims.error_kinds import COUNT_OFFSET, Kind, scaled
+from fabrepro.claims.error_kinds import COUNT_OFFSET, Kind, Situation, scaled
+from fabrepro.claims.intervals import metric_interval
 from fabrepro.claims.lab_error import lab_error
-from fabrepro.claims.samples import metric_interval
-from fabrepro.claims.situation import Situation
+from fabrepro.core import environment
 from fabrepro.plan.cell import Cell
 from fabrepro.plan.plan import Plan, make_plan
 from fabrepro.record.published import read_published
@@ -30,7 +29,7 @@ from fabrepro.record.store import Record
 from fabrepro.study import analysis
 from fabrepro.study.load import load
 from fabrepro.testbed import congestion
-from fabrepro.workloads.seam import Metric
+from fabrepro.workloads.base import Metric
 
 RATES = [10e6, 20e6, 50e6, 100e6, 250e6, 500e6, 750e6, 1000e6]
 RTTS = [0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.15, 0.2]
@@ -93,7 +92,9 @@ def prediction_interval(errors: Sequence[float]) -> tuple[float, float]:
 
 
 def plan_of(paper: str) -> Plan:
-    return make_plan(load(str(places.bundled("studies") / f"bbr-paper-{paper}/study.yaml")), congestion.ANY)
+    return make_plan(
+        load(str(environment.bundled("studies") / f"bbr-paper-{paper}/study.yaml")), congestion.ANY
+    )
 
 
 def lab_runs(plan: Plan, record: Path) -> dict[Cell, Runs]:

@@ -11,9 +11,9 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from fabrepro import places
-from fabrepro.backends.lab import host, packages
-from fabrepro.errors import Failure
+from fabrepro.backends.lab import host
+from fabrepro.core import environment
+from fabrepro.core.errors import Failure
 
 _KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 _WITH_OWN_LIBC = ("iperf3", "libiperf0", "libsctp1", "libssl3t64", "libc6", "zlib1g", "libzstd1")
@@ -28,17 +28,17 @@ _SUITES = {
 def main() -> None:
     if "--vm" in sys.argv:
         try:
-            packages.install(["git", "ssh", "qemu-system-x86_64", "qemu-img", "debootstrap"])
+            host.install_programs(["git", "ssh", "qemu-system-x86_64", "qemu-img", "debootstrap"])
         except Failure as failure:
             sys.exit(str(failure))
         return
     with suppress(Failure):
-        packages.install(["git", "ssh", "openssl"])
+        host.install_programs(["git", "ssh", "openssl"])
         # The tests that use these need root, and on a laptop sshd's package would start a server.
-        packages.install(["sshd"] if os.geteuid() == 0 else [])
+        host.install_programs(["sshd"] if os.geteuid() == 0 else [])
     get_browser()
     for suite in _SUITES:
-        folder = places.cache() / "test-iperf3" / suite
+        folder = environment.cache() / "test-iperf3" / suite
         try:
             if not (folder / "bin/iperf3").exists():
                 get_iperf3(suite, folder)
@@ -52,7 +52,7 @@ def get_browser() -> None:
     # Ubuntu's package is a snap, which cannot read the tests' folders.
     if "Debian" in host.describe()["host system"]:
         with suppress(Failure):
-            packages.install(["chromium"])
+            host.install_programs(["chromium"])
     if not host.find("chromium"):
         subprocess.run([sys.executable, "-m", "playwright", "install", "chromium"], check=True)
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import click
 
+from fabrepro.backends.base import Request
 from fabrepro.backends.lab.backend import Lab
-from fabrepro.backends.seam import Request
 from fabrepro.plan.cell import Cell, label
 from fabrepro.plan.plan import Plan, make_plan
 from fabrepro.study.load import from_text

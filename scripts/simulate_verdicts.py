@@ -19,7 +19,7 @@ from itertools import zip_longest
 from typing import Literal
 
 from fabrepro.claims.decide import Finding, Share, decide, required
-from fabrepro.claims.samples import Sample
+from fabrepro.claims.intervals import Sample
 from fabrepro.study.claim import Bound
 from fabrepro.study.units import Quantity
 
@@ -33,7 +33,7 @@ CLEAR = 5.0
 # The noise of a cell that is near the threshold and yet clearly on one side of it.
 QUIET = 0.02
 
-MOST_WRONG = 0.05
+MAX_WRONG = 0.05
 # A rate of wrong verdicts that reaches this is measured again, in fresh trials and twenty times as many.
 WORTH_MORE_TRIALS = 0.03
 
@@ -268,7 +268,7 @@ def worst(scenario: Scenario, repeats: int, options: argparse.Namespace, is_clea
             right, wrong = rates(scenario, noise, repeats, 20 * trials, -options.seed, options.confirming)
         found[noise] = right if is_clear else wrong
     rate = min(found.values()) if is_clear else max(found.values())
-    return f"**{100 * rate:.1f}**" if not is_clear and rate > MOST_WRONG else f"{100 * rate:.1f}"
+    return f"**{100 * rate:.1f}**" if not is_clear and rate > MAX_WRONG else f"{100 * rate:.1f}"
 
 
 def tables(options: argparse.Namespace) -> Iterator[str]:

@@ -7,9 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fabrepro.schema.forms import Block, Form, ListOf, MapOf, alternatives
-from fabrepro.schema.keys import Key, family, keys_of
-from fabrepro.schema.words import in_words
+from fabrepro.schema.forms import Block, Form, Key, ListOf, MapOf, alternatives, family, in_words, keys_of
 from fabrepro.study.fields import Later, Model
 from fabrepro.study.model import Study
 from fabrepro.study.pipeline import Pipeline

@@ -5,7 +5,7 @@ import json
 from click.testing import CliRunner
 
 from fabrepro.cli.main import fabrepro
-from fabrepro.errors import Failure
+from fabrepro.core.errors import Failure
 
 
 def run(*arguments, status=0):

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import Field, model_validator
 
-from fabrepro.study.fields import Misfit, OneOrMore
+from fabrepro.study.fields import OneOrMore, ValueConflict
 from fabrepro.testbed.graph import routed
 from fabrepro.testbed.settings import Rtt, Shaping
 from fabrepro.testbed.topology import Link, Path, Port, Topology
@@ -32,10 +32,12 @@ class Settings(Shaping):
     @model_validator(mode="after")
     def _an_rtt_for_each_pair(self) -> Settings:
         if self.other_rtts and not self.rtt:
-            raise Misfit("other_rtts", "the key 'rtt' is missing. Add it for the first pair.")
+            raise ValueConflict("other_rtts", "the key 'rtt' is missing. Add it for the first pair.")
         if self.other_rtts and (self.pairs == 1 or len(self.other_rtts) not in (1, self.pairs - 1)):
             cause = f"there are {self.pairs - 1} pairs besides the first, not {len(self.other_rtts)}"
-            raise Misfit("other_rtts", f"{cause}. Give one RTT for all of them or one each, or set 'pairs'.")
+            raise ValueConflict(
+                "other_rtts", f"{cause}. Give one RTT for all of them or one each, or set 'pairs'."
+            )
         return self
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 
 from fabrepro.assistant.calls import BadReply, Caller, one_of, record_of, text_of
-from fabrepro.assistant.providers.seam import Question
+from fabrepro.assistant.providers import Question
 from fabrepro.record.assessment import Worded
-from fabrepro.report.wording import DOUBTS, VERDICTS, Facts
+from fabrepro.report.llm_text_check import DOUBTS, VERDICTS, VerdictFacts
 
 _SYSTEM = (
     "You word one row of a table of conclusions. Give the verdict, and one sentence that begins 'The claim"
@@ -18,7 +18,7 @@ _SYSTEM = (
 _SCHEMA = record_of(verdict=one_of(*VERDICTS), sentence=text_of(500), doubt=one_of("none", *DOUBTS))
 _EXAMPLES = (
     (
-        Facts(
+        VerdictFacts(
             "XFS writes faster than ext4 with 4 writers.",
             "supported",
             "throughput of xfs ÷ ext4",
@@ -31,7 +31,7 @@ _EXAMPLES = (
         " one machine, with a ratio of 1.42 (1.31 to 1.54).",
     ),
     (
-        Facts(
+        VerdictFacts(
             "Latency stays under 5 ms.",
             "not supported",
             "latency",
@@ -44,7 +44,7 @@ _EXAMPLES = (
         " with a measured 8.2 ms (7.9 ms to 8.6 ms).",
     ),
     (
-        Facts(
+        VerdictFacts(
             "Trimming helps old disks.",
             "undecided",
             "",
@@ -58,7 +58,7 @@ _EXAMPLES = (
 )
 
 
-def word(facts: Facts, caller: Caller) -> Worded:
+def word(facts: VerdictFacts, caller: Caller) -> Worded:
     examples = [
         (_shown(each), json.dumps({"verdict": each.verdict, "sentence": sentence, "doubt": "none"}))
         for each, sentence in _EXAMPLES
@@ -72,5 +72,5 @@ def word(facts: Facts, caller: Caller) -> Worded:
     return Worded(**answer, evidence=facts.id)
 
 
-def _shown(facts: Facts) -> str:
+def _shown(facts: VerdictFacts) -> str:
     return json.dumps({name: value for name, value in vars(facts).items() if value}, ensure_ascii=False)

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from fabrepro.assistant.providers.seam import Provider, Question, Reply
-from fabrepro.errors import BadInput, Failure
-from fabrepro.study.approval import Use
+from fabrepro.assistant.providers import Provider, Question, Reply
+from fabrepro.core.errors import BadInput, Failure
+from fabrepro.study.load import Use
 
 Schema = dict[str, Any]
 

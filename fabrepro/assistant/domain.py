@@ -2,21 +2,115 @@
 
 from __future__ import annotations
 
+import itertools
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+from markdown_it import MarkdownIt
 from pydantic import BeforeValidator, Field
 
-from fabrepro.assistant.skills import BLOCK, MEASURE, Skill, read_skill
-from fabrepro.errors import BadInput, suggest
+from fabrepro.core.errors import BadInput, suggest
 from fabrepro.study import yamlfile
 from fabrepro.study.fields import Label, LowerCase, Model, Name, OneOrMore, Prose
 from fabrepro.study.load import bundled_studies
 from fabrepro.study.units import ZERO, Quantity, parse_quantity, parse_value
 from fabrepro.study.yamlfile import Document, Keys, overlaid, texts
+
+# MERGED: A Skill: Markdown that a model reads, with tables that code reads too.
+# What a phrase may stand for, besides a parameter's value.
+MEASURE, BLOCK = "measure", "block"
+
+
+@dataclass(frozen=True)
+class Entry:
+    phrase: str
+    parameter: str
+    values: tuple[str, ...]
+    # Otherwise the phrase only suggests the values, and they are assumptions.
+    is_synonym: bool
+    skill: str
+    place: str
+
+
+@dataclass
+class Skill:
+    name: str
+    paragraphs: list[str] = field(default_factory=list)
+    vocabulary: list[Entry] = field(default_factory=list)
+    # Each a request, its block and its place.
+    examples: list[tuple[str, str, str]] = field(default_factory=list)
+    # From a phrase to why no block can express it.
+    limits: dict[str, str] = field(default_factory=dict)
+    # From a phrase to the key and the page with which a person can write it.
+    by_hand: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def summary(self) -> str:
+        return self.paragraphs[0] if self.paragraphs else ""
+
+
+def read_skill(file: Path) -> Skill:
+    with file.open("rb") as stream:
+        text = yamlfile.decode(stream.read(yamlfile.MAX_BYTES + 1), str(file))
+    skill = Skill(file.stem.lower())
+    for line, header, row in _parts(text):
+        place = f"{file}:{line}"
+        if not header:
+            skill.paragraphs.append(" ".join(row[0].split()))
+        elif header[0] not in ("phrase", "request"):
+            skill.paragraphs.append(
+                "; ".join(f"{name}: {cell}" for name, cell in zip(header, row, strict=True))
+            )
+        elif any(row) and not all(row):
+            raise BadInput("this row has an empty cell", "Fill it in, or remove the row.", place)
+        elif any(row):
+            _add_row(skill, header, row, place)
+    return skill
+
+
+def _add_row(skill: Skill, header: list[str], row: list[str], place: str) -> None:
+    if header == ["request", "block"]:
+        skill.examples.append((row[0], row[1].lower(), place))
+    elif header == ["phrase", "cannot, because"]:
+        skill.limits |= dict.fromkeys(_listed(row[0]), row[1])
+    elif header == ["phrase", "by hand"]:
+        skill.by_hand |= dict.fromkeys(_listed(row[0]), row[1])
+    elif header in (["phrase", "parameter", "means"], ["phrase", "parameter", "suggests"]):
+        about = row[1].lower(), _listed(row[2]), header[2] == "means", skill.name, place
+        skill.vocabulary += [Entry(phrase, *about) for phrase in _listed(row[0])]
+    else:
+        known = (
+            "phrase, parameter, means; phrase, parameter, suggests; phrase, 'cannot, because';"
+            " phrase, by hand; request, block"
+        )
+        raise BadInput("this row's table has unknown headings", f"Use one of: {known}.", place)
+
+
+def _listed(cell: str) -> tuple[str, ...]:
+    return tuple(filter(None, (" ".join(item.split()) for item in cell.split(","))))
+
+
+def _parts(text: str) -> Iterator[tuple[int, list[str], list[str]]]:
+    """Paragraphs, which have no header, and the rows of tables, each with its line."""
+    header: list[str] = []
+    row: list[str] = []
+    tokens, line = MarkdownIt("commonmark").enable("table").parse(text), 0
+    for before, token in itertools.pairwise(tokens):
+        line = token.map[0] + 1 if token.map else line
+        if token.type == "inline" and before.type == "paragraph_open":
+            yield line, [], [token.content]
+        elif token.type == "inline" and before.type in ("th_open", "td_open"):
+            row.append(token.content.strip("`* "))
+        elif token.type == "tr_close":
+            if before.type == "th_close":
+                header = [cell.lower() for cell in row]
+            else:
+                yield line, header, row
+            row = []
+
 
 BUNDLED = Path(__file__).with_name("domains")
 TOO_VAGUE, CANNOT, BY_HAND = "too vague", "cannot", "by hand"
@@ -172,7 +266,7 @@ def _domain(name: str, layers: list[Path]) -> Domain:
     document = Document(str(layers[-1] / "domain.yaml"), Keys())
     for file in (layer / "domain.yaml" for layer in layers if (layer / "domain.yaml").is_file()):
         with file.open("rb") as stream:
-            own = yamlfile.parse(yamlfile.decode(stream.read(yamlfile.MOST_BYTES + 1), str(file)), str(file))
+            own = yamlfile.parse(yamlfile.decode(stream.read(yamlfile.MAX_BYTES + 1), str(file)), str(file))
         document = Document(str(file), overlaid(document.data, own.data))
     package = document.validate(Package, document.data)
     _check_package(document, package)
@@ -192,8 +286,8 @@ def _check_package(document: Document, package: Package) -> None:
         require("parameter", parameter.later, package.parameters, "parameters", name, "later")
         values = (*parameter.default, *parameter.baseline, *(OFF, ON) * parameter.is_switch)
         if bool(parameter.words) == bool(parameter.units) or not all(map(parameter.takes, values)):
-            way_out = "Give it either 'words' or 'units', and a default that fits them."
-            raise document.error(document.node("parameters", name), f"'{name}' takes no such value", way_out)
+            hint = "Give it either 'words' or 'units', and a default that fits them."
+            raise document.error(document.node("parameters", name), f"'{name}' takes no such value", hint)
     for name in package.told_by:
         require("parameter", name, package.parameters, "told_by")
     for index, rule in enumerate(package.rules):
@@ -245,12 +339,12 @@ def _check_skill(skill: Skill, package: Package) -> None:
         parameter = package.parameters.get(entry.parameter)
         others = {MEASURE: package.measures.keys(), BLOCK: package.blocks.keys()}
         if not parameter and entry.parameter not in others:
-            way_out = suggest(entry.parameter, [*package.parameters, *others])
-            raise BadInput(f"unknown parameter '{entry.parameter}'", way_out, entry.place)
+            hint = suggest(entry.parameter, [*package.parameters, *others])
+            raise BadInput(f"unknown parameter '{entry.parameter}'", hint, entry.place)
         for value in entry.values:
             if not (parameter.takes(value) if parameter else value.lower() in others[entry.parameter]):
-                way_out = "Give a value that domain.yaml allows, with its unit."
-                raise BadInput(f"'{value}' is no value of {entry.parameter}", way_out, entry.place)
+                hint = "Give a value that domain.yaml allows, with its unit."
+                raise BadInput(f"'{value}' is no value of {entry.parameter}", hint, entry.place)
     for _, block, place in skill.examples:
         if block not in (known := [*package.blocks, TOO_VAGUE, CANNOT]):
             raise BadInput(f"unknown block '{block}'", suggest(block, known), place)

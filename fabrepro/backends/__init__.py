@@ -1,93 +1,117 @@
-"""Back ends acquire nodes, execute jobs and return files. They know no workload."""
+"""Back ends acquire machines, execute jobs and return files. They know no workload.
+
+This module has the facts about each built-in back end. Its code is imported only when it is chosen.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
+from pkgutil import resolve_name
 
-from fabrepro.backends.seam import Backend, Holding
-from fabrepro.errors import BadInput, suggest
-from fabrepro.study.model import OnFabric
+from fabrepro.backends.base import Backend, BackendInfo, BackendOptions, Holding
+from fabrepro.core.errors import BadInput
+from fabrepro.core.plugins import BACKENDS
+from fabrepro.study.model import Study
 
-# Each back end, and the options that mean something to it.
-_TAKES = {
-    "lab": (
-        "jobs",
-        "hang_limit",
-        "kernel_source",
-        "scheduler",
-        "worker_wait",
-        "like_workers",
-        "allow_read",
-        "allow_unconfined",
+LAB = BackendInfo(
+    "lab",
+    "fabrepro.backends.lab.backend:create",
+    options=(
+        *("jobs", "hang_limit", "kernel_source", "allow_read", "allow_unconfined"),
+        *("scheduler", "worker_wait", "like_workers"),
     ),
-    "local": ("program", "jobs", "snakemake_profile"),
-    "ssh": ("inventory", "program"),
-    "fabric": ("site", "keep", "jobs", "program"),
-}
+    is_virtual=True,
+    is_on_this_machine=True,
+    where="in the lab",
+    conditions=": a real kernel in virtual time, on an ideal machine with no NIC, no CPU limit and no"
+    " cross traffic. Intervals include the lab's own error against a testbed",
+    hardware="Any x86-64 Linux machine. The runs are in virtual time, so its speed changes no result.",
+)
+LOCAL = BackendInfo(
+    "local",
+    "fabrepro.backends.local:create",
+    options=("program", "jobs", "snakemake_profile"),
+    pipeline_options=("snakemake_profile", "jobs"),
+    is_on_this_machine=True,
+    has_network=False,
+    runs_pipelines=True,
+    where="on one machine",
+    conditions=", one run at a time",
+    hardware="One otherwise idle Linux machine. Times depend on its processor.",
+)
+SSH = BackendInfo(
+    "ssh",
+    "fabrepro.backends.ssh.backend:create",
+    holding="fabrepro.backends.ssh.reservation:holding",
+    options=("inventory", "program"),
+    required_options={
+        "inventory": ("the ssh back end needs hosts", "Name an Ansible inventory with --inventory FILE.")
+    },
+    runs_pipelines=True,
+    extra="ssh",
+    where="on the SSH hosts '{site}'",
+    conditions=", in real time",
+    hardware="Linux hosts that you reach by SSH with sudo, listed in an Ansible inventory, hosts.ini.",
+    changes="On hosts it changes queues and sysctls, and may boot a kernel.",
+    rerun_options={"inventory": "hosts.ini"},
+)
+FABRIC = BackendInfo(
+    "fabric",
+    "fabrepro.backends.fabric.backend:create",
+    holding="fabrepro.backends.fabric.backend:holding",
+    options=("site", "keep", "jobs", "program"),
+    runs_pipelines=True,
+    site_is_private=False,
+    extra="fabric",
+    where="on FABRIC at {site}",
+    conditions=", in real time",
+    hardware="A FABRIC account with a project, a token and a bastion key.",
+    rerun_options={"site": "{site}"},
+)
+# A record of an imported table names this in the place of a back end.
+IMPORTED = BackendInfo(
+    "imported",
+    create="",
+    has_network=False,
+    where="on imported data",
+    hardware="Any machine. The results came as a table, and fabrepro measured none of them.",
+)
 
 
-@dataclass(frozen=True)
-class Choice:
-    jobs: int | None = None
-    hang_limit: float | None = None
-    inventory: Path | None = None
-    site: str | None = None
-    keep: bool = False
-    kernel_source: tuple[str, ...] = ()
-    program: Mapping[str, str] = field(default_factory=dict)
-    snakemake_profile: Path | None = None
-    scheduler: str | None = None
-    worker_wait: float | None = None
-    like_workers: bool = False
-    allow_read: tuple[Path, ...] = ()
-    allow_unconfined: bool = False
+def info(name: str) -> BackendInfo:
+    """Return the facts about the back end that a record names.
+
+    A record stays readable without the package that brought its back end, so that gets the defaults.
+    """
+    if name == IMPORTED.name:
+        return IMPORTED
+    found: BackendInfo = BACKENDS.get(name) if name in BACKENDS else BackendInfo(name, create="")
+    return found
 
 
-def choose(name: str, choice: Choice, on_fabric: OnFabric | None = None) -> Backend:
-    if name not in _TAKES:
-        raise BadInput(f"unknown back end '{name}'", suggest(name, _TAKES))
-    for option, value in vars(choice).items():
-        if value and option not in _TAKES[name] and (option, value) != ("jobs", 1):
-            owner = " or ".join(each for each, options in _TAKES.items() if option in options)
-            flag = "--" + option.replace("_", "-")
-            raise BadInput(f"the {name} back end takes no {flag}", f"Leave it out, or use --backend {owner}.")
-    if name == "lab":
-        return _lab(choice)
-    if name == "local":
-        from fabrepro.backends.local.backend import Local
-
-        return Local(choice.program, choice.jobs, choice.snakemake_profile)
-    if name == "ssh":
-        from fabrepro.backends.ssh.backend import Ssh
-
-        return Ssh(choice.inventory or Path(), programs=choice.program)
-    from fabrepro.backends.fabric.backend import Fabric
-
-    return Fabric(choice.site, choice.keep, choice.jobs or 1, on_fabric or OnFabric(), choice.program)
+def create(name: str, options: BackendOptions, study: Study) -> Backend:
+    """Make the back end of this name. An unknown name is an error, as is an option that it does not take."""
+    chosen: BackendInfo = BACKENDS.get(name)
+    for option in given(options):
+        if option not in chosen.options:
+            owners = " or ".join(other for other in BACKENDS.names() if option in info(other).options)
+            cause = f"the {name} back end takes no --{option.replace('_', '-')}"
+            raise BadInput(cause, f"Leave it out, or use --backend {owners}.")
+    backend: Backend = resolve_name(chosen.create)(options, study)
+    return backend
 
 
-def _lab(choice: Choice) -> Backend:
-    from fabrepro.backends.lab.backend import Lab
-    from fabrepro.backends.lab.confinement import Access
-    from fabrepro.backends.lab.trees import tree_at
-
-    access = Access(choice.allow_read, choice.allow_unconfined)
-    lab = Lab(choice.jobs, choice.hang_limit, trees=tuple(map(tree_at, choice.kernel_source)), access=access)
-    if choice.scheduler is not None:
-        from fabrepro.backends.dask.backend import WORKER_WAIT_S, LabOnDask
-
-        return LabOnDask(lab, choice.scheduler, choice.worker_wait or WORKER_WAIT_S, choice.like_workers)
-    if choice.worker_wait or choice.like_workers:
-        flag = "--like-workers" if choice.like_workers else "--worker-wait"
-        raise BadInput(f"{flag} is for a Dask cluster", "Leave it out, or name one with --scheduler.")
-    return lab
+def given(options: BackendOptions) -> list[str]:
+    """Return the names of the options that ask for something. Every back end can do `--jobs 1`."""
+    values = {option: getattr(options, option) for option in BackendOptions.model_fields}
+    return [option for option, value in values.items() if value and (option, value) != ("jobs", 1)]
 
 
 def holding(folder: Path) -> Holding | None:
-    """The remote machines that a record holds. A slice comes first, since its hosts go with it."""
-    from fabrepro.backends.fabric import holding as fabric
-    from fabrepro.backends.ssh import holding as ssh
-
-    return fabric.holding(folder) or ssh.holding(folder)
+    """Return the remote machines that a record holds, if any."""
+    # Later back ends build on earlier ones, as a FABRIC slice holds SSH hosts, so they are asked first.
+    for name in reversed(BACKENDS.names()):
+        held: Holding | None = resolve_name(info(name).holding)(folder) if info(name).holding else None
+        if held:
+            return held
+    return None

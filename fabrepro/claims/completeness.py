@@ -6,14 +6,12 @@ import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from fabrepro.core.text import count
 from fabrepro.plan.cell import Cell
-from fabrepro.plan.pipeline import PipelinePlan
 from fabrepro.plan.plan import Plan
-from fabrepro.plan.stages import stage_cells
 from fabrepro.record.evidence import Evidence
 from fabrepro.record.manifest import Manifest
 from fabrepro.study.units import Quantity
-from fabrepro.text import count
 
 
 @dataclass(frozen=True)
@@ -26,36 +24,44 @@ class Gap:
 
 
 def find_gap(manifest: Manifest, plan: Plan, evidence: Evidence) -> Gap | None:
-    """Return what the record lacks, or None if it is complete.
+    """Return what the record of a sweep lacks, or None if it is complete.
 
     Limits that the study declares leave a record complete: its scope, the back end's default profile and
     absent optional needs. So do cells that are too large for the machines.
     """
-    study = plan.source.study
-    is_default = plan.profile == study.default_profile(manifest.backend)
-    repeats = study.repeats_under(plan.profile)
-    if not is_default:
-        repeats = max(repeats, study.repeats)
-    if isinstance(plan, PipelinePlan):
-        cut = 0 if is_default else len(_changed_stages(plan))
-        lacks = _lacking_stages(plan, evidence, repeats)
+    cells = plan.cells if has_default_profile(manifest, plan) else plan.full
+    needed = [cell for cell in cells if plan.can_run(cell)]
+    planned = {_place(cell): cell for cell in plan.cells}
+    found = [planned[_place(cell)] for cell in needed if is_in_full(cell, planned.get(_place(cell)))]
+    if manifest.imported:
+        lacks = _lacking_rows(found, evidence)
     else:
-        needed = [cell for cell in (plan.cells if is_default else plan.full) if plan.can_run(cell)]
-        planned = {_place(cell): cell for cell in plan.cells}
-        found = [planned[_place(cell)] for cell in needed if is_in_full(cell, planned.get(_place(cell)))]
-        cut = len(needed) - len(found)
-        lacks = (
-            _lacking_rows(found, evidence) if manifest.imported else _lacking_runs(found, evidence, repeats)
-        )
+        lacks = _lacking_runs(found, evidence, repeats_asked(manifest, plan))
+    return gap_of(manifest, plan, len(needed) - len(found), lacks)
+
+
+def has_default_profile(manifest: Manifest, plan: Plan) -> bool:
+    """Return whether the plan has the profile that the study gives this back end, or none if it gives none."""
+    return plan.profile == plan.source.study.default_profile(manifest.backend)
+
+
+def repeats_asked(manifest: Manifest, plan: Plan) -> int:
+    """Return the number of repeats that a complete record has."""
+    study = plan.source.study
+    repeats = study.repeats_under(plan.profile)
+    return repeats if has_default_profile(manifest, plan) else max(repeats, study.repeats)
+
+
+def gap_of(manifest: Manifest, plan: Plan, cut: int, lacks: str) -> Gap | None:
+    """Return the gap of a record whose profile changes `cut` cells, and which otherwise `lacks` this."""
     if cut:
-        noun = "stage" if isinstance(plan, PipelinePlan) else "cell"
-        lacks = f"the profile '{plan.profile}' leaves out, shortens or changes {count(cut, noun)}"
+        lacks = f"the profile '{plan.profile}' leaves out, shortens or changes {count(cut, plan.cell_noun)}"
     if not lacks:
         return None
     arguments = manifest.arguments
-    if cut or repeats > study.repeats_under(plan.profile):
+    if cut or repeats_asked(manifest, plan) > plan.source.study.repeats_under(plan.profile):
         # The study's own runs belong in a record of their own.
-        arguments = [each for each in arguments if not each.startswith(("--profile=", "--out="))]
+        arguments = [argument for argument in arguments if not argument.startswith(("--profile=", "--out="))]
     return Gap(lacks, shlex.join(["fabrepro", "reproduce", *arguments]))
 
 
@@ -74,7 +80,7 @@ def _place(cell: Cell) -> object:
 def _untimed(cell: Cell) -> tuple[dict[str, object], str]:
     """Return what is run, apart from its length, and how it is read."""
     run = {key: value for key, value in cell.setup["workload"].items() if key not in ("warmup", "duration")}
-    return run, cell.workload.terms(cell.settings)
+    return run, cell.analysis_fingerprint
 
 
 def _times(cell: Cell) -> tuple[float, float]:
@@ -101,20 +107,3 @@ def _lacking_runs(cells: Sequence[Cell], evidence: Evidence, repeats: int) -> st
         asked += max([repeats, *own])
         valid += len(own)
     return f"it has {valid:,} of the {asked:,} runs that the study asks for" if valid < asked else ""
-
-
-def _changed_stages(plan: PipelinePlan) -> list[Cell]:
-    if not plan.profile or plan.source.study.profiles[plan.profile].whole:
-        return []
-    planned = {cell.id for cell in plan.cells if not plan.why_skipped(cell)}
-    usual = stage_cells(plan.source, None, plan.repeats, plan.stock)
-    return [cell for cell in usual if cell.id not in planned and not plan.why_skipped(cell)]
-
-
-def _lacking_stages(plan: PipelinePlan, evidence: Evidence, seeds: int) -> str:
-    stages = [cell for cell in plan.cells if not plan.why_skipped(cell)]
-    if unrun := [cell.name for cell in stages if not _valid_repeats(cell, evidence)]:
-        return f"it has no valid run of {count(len(unrun), 'stage')} ({', '.join(unrun)})"
-    if plan.repeats < seeds and any(cell.settings.seeded for cell in stages):
-        return f"it has {plan.repeats} of the {seeds} seeds that the study asks for"
-    return ""

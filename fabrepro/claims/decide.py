@@ -10,16 +10,17 @@ from typing import Literal
 
 from fabrepro.claims.intervals import (
     ALPHA,
-    LEAST_REPEATS,
+    MIN_REPEATS,
     ONE_SIDED_ERROR,
     RANGE,
     UNKNOWN,
     USUAL,
     Interval,
     Level,
+    Sample,
     repeats_for,
+    sample_interval,
 )
-from fabrepro.claims.samples import Sample, sample_interval
 from fabrepro.study.claim import Bound
 
 Finding = Literal["meets", "contradicts", "open"]
@@ -27,7 +28,7 @@ Share = float | Literal["median"]
 # A cell has an interval for each bound. They differ only for a ratio with a zero in it.
 _Intervals = Sequence[Sequence[Interval]]
 
-TOO_FEW_REPEATS = f"under {LEAST_REPEATS} repeats"
+TOO_FEW_REPEATS = f"under {MIN_REPEATS} repeats"
 NOT_DETERMINISTIC = "the result is declared deterministic, but its repeats differ"
 
 
@@ -248,7 +249,7 @@ def _obstacle(sample: Sample) -> str:
         return "a repeat gave no finite number"
     if not sample.repeats:
         return "no valid run"
-    if sample.repeats < LEAST_REPEATS and not sample.is_deterministic:
+    if sample.repeats < MIN_REPEATS and not sample.is_deterministic:
         return TOO_FEW_REPEATS
     if sample.is_typically_undefined:
         return "the typical run gives 0 ÷ 0"

@@ -3,13 +3,23 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
+
+from fabrepro.plan.cell import Cell
+from fabrepro.plan.offload import is_slow
+from fabrepro.testbed.changes import mean_rate_bps
+from fabrepro.testbed.queues import FIFOS
+from fabrepro.testbed.topology import Bottleneck
+from fabrepro.workloads.base import Metric
+from fabrepro.workloads.common.settings import SharedSettings
+from fabrepro.workloads.iperf3.settings import Group, Settings
 
 # Added to a count before its logarithm is taken, so that 0 and 1 are close.
 COUNT_OFFSET = 5
 # A share of 0 has no log-odds.
-_LEAST_SHARE = 1e-4
+_MIN_SHARE = 1e-4
 Scale = Literal["log", "count", "angle", "odds"]
 
 
@@ -43,7 +53,7 @@ def scaled(value: float, scale: Scale) -> float:
     if scale == "angle":
         return math.asin(math.sqrt(min(max(value, 0.0), 1.0)))
     if scale == "odds":
-        share = min(max(value, _LEAST_SHARE), 1 - _LEAST_SHARE)
+        share = min(max(value, _MIN_SHARE), 1 - _MIN_SHARE)
         return math.log(share / (1 - share))
     shifted = value + COUNT_OFFSET if scale == "count" else value
     return math.log(shifted) if shifted > 0 else -math.inf
@@ -86,3 +96,167 @@ ALGORITHM = assumed("a constant of the algorithm", 0.02)
 WINDOW = assumed("a congestion window", 0.25)
 JITTER = assumed("jitter", 1.0)
 OWN_PROGRAM = assumed("a program of the study's own", 0.10)
+
+
+# MERGED: What goes on in a lab cell, in the physical terms that decide which kind of error it has.
+# The Ethernet, IP and TCP headers of a segment, with timestamps.
+_HEADER_BYTES = 66
+# The algorithms of the published data.
+_PUBLISHED = {"bbr1", "cubic", "reno"}
+_FAIR_QUEUES = ("fq", "fq_codel", "cake")
+# From this share of the link's payload rate, the link is the limit.
+_FULL = 0.97
+# A host's bursts overflow a buffer that drains within this time.
+_TINY_BUFFER_S = 0.005
+# Behind such a queue, timeouts and the end of the test shape the result.
+_LONG_QUEUE_S = 2.0
+# On such a path, a host's batch is a few packets and a hundredth of a round trip.
+_LONG_RTT_S = 0.05
+_MODEST_BPS = 100e6
+# Below this share, flows live on timeouts, and their share errs by a factor.
+_STARVED = 0.02
+# Competing flows have forgotten their start after so many round trips with a full queue.
+_SETTLING_RTTS = 100
+
+
+@dataclass(frozen=True)
+class Situation:
+    """A cell with a bottleneck, as one of its metrics sees it."""
+
+    cell: Cell
+    metric: Metric
+    typical: Mapping[str, float]
+
+    def value(self, column: str) -> float | None:
+        """Return another metric's typical value, in the same phase."""
+        return self.typical.get(f"{self.metric.phase}_{column}" if self.metric.phase else column)
+
+    @property
+    def bottleneck(self) -> Bottleneck:
+        bottleneck = self.cell.topology.paths[0].bottleneck
+        assert bottleneck
+        return bottleneck
+
+    @property
+    def buffer_s(self) -> float:
+        return 8 * self.bottleneck.buffer_bytes / self.bottleneck.rate_bps
+
+    @property
+    def rtts_s(self) -> list[float]:
+        return [path.rtt_s or 0.0 for path in self.cell.topology.paths]
+
+    @property
+    def span(self) -> tuple[float, float]:
+        """Return the times between which the metric is measured."""
+        settings = self.cell.settings
+        assert isinstance(settings, SharedSettings)
+        if self.metric.phase:
+            return settings.phases[self.metric.phase]
+        return settings.measured_from_s if isinstance(settings, Settings) else 0.0, settings.duration
+
+    @property
+    def entries(self) -> list[Group]:
+        return self.cell.settings.entries if isinstance(self.cell.settings, Settings) else []
+
+    @property
+    def lasting(self) -> list[Group]:
+        """Return the groups without a size that have started by the end of the span."""
+        return [each for each in self.entries if not each.flow.size and each.flow.start < self.span[1]]
+
+    @property
+    def own(self) -> list[Group]:
+        """Return those of the lasting groups that the metric is of."""
+        return [each for each in self.lasting if self.metric.group in ("", each.flow.name)]
+
+    @property
+    def rivals(self) -> list[Group]:
+        """Return the other lasting groups that send the same way."""
+        own = self.own
+        ways = {each.flow.direction for each in own}
+        return [each for each in self.lasting if each not in own and each.flow.direction in ways]
+
+    def capacity_bps(self, groups: Sequence[Group]) -> float:
+        """Return the most payload that the bottlenecks can carry in these groups' directions."""
+        topology = self.cell.topology
+        ways = {each.flow.is_reverse for each in groups}
+        rate = sum(mean_rate_bps(topology, is_back, *self.span) for is_back in ways)
+        return rate * (1 - _HEADER_BYTES / topology.frame_bytes)
+
+    @property
+    def has_one_bottleneck(self) -> bool:
+        return sum(not port.is_back for port in self.cell.topology.narrow_ports) == 1
+
+    @property
+    def is_paced(self) -> bool:
+        return all((each.flow.cc or "").startswith("bbr") for each in self.lasting)
+
+    @property
+    def is_plain(self) -> bool:
+        """Say whether TCP flows of the published algorithms are alone on a steady path with one FIFO."""
+        topology = self.cell.topology
+        return (
+            self.bottleneck.queue in FIFOS
+            and len(topology.narrow_ports) == 1
+            and not topology.events
+            and not any(
+                p.netem and (p.netem.loss_fraction or p.netem.jitter_s) for p in topology.narrow_ports
+            )
+            and all(each.flow.cc in _PUBLISHED and not each.flow.size for each in self.entries)
+        )
+
+    def goodput_kind(self, used: float) -> Kind | None:
+        """Return the kind of a goodput that takes this share of the capacity, or None if no data applies."""
+        is_unpaced = not self.is_paced and any(each.flow.cc for each in self.lasting)
+        if is_unpaced and (self.value("queue_delay_s") or 0.0) >= _LONG_QUEUE_S:
+            return self._if_plain(LONG_QUEUE)
+        if is_unpaced and self.buffer_s < min(_TINY_BUFFER_S, max(self.rtts_s)):
+            return self._if_plain(TINY_BUFFER if used < _FULL else LOSS_LIMITED)
+        if used >= _FULL:
+            return self._if_plain(FULL_LINK)
+        # The published flows keep the link at least half busy. Below that, something else holds them back.
+        if not self.is_plain or used < 0.5:
+            return None
+        return LOSS_LIMITED if is_unpaced else FULL_LINK
+
+    def share_kind(self, share: float) -> Kind:
+        """Return the kind of a group's share of the goodput."""
+        if self.bottleneck.queue in _FAIR_QUEUES or all(each.flow.udp for each in self.rivals):
+            return SCHEDULED_SHARE
+        # The published shares are those of BBRv1 against a loss-based algorithm, at one RTT.
+        algorithms = {each.flow.cc for each in self.lasting}
+        is_published = len(self.lasting) == len(algorithms) == 2 and "bbr1" in algorithms
+        if not (is_published and self.is_plain and len(set(self.rtts_s)) == 1):
+            return EARLY_SHARE.borrowed()
+        from_s, to_s = self.span
+        since_start_s = from_s - max(each.flow.start for each in self.lasting)
+        is_settled = min(since_start_s, to_s - from_s) >= _SETTLING_RTTS * (self.rtts_s[0] + self.buffer_s)
+        is_bbr = all(each.flow.cc == "bbr1" for each in self.own)
+        kind = SETTLED_SHARE if is_settled else EARLY_SHARE
+        if not is_settled and (1 - share if is_bbr else share) < _STARVED:
+            kind = STARVED_SHARE
+        # The ranges are those of BBR's share.
+        return kind if is_bbr else kind.mirrored()
+
+    def fairness_kind(self) -> Kind:
+        return SCHEDULED_SHARE if self.bottleneck.queue in _FAIR_QUEUES else self._if_plain(FAIRNESS)
+
+    def retransmits_kind(self, count: float) -> Kind:
+        """Return the kind of a count of lost packets. Only a single flow's have been published."""
+        if not self.is_plain or sum(each.count for each in self.lasting) != 1:
+            return UNPACED_LOSSES.borrowed()
+        if self.is_paced:
+            return PACED_LOSSES if count else NO_LOSSES
+        topology = self.cell.topology
+        if (self.value("queue_delay_s") or 0.0) >= _LONG_QUEUE_S:
+            return UNPACED_LOSSES
+        if topology.offload and is_slow(topology):
+            return BROKEN_TRAIN_LOSSES
+        # Behind a buffer below the BDP, it matters little when HyStart would have ended slow start.
+        is_long = self.rtts_s[0] >= max(_LONG_RTT_S, self.buffer_s)
+        # The published hosts have offload. Only on slow links do they behave much as if they had none.
+        if is_long and self.bottleneck.rate_bps <= _MODEST_BPS and (topology.offload or is_slow(topology)):
+            return LONG_PATH_LOSSES
+        return UNPACED_LOSSES if topology.offload else UNPACED_LOSSES.borrowed()
+
+    def _if_plain(self, kind: Kind) -> Kind:
+        return kind if self.is_plain else kind.borrowed()

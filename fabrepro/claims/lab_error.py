@@ -8,19 +8,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from fabrepro.claims import error_kinds as kinds
-from fabrepro.claims.error_kinds import Kind
-from fabrepro.claims.situation import Situation
+from fabrepro.claims.error_kinds import Kind, Situation
 from fabrepro.plan.cell import Cell
-from fabrepro.testbed.ack_bursts import USUAL_GAP_S
-from fabrepro.workloads.common.settings import Timed
-from fabrepro.workloads.seam import Metric
+from fabrepro.testbed.netem import USUAL_GAP_S
+from fabrepro.workloads.base import Metric
+from fabrepro.workloads.common.settings import SharedSettings
 
 # Where no data applies, the part of a value that TCP and the queue decide is uncertain by this share.
 _DEFAULT_SHARE = 0.25
 # The same for a queue that is at least half full on average, which the buffer's size mostly decides.
 _STANDING_QUEUE_SHARE = 0.10
 # The least error of a value that follows from the link's rate and RTT.
-_LEAST_SHARE = 0.01
+_MIN_SHARE = 0.01
 
 
 @dataclass(frozen=True)
@@ -38,9 +37,12 @@ class LabError:
 def lab_error(cell: Cell, metric: Metric, typical: Mapping[str, float]) -> LabError:
     """Return the range around `typical[metric.column]`. `typical` has the cell's medians, by column."""
     value = typical[metric.column]
-    has_bottleneck = isinstance(cell.settings, Timed) and cell.topology.path and cell.topology.path.bottleneck
+    has_bottleneck = cell.topology.path and cell.topology.path.bottleneck and not cell.computation
     if not (has_bottleneck and math.isfinite(value)):
         return LabError(value, value, "a run without a network", is_measured=False)
+    if not isinstance(cell.settings, SharedSettings):
+        # Nothing is known about the traffic of a workload from another package.
+        return _of_own_program(metric, value)
     situation, name = Situation(cell, metric, typical), _plain_name(metric)
     if metric.signed or name.endswith("_time"):
         return _of_own_program(metric, value)
@@ -116,7 +118,7 @@ def _of_flows(situation: Situation, goodput: float) -> LabError:
     most = capacity if situation.has_one_bottleneck else math.inf
     if all(each.flow.udp for each in own) and goodput < 0.97 * capacity:
         offered = sum(each.count * (each.flow.udp or 0.0) for each in own)
-        margin = _LEAST_SHARE * goodput + _DEFAULT_SHARE * max(0.0, min(goodput, offered - goodput))
+        margin = _MIN_SHARE * goodput + _DEFAULT_SHARE * max(0.0, min(goodput, offered - goodput))
         return _within(_plus_or_minus(goodput, margin, "a UDP stream"), goodput, 0.0, min(most, offered))
     if situation.rivals:
         total = max(min(situation.value("goodput_bps") or capacity, most), goodput, 1.0)
@@ -133,7 +135,7 @@ def _of_link(situation: Situation, goodput: float, capacity: float) -> LabError:
     if kind := situation.goodput_kind(goodput / capacity):
         return _around(kind, goodput)
     # Towards a full link, less and less is left for TCP to decide.
-    margin = _LEAST_SHARE * goodput + _DEFAULT_SHARE * min(goodput, capacity - goodput)
+    margin = _MIN_SHARE * goodput + _DEFAULT_SHARE * min(goodput, capacity - goodput)
     return _plus_or_minus(goodput, margin, "a flow below the link's rate")
 
 
@@ -160,7 +162,7 @@ def _of_completion_time(situation: Situation, value: float) -> LabError:
     group, path = situation.metric.group, situation.cell.topology.paths[0]
     sizes = [e.flow.size for e in situation.entries if e.flow.size and group in ("", e.flow.name)]
     least = min(value, min(situation.rtts_s) + 8 * min(sizes, default=0) / path.most_bps)
-    margin = _LEAST_SHARE * value + _DEFAULT_SHARE * (value - least)
+    margin = _MIN_SHARE * value + _DEFAULT_SHARE * (value - least)
     return _plus_or_minus(value, margin, "a transfer of a fixed size")
 
 

@@ -8,19 +8,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from fabrepro.claims import propagation
-from fabrepro.claims.intervals import Interval
+from fabrepro.claims import intervals
+from fabrepro.claims.intervals import Interval, Sample, sample_interval
 from fabrepro.claims.lab_error import LabError, lab_error
-from fabrepro.claims.samples import Sample, sample_interval
-from fabrepro.errors import BadInput
+from fabrepro.core.errors import BadInput
 from fabrepro.plan.cell import Cell
-from fabrepro.plan.scaling import is_relative
-from fabrepro.plan.scope import Group
+from fabrepro.plan.scope import Group, is_relative
 from fabrepro.record.evidence import Evidence
 from fabrepro.study import analysis
 from fabrepro.study.claim import Measure
 from fabrepro.study.units import Quantity
-from fabrepro.workloads.seam import Metric, Metrics
+from fabrepro.workloads.base import Metric, Metrics
 
 FLAGGED = "over a fifth of the attempts failed"
 MISSING = "over a fifth of the runs are missing"
@@ -126,7 +124,7 @@ class Measurer:
         members = [self.evidence[cell.id] for cell in group.members]
         read = self.metrics.values() if measure.function else [self.metrics[n] for n in measure.subjects]
         for evidence in (*members, *(self.evidence[base] for base in self.bases(measure, group))):
-            if evidence.is_flagged:
+            if evidence.too_many_failures:
                 return FLAGGED
             # Passes are numbered from 1, so a gap is a run that was lost or taken away.
             if self.has_passes and 5 * len(evidence.by_repeat) < 4 * max(evidence.by_repeat, default=0):
@@ -207,7 +205,7 @@ class Measurer:
             }
             for cell in group.members
         ]
-        if found := propagation.propagate(partial(self._try, measure, group), rows):
+        if found := intervals.propagate(partial(self._try, measure, group), rows):
             return replace(sample, lab_errors=[found])
         return replace(sample, obstacle=f"{measure.subject} gave no number within the lab's error")
 

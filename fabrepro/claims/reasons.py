@@ -11,19 +11,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from fabrepro.claims.decide import NOT_DETERMINISTIC, Decision, required
-from fabrepro.claims.intervals import LEAST_REPEATS, Interval
+from fabrepro.claims.intervals import MIN_REPEATS, Interval, Sample, sample_interval
 from fabrepro.claims.measures import GAPS
-from fabrepro.claims.samples import Sample, sample_interval
 from fabrepro.claims.verdicts import PART_OF_A_TREND, ClaimResult, TestResult
+from fabrepro.core.text import count
 from fabrepro.plan.cell import label
 from fabrepro.plan.plan import Plan
 from fabrepro.plan.scope import Group
 from fabrepro.study.claim import words
 from fabrepro.study.units import Kind, Value, show, spell
-from fabrepro.text import count
 
-_MOST_NAMED = 5
-_MOST_REPEATS = 1000
+_MAX_NAMED = 5
+_MAX_REPEATS = 1000
 
 
 @dataclass(frozen=True)
@@ -159,9 +158,9 @@ def _explain_test(result: TestResult, plan: Plan, arguments: Sequence[str] | Non
 
 
 def _names(result: TestResult, indices: Sequence[int]) -> str:
-    named = [label(distinguishing(result.groups[index], result.groups)) for index in indices[:_MOST_NAMED]]
-    if len(indices) > _MOST_NAMED:
-        named.append(f"and {len(indices) - _MOST_NAMED} more")
+    named = [label(distinguishing(result.groups[index], result.groups)) for index in indices[:_MAX_NAMED]]
+    if len(indices) > _MAX_NAMED:
+        named.append(f"and {len(indices) - _MAX_NAMED} more")
     return "; ".join(named)
 
 
@@ -195,7 +194,7 @@ def _tally(result: TestResult, decision: Decision) -> str:
 
 def about_few_repeats(repeats: int) -> list[str]:
     """Return the sentence that a verdict from three or four repeats needs, if this is one."""
-    if not LEAST_REPEATS <= repeats < 5:
+    if not MIN_REPEATS <= repeats < 5:
         return []
     return [
         f"With only {repeats} repeats, a verdict near the threshold can be wrong up to 1 time in"
@@ -282,7 +281,7 @@ def _is_within_the_labs_error(result: TestResult, index: int) -> bool:
 
 
 def _without_noise(sample: Sample) -> Sample:
-    values, *others = ([statistics.median(side)] * LEAST_REPEATS for side in sample.sides)
+    values, *others = ([statistics.median(side)] * MIN_REPEATS for side in sample.sides)
     if sample.divisors is not None:
         return replace(sample, values=values, divisors=others[0])
     return replace(sample, values=values, subtracted=others[0] if others else None, of_medians=math.nan)
@@ -291,7 +290,7 @@ def _without_noise(sample: Sample) -> Sample:
 def _repeats_cannot_help(result: TestResult, decision: Decision, index: int) -> bool:
     sample = result.samples[index]
     if sample.is_typically_undefined:
-        return sample.repeats >= LEAST_REPEATS
+        return sample.repeats >= MIN_REPEATS
     lacks_the_metric = not sample.repeats and sample.obstacle.startswith(GAPS)
     return sample.is_spoilt or lacks_the_metric or decision.cells[index].obstacle == NOT_DETERMINISTIC
 
@@ -315,7 +314,7 @@ def _command(
     if not where or len(where) > 600:
         where = result.test.where.text if result.test.where else ""
     narrowed = ["--where", where] if where else []
-    more = ["--repeats", str(min(repeats, _MOST_REPEATS))]
+    more = ["--repeats", str(min(repeats, _MAX_REPEATS))]
     return shlex.join(["fabrepro", "reproduce", *arguments, *more, *narrowed])
 
 

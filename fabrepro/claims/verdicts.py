@@ -9,16 +9,14 @@ from typing import Literal
 
 from fabrepro.claims.completeness import Gap, is_in_full
 from fabrepro.claims.decide import NOT_DETERMINISTIC, Decision, decide
+from fabrepro.claims.intervals import Sample
 from fabrepro.claims.measures import Measurer
-from fabrepro.claims.samples import Sample
 from fabrepro.plan.cell import Cell
 from fabrepro.plan.checks import measure_kind
 from fabrepro.plan.plan import Plan
-from fabrepro.plan.scaling import informative
-from fabrepro.plan.scope import Group, groups
-from fabrepro.study.claim import Claim, Test
+from fabrepro.plan.scope import Group, groups, informative
+from fabrepro.study.claim import Claim, Test, Verdict
 from fabrepro.study.units import Kind
-from fabrepro.verdict import Verdict
 
 REPRODUCED = "substantially reproduced"
 SMOKE_TEST = "quick"
@@ -230,3 +228,23 @@ def _is_in_full(needed: Group, run: Group) -> bool:
     """Return whether a profile kept the group's cells. It may lengthen runs and add points."""
     ran = {frozenset(cell.values.items()): cell for cell in run.members}
     return all(is_in_full(cell, ran.get(frozenset(cell.values.items()))) for cell in needed.members)
+
+
+# MERGED: The fresh repeats that confirm a verdict which rests on a few of many cells.
+def repeats_to_confirm(plan: Plan, measurer: Measurer) -> dict[str, int]:
+    """Return, by cell id, how many repeats a cell needs in all before its verdicts can stand."""
+    wanted: dict[str, int] = {}
+    if plan.profile == SMOKE_TEST:
+        return wanted
+    for claim in judge_claims(plan, measurer):
+        # One confirmed refutation settles a claim, whatever its other tests say.
+        if any(test.verdict == "not supported" and not test.unconfirmed for test in claim.tests):
+            continue
+        for test in claim.tests:
+            # Support for one test changes nothing while another is undecided or refuted.
+            if not test.decision or (test.decision.finding == "meets" and not claim.holds):
+                continue
+            for group in test.unconfirmed:
+                for cell in (*(each.id for each in group.members), *measurer.bases(test.test.measure, group)):
+                    wanted[cell] = max(wanted.get(cell, 0), test.decision.repeats_to_confirm)
+    return wanted

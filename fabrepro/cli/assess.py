@@ -2,24 +2,93 @@
 
 from __future__ import annotations
 
+import math
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from fabrepro.cli.models import ModelOptions, domains_option, model_options
-from fabrepro.cli.options import yes_option
-from fabrepro.cli.terminal import columns, one_line, printable
-from fabrepro.errors import BadInput, suggest
-from fabrepro.verdict import VERDICTS
+from fabrepro.cli.options import Callback, short_text, yes_option
+from fabrepro.core.console import columns, printable
+from fabrepro.core.errors import BadInput, suggest
+from fabrepro.study.claim import VERDICTS
 
 if TYPE_CHECKING:
     from fabrepro.assistant.calls import Caller
+if TYPE_CHECKING:
+    from fabrepro.assistant.calls import Caller
+    from fabrepro.claims.findings import Findings
     from fabrepro.record.store import Record
-    from fabrepro.report.findings import Findings
+
+
+# MERGED: The options of the commands that ask a model.
+def _prices(_: click.Context, __: click.Parameter, given: str | None) -> tuple[float, float] | None:
+    try:
+        first, second = map(float, given.split(",")) if given else (None, None)
+    except ValueError:
+        first, second = math.nan, math.nan
+    if first is None or second is None:
+        return None
+    if not (0 <= first < math.inf and 0 <= second < math.inf):
+        raise click.BadParameter("write two prices, as in 3,15")
+    return first, second
+
+
+_OPTIONS = (
+    click.option(
+        "--model",
+        envvar="FABREPRO_MODEL",
+        metavar="NAME",
+        help="claude-…, or [NAME@]URL of an OpenAI-style server.",
+    ),
+    click.option(
+        "--prices",
+        envvar="FABREPRO_MODEL_PRICES",
+        metavar="IN,OUT",
+        callback=_prices,
+        help="Dollars for a million tokens, so that the cost can be given.",
+    ),
+    click.option(
+        "--timeout",
+        type=click.FloatRange(0.01, 86400),
+        default=600,
+        metavar="SECONDS",
+        help="For each reply.  [default: 600]",
+    ),
+)
+domains_option = click.option(
+    "--domain",
+    "domains",
+    multiple=True,
+    envvar="FABREPRO_DOMAINS",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="A domain package of your own; can be repeated.",
+)
+
+
+def model_options(command: Callback) -> Callback:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    model: str | None
+    prices: tuple[float, float] | None
+    timeout: float
+
+    def caller(self, folder: Path) -> Caller:
+        from fabrepro.assistant.calls import Caller
+        from fabrepro.assistant.providers import provider
+
+        return Caller(provider(self.model, self.timeout), folder, self.prices)
+
 
 _folder = click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
 
@@ -48,8 +117,9 @@ def assess(
     from fabrepro.assistant.assess import word
     from fabrepro.record.assessment import CALLS, Opinion, save_assessment
     from fabrepro.record.manifest import now
+    from fabrepro.report.llm_text_check import facts_of
     from fabrepro.report.sections.assessment import conclusions
-    from fabrepro.report.wording import facts_of
+    from fabrepro.run.reproduce import opened
 
     if 0 < (given := sum(each is not None for each in (claim, verdict, name, because))) < 4:
         raise BadInput(
@@ -57,7 +127,7 @@ def assess(
             "Give --claim, --verdict, --by and --because.",
         )
     caller = None if given else ModelOptions(**model).caller(folder / CALLS)
-    with _opened(folder, yes) as (record, findings, report):
+    with opened(folder, yes) as (record, findings, report):
         assessment, facts = (
             findings.assessment,
             {j.result.claim.id: facts_of(j, findings) for j in findings.claims},
@@ -73,7 +143,7 @@ def assess(
         elif claim not in facts:
             raise BadInput(f"the study has no claim '{claim}'", suggest(claim or "", facts), "--claim")
         else:
-            by, why = one_line(name, "--by"), one_line(because, "--because")
+            by, why = short_text(name, "--by"), short_text(because, "--because")
             own = Opinion(
                 claim=claim, verdict=verdict, by=by, because=why, at=now(), evidence=facts[claim].id
             )
@@ -98,13 +168,14 @@ def audit(
     folder: Path, critique: bool, strict: bool, domains: Sequence[Path], yes: bool, **model: Any
 ) -> None:
     """Set what was computed for each claim against what was asked."""
-    from fabrepro.assistant.audit.audit import audit as carry_out
+    from fabrepro.assistant.audit import audit as carry_out
     from fabrepro.assistant.domain import load_domains
     from fabrepro.record.assessment import CALLS
     from fabrepro.record.store import AUDIT_LEDGER
+    from fabrepro.run.reproduce import opened
 
     known, caller = load_domains(domains), ModelOptions(**model).caller(folder / CALLS) if critique else None
-    with _opened(folder, yes) as (record, findings, report):
+    with opened(folder, yes) as (record, findings, report):
         if caller:
             with _counted(caller, "audit", record, findings):
                 done = carry_out(findings, known, caller)
@@ -118,32 +189,6 @@ def audit(
         )
     click.echo(printable(f"{done.summary}. The trace is in {folder / 'audit.md'}"))
     sys.exit(3 if strict and done.violations else 0)
-
-
-@contextmanager
-def _opened(folder: Path, yes: bool) -> Iterator[tuple[Record, Findings, Callable[[], Findings]]]:
-    """The record, judged anew, and a way to write its report again."""
-    from fabrepro.cli.consent import functions_of
-    from fabrepro.record.assessment import read_assessment
-    from fabrepro.record.contents import read_contents
-    from fabrepro.record.published import read_published
-    from fabrepro.record.store import Record, writing
-    from fabrepro.report.findings import find
-
-    Record(folder).require_runs()
-    with writing(folder) as record:
-        manifest = record.require_runs()
-        plan = manifest.plan(folder)
-        functions, contents = functions_of(plan.source, yes), read_contents(record, manifest, plan)
-
-        def report() -> Findings:
-            from fabrepro.report.build import write_report
-
-            return write_report(
-                record, manifest, plan, contents, read_published(record, plan, functions), functions
-            )
-
-        yield record, find(manifest, plan, contents, [], functions, read_assessment(record)), report
 
 
 @contextmanager

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from fabrepro.cli.models import ModelOptions, domains_option, model_options
+from fabrepro.cli.assess import ModelOptions, domains_option, model_options
 from fabrepro.cli.options import yes_option
-from fabrepro.cli.terminal import columns, printable
-from fabrepro.errors import BadInput, Failure
+from fabrepro.core.console import columns, printable
+from fabrepro.core.errors import BadInput, Failure
 
 if TYPE_CHECKING:
     from fabrepro.assistant.drafting.draft import Draft
@@ -78,7 +78,7 @@ def draft(
     from fabrepro.assistant.drafting.intent import Stop
     from fabrepro.assistant.drafting.spec import spec
     from fabrepro.assistant.drafting.text import read_text
-    from fabrepro.study.approval import DRAFT
+    from fabrepro.study.load import DRAFT
 
     if bool(text) == bool(replay):
         raise BadInput("a draft is made from a text, or replayed", "Give either TEXT or --replay DIR.")
@@ -142,15 +142,15 @@ def _has_only_drafted_files(saved: Path) -> bool:
 
 
 def _stopped(stop: Stop) -> Failure:
-    cause, way_out = _STOPS[stop.kind]
+    cause, hint = _STOPS[stop.kind]
     return (Failure if stop.kind == "failed" else BadInput)(
-        cause, "\n  ".join([*(f"- {line}" for line in stop.lines), way_out])
+        cause, "\n  ".join([*(f"- {line}" for line in stop.lines), hint])
     )
 
 
 def _write(made: Draft, out: Path, saved: Path) -> None:
     from fabrepro.assistant.drafting.generate import base_of
-    from fabrepro.backends.files import copy_files
+    from fabrepro.backends.base import copy_files
 
     (saved / "intent.json").write_text(made.intent.model_dump_json(indent=1) + "\n", encoding="utf-8")
     if base := base_of(made.choice.domain.package.blocks[made.intent.block]):
@@ -161,14 +161,14 @@ def _write(made: Draft, out: Path, saved: Path) -> None:
 
 
 def _cost(out: Path) -> str:
-    from fabrepro.cli.options import Options
-    from fabrepro.cli.plan import overview
+    from fabrepro.run.options import Options
+    from fabrepro.run.reproduce import describe, plan_study
 
-    options = Options(str(out))
+    options = Options(study=str(out))
     try:
-        return overview(*options.plan(), options)
+        return describe(*plan_study(options), options)
     except Failure as failure:
-        return f"It cannot run here as it is: {failure.cause}. {failure.way_out}"
+        return f"It cannot run here as it is: {failure.cause}. {failure.hint}"
 
 
 def _show(made: Draft, out: Path) -> None:
@@ -197,23 +197,20 @@ def approve(study: str, name: str, yes: bool) -> None:
     A drafted study does not run before that, nor after an edit until it is approved again.
     """
     from fabrepro.assistant.calls import saved_calls
-    from fabrepro.cli.consent import load_asking
-    from fabrepro.cli.terminal import one_line
-    from fabrepro.plan.checks import EVERYTHING
-    from fabrepro.plan.pipeline import plan_pipeline
-    from fabrepro.plan.plan import make_plan
+    from fabrepro.cli.options import short_text
     from fabrepro.record.manifest import now
-    from fabrepro.study.approval import DRAFT, Approval, approval_file
-    from fabrepro.study.load import is_bundled
+    from fabrepro.run.consent import load_asking
+    from fabrepro.run.kinds import kind_of
+    from fabrepro.study.load import DRAFT, Approval, approval_file, is_bundled
 
     source = load_asking(study, yes)
     if is_bundled(source):
         raise BadInput("a bundled study needs no approval", "Run it with `fabrepro reproduce`.")
-    _ = plan_pipeline(source, {}) if source.study.pipeline else make_plan(source, EVERYTHING)
+    kind_of(source).check(source)
     file = approval_file(Path(source.document.file_name))
     calls = saved_calls(file.with_name(DRAFT) / "calls") if source.study.drafted else ()
     approval = Approval(
-        by=one_line(name, "--by"), at=now(), sha256=source.content, use=[call.use for call in calls]
+        by=short_text(name, "--by"), at=now(), sha256=source.content, use=[call.use for call in calls]
     )
     file.write_text(approval.model_dump_json(indent=1) + "\n", encoding="utf-8")
     click.echo(printable(f"Approved by {approval.by}. To run it: fabrepro reproduce {shlex.quote(study)}"))

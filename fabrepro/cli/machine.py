@@ -1,32 +1,30 @@
-"""`fabrepro doctor` and `fabrepro setup`."""
+"""The commands for machines: `doctor`, `setup`, `status`, `ssh` and `release`."""
 
 from __future__ import annotations
 
+import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from fabrepro.cli.options import yes_option
-from fabrepro.cli.terminal import columns
-
-if TYPE_CHECKING:
-    from fabrepro.backends.seam import Programs
-    from fabrepro.study.load import Source
+from fabrepro.core.console import columns, printable
+from fabrepro.core.errors import BadInput
 
 
+# MERGED: `fabrepro doctor` and `fabrepro setup`.
 @click.command()
 @click.option("--backend", default="lab", metavar="NAME", help="lab, local, ssh or fabric.  [default: lab]")
 def doctor(backend: str) -> None:
     """Say what is missing, and how to get it."""
-    from fabrepro import backends
+    from fabrepro.run.machine import examine
 
-    findings = backends.choose(backend.lower(), backends.Choice()).examine(_programs())
+    findings = examine(backend.lower())
     click.echo(columns([["ok" if each.ok else "MISSING", each.subject, each.detail] for each in findings]))
-    ways_out = dict.fromkeys(each.way_out for each in findings if not each.ok)
-    click.echo("\n" + ("\n".join(ways_out) or f"The {backend.lower()} back end is ready."))
-    sys.exit(1 if ways_out else 0)
+    hints = dict.fromkeys(each.hint for each in findings if not each.ok)
+    click.echo("\n" + ("\n".join(hints) or f"The {backend.lower()} back end is ready."))
+    sys.exit(1 if hints else 0)
 
 
 @click.command()
@@ -41,44 +39,62 @@ def setup(no_kernel: bool, backend: str | None, study: str | None, profile: str 
     Packages are installed as root or through sudo, on Debian and Ubuntu. Otherwise the command to run is
     printed. What is already there is left alone.
     """
-    from fabrepro import backends
-    from fabrepro.backends import software
-    from fabrepro.backends.lab import build, host, packages
-    from fabrepro.cli.options import backend_for, choices_of
-    from fabrepro.study.load import load
+    from fabrepro.run.machine import set_up
 
-    source = load(study) if study else None
-    name = backend_for(source, backend) if source else (backend or "lab").lower()
-    if name != "lab":
-        backends.choose(name, backends.Choice()).require_support()
-        if name == "local" and source and source.study.pipeline:
-            if not no_kernel:
-                _set_up_pipeline(source, profile, yes)
-        elif name == "local" and (not source or "lammps" in choices_of(source)):
-            software.install()
-        return
-    host.require_support()
-    packages.install([*_programs(), *build.tools_needed()])
-    if not no_kernel:
-        build.ensure_built()
+    set_up(backend, study, profile, no_kernel, yes)
 
 
-def _set_up_pipeline(source: Source, profile: str | None, yes: bool) -> None:
-    from fabrepro.backends.local import workspace
-    from fabrepro.cli.consent import confirm_files
-    from fabrepro.cli.inventory import take_inventory
-    from fabrepro.plan.tasks import workspace_of
-
-    confirm_files(source, yes)
-    # First, so that nothing is installed for a study whose data is missing.
-    plan, data = take_inventory(
-        source, (profile or source.study.default_profile("local"), None, 1, None), fetch=True
-    )
-    with workspace.prepared(workspace_of(plan, data), Path(), {}):
-        return
+# MERGED: `fabrepro status`, `ssh` and `release`: the machines that a record holds.
+_folder = click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+_yes = click.option(
+    "--yes", "-y", is_flag=True, help="Use the logins in a record made elsewhere without asking."
+)
+_NOTHING_HELD = "This record holds no machines."
 
 
-def _programs() -> Programs:
-    from fabrepro import workloads
+@click.command()
+@_folder
+@_yes
+def status(folder: Path, yes: bool) -> None:
+    """Say how a record's sweep is going."""
+    from fabrepro.record.store import Record
+    from fabrepro.run.machine import held_by
 
-    return workloads.workload("iperf3").PROGRAMS
+    held = held_by(folder, yes)
+    click.echo(f"Runs in the record: {sum(1 for _ in Record(folder).runs.glob('*/run.json'))}.")
+    click.echo(printable(held.status()) if held else _NOTHING_HELD)
+
+
+@click.command()
+@_folder
+@_yes
+@click.argument("node")
+@click.argument("command", nargs=-1)
+def ssh(folder: Path, yes: bool, node: str, command: tuple[str, ...]) -> None:
+    """Log in to a node that a record holds.
+
+    Work done there during a run disturbs the run.
+    """
+    from fabrepro.run.machine import held_by
+
+    if not (held := held_by(folder, yes)):
+        raise BadInput(
+            "this record holds no machines", "On FABRIC, reproduce --keep holds them.", str(folder)
+        )
+    argv = [*held.login(node.lower()), *command]
+    os.execvp(argv[0], argv)
+
+
+@click.command()
+@_folder
+@_yes
+@click.option("--force", is_flag=True, help="Even if finished runs have not been collected.")
+def release(folder: Path, yes: bool, force: bool) -> None:
+    """End a record's sweep and give its machines back."""
+    from fabrepro.record.store import writing
+    from fabrepro.run.machine import held_by
+
+    if held := held_by(folder, yes):
+        with writing(folder):
+            held.release(force)
+    click.echo("Released." if held else _NOTHING_HELD)

@@ -3,53 +3,97 @@
 from __future__ import annotations
 
 import errno
+import shlex
 import signal
 import sys
+from pathlib import Path
 from typing import NoReturn
 
 import click
 
 from fabrepro import __version__
-from fabrepro.cli import (
-    assess,
-    compare,
-    draft,
-    importing,
-    machine,
-    parse,
-    plan,
-    remote,
-    reproduce,
-    sharing,
-    studies,
+from fabrepro.cli import assess, draft, machine, records, reproduce, tables
+from fabrepro.core import environment
+from fabrepro.core.console import columns, printable
+from fabrepro.core.errors import BadInput, Failure, suggest
+
+# MERGED: `fabrepro list`, `fabrepro new` and `fabrepro schema`.
+_FIRST = "starter"
+_SCHEMA = "study.schema.json"
+
+
+def _templates() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(Path(__file__).with_name("templates").glob("*.yaml"))}
+
+
+@click.command("list")
+def list_studies() -> None:
+    """List the bundled studies."""
+    from fabrepro.study.load import bundled_studies, load
+
+    studies = {name: load(str(environment.bundled("studies") / name)).study for name in bundled_studies()}
+    if not studies:
+        click.echo("This copy of fabrepro has no bundled studies. A package's own is in its folder study/.")
+        return
+    rows = [[name, str(len(s.claims)), ", ".join(s.profiles), s.title] for name, s in studies.items()]
+    click.echo(columns([["Study", "Claims", "Profiles", "Title"], *rows]))
+
+
+@click.command()
+@click.argument("folder", metavar="NAME", type=click.Path(path_type=Path))
+@click.option(
+    "--from", "template", default=_FIRST, metavar="TEMPLATE", help=f"One of: {', '.join(_templates())}."
 )
-from fabrepro.cli.terminal import printable
-from fabrepro.errors import Failure
+def new(folder: Path, template: str) -> None:
+    """Write a small working study to edit, and the schema for your editor."""
+    from fabrepro.schema.json_schema import as_text
+
+    if (name := template.lower().replace("_", "-")) not in _templates():
+        raise BadInput(f"there is no template '{template}'", suggest(name, _templates()), "--from")
+    file = folder if folder.suffix.lower() in (".yaml", ".yml") else folder / "study.yaml"
+    if file.exists() or file.parent.is_file():
+        raise BadInput("this already exists", "Choose another name.", str(file if file.exists() else folder))
+    file.parent.mkdir(parents=True, exist_ok=True)
+    # Other studies in the folder may use one that is there.
+    if not (beside := file.with_name(_SCHEMA)).exists():
+        beside.write_text(as_text(), encoding="utf-8")
+    file.write_bytes(
+        f"# yaml-language-server: $schema={_SCHEMA}\n".encode() + _templates()[name].read_bytes()
+    )
+    click.echo(printable(f"Wrote {file}. Edit it, then: fabrepro reproduce {shlex.quote(str(folder))}"))
+
+
+@click.command()
+def schema() -> None:
+    """Print the JSON Schema of study.yaml, for editors."""
+    from fabrepro.schema.json_schema import as_text
+
+    click.echo(as_text(), nl=False)
 
 
 @click.group(
     context_settings={"help_option_names": ["-h", "--help"]},
     commands=[
-        studies.list_studies,
-        studies.new,
-        studies.schema,
+        list_studies,
+        new,
+        schema,
         machine.doctor,
         machine.setup,
-        plan.plan,
+        reproduce.plan,
         reproduce.reproduce,
         reproduce.report,
-        compare.compare,
-        importing.import_table,
-        parse.parse,
-        sharing.export,
-        sharing.verify,
+        records.compare,
+        tables.import_table,
+        tables.parse,
+        records.export,
+        records.verify,
         draft.draft,
         draft.approve,
         assess.assess,
         assess.audit,
-        remote.status,
-        remote.ssh,
-        remote.release,
+        machine.status,
+        machine.ssh,
+        machine.release,
     ],
     epilog="Start with: fabrepro reproduce bbr-paper-c --profile quick",
 )
@@ -77,8 +121,8 @@ def main() -> None:
         _fail(failure)
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        way_out = "Make room, then give the same command." if full else "Check the path and its permissions."
-        _fail(Failure(error.strerror or str(error), way_out, str(error.filename or "")))
+        hint = "Make room, then give the same command." if full else "Check the path and its permissions."
+        _fail(Failure(error.strerror or str(error), hint, str(error.filename or "")))
 
 
 def _fail(failure: Failure) -> NoReturn:

@@ -12,8 +12,8 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from fabrepro import places
-from fabrepro.errors import BadInput
+from fabrepro.core import environment
+from fabrepro.core.errors import BadInput
 from fabrepro.study import analysis, yamlfile
 from fabrepro.study.fields import Model
 from fabrepro.study.load import Source
@@ -27,7 +27,7 @@ _PACKAGE = "fabrepro_topologies"
 
 @cache
 def names() -> list[str]:
-    return sorted(path.stem for path in places.bundled("topologies").glob("[a-z]*.py"))
+    return sorted(path.stem for path in environment.bundled("topologies").glob("[a-z]*.py"))
 
 
 @cache
@@ -35,7 +35,7 @@ def builder(name: str) -> ModuleType:
     """A module with a model `Settings` and a function `build(settings)`."""
     # The folder lies in one place in a checkout and in another in a wheel.
     package = sys.modules.setdefault(_PACKAGE, ModuleType(_PACKAGE))
-    package.__path__ = [str(places.bundled("topologies"))]
+    package.__path__ = [str(environment.bundled("topologies"))]
     return importlib.import_module(f"{_PACKAGE}.{name}")
 
 
@@ -60,8 +60,8 @@ def own_builder(source: Source, name: str) -> ModuleType:
             and isinstance(model, type)
             and issubclass(model, Shaping)
         ):
-            way_out = "Define build(settings), and derive any class Settings from fabrepro.builder.Shaping."
-            raise BadInput("this is no builder", way_out, name)
+            hint = "Define build(settings), and derive any class Settings from fabrepro.builder.Shaping."
+            raise BadInput("this is no builder", hint, name)
         memo[name, 0] = module
     found: ModuleType = memo[name, 0]
     return found

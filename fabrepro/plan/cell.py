@@ -4,25 +4,25 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
-from typing import Any
+from pathlib import Path
+from typing import Any, ClassVar
 
 from fabrepro import workloads
 from fabrepro.plan.experiments import ONLY_EXPERIMENT
+from fabrepro.study.claim import Measure
 from fabrepro.study.fields import Model
 from fabrepro.study.units import SUFFIX, Quantity, Value
 from fabrepro.study.where import Condition, Scopes
+from fabrepro.testbed.job import Job, Outcome
 from fabrepro.testbed.topology import Topology
-from fabrepro.workloads.seam import Computation, Metric, Workload
-
-# The kind of a cell that is a pipeline's stage.
-PIPELINE = "pipeline"
+from fabrepro.workloads.base import Computation, Judgement, Metric, Workload
 
 
 @dataclass(frozen=True, eq=False)
-class Draft:
+class CellOutline:
     """A cell before its settings are checked. It is cheap to make, and enough to check claims against."""
 
     experiment: str
@@ -36,7 +36,7 @@ class Draft:
 
 
 @dataclass(frozen=True, eq=False)
-class Cell(Draft):
+class Cell(CellOutline):
     id: str
     setup: Mapping[str, Mapping[str, Any]]
     topology: Topology
@@ -45,6 +45,40 @@ class Cell(Draft):
     computation: Computation | None
     # Why `offload: auto` is off here. It depends on the other cells, and is no part of the id.
     offload_reason: str = field(default="", kw_only=True)
+
+    # These cells make the files that it reads, directly or through each other. They come in order.
+    upstream: tuple[Cell, ...] = field(default=(), kw_only=True)
+
+    # If this is true, runs of the cell on different kernels must not be pooled.
+    depends_on_kernel: ClassVar[bool] = True
+
+    @property
+    def origin(self) -> str:
+        """Return what the column `origin` says of a run that fabrepro made."""
+        return "measured"
+
+    @property
+    def analysis_fingerprint(self) -> str:
+        """Return the settings that affect how its metrics are computed, but are no part of its id."""
+        return self.workload.analysis_fingerprint(self.settings)
+
+    @property
+    def user_commands(self) -> Sequence[str]:
+        """Return the commands of its runs that the study's author chose."""
+        return self.workload.user_commands(self.settings)
+
+    @property
+    def cores_asked(self) -> int:
+        """Return the most cores that one of its commands asks for, or 0 if none says."""
+        return self.workload.cores_asked(self.settings)
+
+    def can_give(self, measure: Measure) -> bool:
+        """Return whether a claim with this measure can be about the cell."""
+        return True
+
+    def judge(self, job: Job, outcome: Outcome, folder: Path) -> Judgement:
+        """Check one finished run of this cell, and compute its metrics from the raw files in `folder`."""
+        return self.workload.judge(self.settings, job, outcome, folder)
 
     @property
     def counts(self) -> Mapping[str, int]:
@@ -76,7 +110,7 @@ def label(values: Mapping[str, Value]) -> str:
     return ", ".join(f"{name} {value}" for name, value in values.items()) or "the only cell"
 
 
-def full_label(cell: Draft) -> str:
+def full_label(cell: CellOutline) -> str:
     """With its experiment, where the study names them."""
     if cell.experiment == ONLY_EXPERIMENT:
         return label(cell.values)
@@ -97,7 +131,7 @@ def matching(condition: Condition | None, cells: Iterable[Cell], known: Collecti
     return list(compress(listed, Scopes([cell.names for cell in listed], known).where(condition)))
 
 
-def metrics_of(cells: Iterable[Draft]) -> dict[str, Metric]:
+def metrics_of(cells: Iterable[CellOutline]) -> dict[str, Metric]:
     # An experiment's cells share one tuple.
     distinct = {id(cell.metrics): cell.metrics for cell in cells}
     return {metric.name: metric for metrics in distinct.values() for metric in metrics}

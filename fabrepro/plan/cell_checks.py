@@ -1,56 +1,38 @@
-"""Mistakes that show only once the cells' settings are known."""
+"""Find the mistakes in a study that show only once its cells' settings are known."""
 
 from __future__ import annotations
 
 import difflib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
-from fabrepro.plan.cell import Cell, matching
+from fabrepro.plan.cell import Cell, full_label, matching
 from fabrepro.plan.checks import NEEDS, tests_of
-from fabrepro.plan.scaling import curves_of, informative, is_relative
-from fabrepro.plan.scope import groups
+from fabrepro.plan.scope import curves_of, groups, informative, is_relative
+from fabrepro.study.claim import Test
 from fabrepro.study.load import Source
+from fabrepro.study.model import Figure
 from fabrepro.testbed import congestion
-from fabrepro.workloads.common.path import COUNTED
-from fabrepro.workloads.common.settings import Timed
-from fabrepro.workloads.iperf3.windows import sees_backoff
+from fabrepro.workloads.base import Problem, series_of
 
 
+# MERGED: Mistakes that show only once the cells' settings are known.
 def check_cells(source: Source, cells: Sequence[Cell], known: Collection[str]) -> None:
     document, curves = source.document, curves_of(cells)
     for claim, test, path in tests_of(source):
         node = document.node(*path, "measure")
         if is_relative(test.measure) and not informative(test.measure, groups(test, cells, known), curves):
             cause = f"the claim '{claim.id}' has no cell with more ranks or GPUs than another of its problem"
-            way_out = "Sweep ranks or gpus, with fixed atoms or atoms_per_rank. Otherwise compare loop_time."
-            raise document.error(node, cause, way_out)
+            hint = "Sweep ranks or gpus, with fixed atoms or atoms_per_rank. Otherwise compare loop_time."
+            raise document.error(node, cause, hint)
         for cell in matching(test.where, cells, known):
-            if problem := _unfit(cell, test.measure.subjects):
-                raise document.error(node, *problem)
+            for metric in (metric for metric in cell.metrics if metric.name in test.measure.subjects):
+                if problem := cell.workload.why_misleading(cell.settings, cell.topology, metric):
+                    raise document.error(node, *problem)
     for index, figure in enumerate(source.study.figures):
         chosen = matching(figure.where, cells, known)
         if figure.kind == "series" and all(cell.computation or not cell.topology.path for cell in chosen):
             cause = "these runs have no figures over time"
             raise document.error(document.node("figures", index, "kind"), cause, "Use kind: line.")
-
-
-def _unfit(cell: Cell, subjects: Collection[str]) -> tuple[str, str] | None:
-    """Why a claim cannot measure these in the cell, and the way out."""
-    if not isinstance(settings := cell.settings, Timed):
-        return None
-    for metric in (metric for metric in cell.metrics if metric.name in subjects):
-        if settings.valid and metric.name in settings.valid.names:
-            cause = f"'valid' tests {metric.name} too, so only runs with a welcome result would count"
-            return cause, "Let 'valid' test the set-up, such as a status or a size."
-        if metric.name.endswith("backoff") and not sees_backoff(settings, cell.topology):
-            return (
-                f"{metric.name} needs a sample in each RTT",
-                "Shorten the period, as in probes: {tcp: 10ms}.",
-            )
-        if metric.label == COUNTED and cell.topology.offload:
-            cause = f"{metric.name} is not counted with offload, where the queue takes a burst for one packet"
-            return cause, "Remove `offload: on`."
-    return None
 
 
 def check_algorithms(source: Source, cells: Sequence[Cell]) -> None:
@@ -63,9 +45,9 @@ def check_algorithms(source: Source, cells: Sequence[Cell]) -> None:
     }
     for name in sorted({need for cell in cells for need in cell.needs} - NEEDS - declared):
         if near := difflib.get_close_matches(name, congestion.KNOWN, 1, 0.7):
-            way_out = f"Did you mean '{near[0]}'? If your kernel lists it so, add needs: [{name}]"
+            hint = f"Did you mean '{near[0]}'? If your kernel lists it so, add needs: [{name}]"
             raise source.document.error(
-                source.document.mention(name), f"unknown congestion control '{name}'", way_out
+                source.document.mention(name), f"unknown congestion control '{name}'", hint
             )
 
 
@@ -77,3 +59,65 @@ def check_playbooks(source: Source, cells: Sequence[Cell]) -> None:
         raise source.document.error(
             source.document.mention(name), cause, "Give all cells one playbook, and sweep its 'variables'."
         )
+
+
+# MERGED: Refuse a claim or a figure on a metric that the runs can never have.
+# MERGED:
+# MERGED: This is only for studies that are about to be run. An imported table may have any metric, and a stored
+# MERGED: record must open whatever its study asked for.
+def check_metrics(source: Source, cells: Sequence[Cell], known: Collection[str]) -> None:
+    """Refuse a claim or a figure on a metric that the runs can never have.
+
+    This is only for studies that are about to be run. An imported table may have any metric, and a stored
+    record must open whatever its study asked for.
+    """
+    document, study = source.document, source.study
+    for claim, test, path in tests_of(source):
+        if problem := _claim_problem(test, [group.members for group in groups(test, cells, known)]):
+            cause, hint = problem
+            raise document.error(document.node(*path, "measure"), f"the claim '{claim.id}' {cause}", hint)
+    drawn = [("figures", n, each.where, list(_drawn_in(each))) for n, each in enumerate(study.figures)]
+    drawn += [("models", n, each.where, [each.predicts]) for n, each in enumerate(study.models)]
+    for key, index, where, names in drawn:
+        chosen = matching(where, cells, known)
+        for name in names:
+            # A figure leaves out the cells that lack its metric.
+            if all(_why_absent(cell, name) for cell in chosen) and chosen:
+                cause, hint = _why_absent(chosen[0], name) or ("", "")
+                cause = f"this would be empty, as no run can have {name}: {cause}"
+                raise document.error(document.node(key, index), cause, hint)
+
+
+def _claim_problem(test: Test, compared: Sequence[Sequence[Cell]]) -> Problem | None:
+    if test.measure.function:
+        return None
+    lacking = []
+    for cells in compared:
+        found = (
+            (c, name, why) for c in cells for name in test.measure.subjects if (why := _why_absent(c, name))
+        )
+        if first := next(found, None):
+            lacking.append(first)
+    # A claim about some of its cells may still be decided by the others.
+    if not lacking or (len(lacking) < len(compared) and test.share != 1):
+        return None
+    cell, name, (cause, hint) = lacking[0]
+    if all(_why_absent(each, name) for cells in compared for each in cells):
+        return f"measures {name}, which no run can have: {cause}", hint
+    return f"measures {name}, but with {full_label(cell)} {cause}", "Leave such cells out with 'where'."
+
+
+def _drawn_in(figure: Figure) -> Iterator[str]:
+    if figure.kind == "heatmap":
+        yield figure.hue or ""
+    else:
+        yield from [figure.x] if figure.kind == "cdf" else figure.y
+
+
+def _why_absent(cell: Cell, name: str) -> Problem | None:
+    """`name` is that of a metric or of a series."""
+    named = [each for each in cell.metrics if each.name == name]
+    behind_series = (each for each in cell.metrics if name in series_of({each.name: each}))
+    if not (metric := named[0] if named else next(behind_series, None)):
+        return "the workload does not measure it", "Choose other cells with 'where'."
+    return cell.workload.why_absent(cell.settings, cell.topology, metric)

@@ -8,20 +8,20 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import compress
 from random import Random
 
-from fabrepro.errors import suggest
-from fabrepro.plan.axes import ORIGIN_COLUMNS, RUN_COLUMNS
-from fabrepro.plan.cell import Cell, Draft, matching, metrics_of, vocabulary
+from fabrepro.core.errors import suggest
+from fabrepro.plan.cell import Cell, CellOutline, matching, metrics_of, vocabulary
+from fabrepro.plan.experiments import ORIGIN_COLUMNS, RUN_COLUMNS
 from fabrepro.plan.scope import gather, is_on, is_same
 from fabrepro.study.claim import Claim, Measure, Test
-from fabrepro.study.fields import Misfit
+from fabrepro.study.fields import ValueConflict
 from fabrepro.study.load import Source
 from fabrepro.study.model import Experiment, Figure, Profile
 from fabrepro.study.units import EXAMPLE, SUFFIX, ZERO, Kind, Quantity, Value
 from fabrepro.study.where import Condition, Scopes, listing
 from fabrepro.study.yamlfile import key_in, texts
 from fabrepro.testbed import congestion
-from fabrepro.testbed.capacity import GPU
-from fabrepro.workloads.seam import Metric, samples_of, series_of
+from fabrepro.testbed.topology import GPU
+from fabrepro.workloads.base import Metric, samples_of, series_of
 
 Swept = Mapping[str, Collection[Value]]
 _Path = tuple[str | int, ...]
@@ -38,7 +38,7 @@ _HOW_TO_MEASURE = {
 }
 
 
-def check_study(source: Source, cells: Sequence[Draft]) -> None:
+def check_study(source: Source, cells: Sequence[CellOutline]) -> None:
     study, document = source.study, source.document
     known, words = vocabulary(cell.names for cell in cells)
     table = Scopes([cell.names for cell in cells], known)
@@ -48,7 +48,7 @@ def check_study(source: Source, cells: Sequence[Draft]) -> None:
     swept: dict[str, Collection[Value]] = {"experiment": list(examples)}
     swept |= {name: values.levels(name) for cell in examples.values() for name in cell.values}
 
-    def selected(condition: Condition | None, *path: str | int) -> Sequence[Draft]:
+    def selected(condition: Condition | None, *path: str | int) -> Sequence[CellOutline]:
         if not condition:
             return cells
         with document.at(document.node(*path, "where")):
@@ -92,7 +92,7 @@ def check_study(source: Source, cells: Sequence[Draft]) -> None:
             _check_figure(figure, swept, metrics)
             _check_drawable({figure.x, *figure.y, figure.hue, figure.facet, *figure.over}, chosen, swept)
             if figure.name and figure.name.lower() in [(f.name or "").lower() for f in study.figures[:index]]:
-                raise Misfit("name", f"two figures are named '{figure.name}'. Rename one.")
+                raise ValueConflict("name", f"two figures are named '{figure.name}'. Rename one.")
     for index, model in enumerate(study.models):
         chosen = selected(model.where, "models", index)
         with document.at(document.node("models", index)):
@@ -120,7 +120,7 @@ def check_claim_ids(source: Source) -> None:
             )
 
 
-def check_profile(source: Source, cells: Sequence[Draft], known: Collection[str]) -> None:
+def check_profile(source: Source, cells: Sequence[CellOutline], known: Collection[str]) -> None:
     """A profile need not have a claim's cells, but what it has must not stop the report, after the runs."""
     study, document = source.study, source.document
     table = Scopes([cell.names for cell in cells], known)
@@ -168,7 +168,7 @@ def tests_of(source: Source) -> Iterator[tuple[Claim, Test, _Path]]:
             yield claim, test, ("claims", index, "tests", number)
 
 
-def _looks_right(test: Test, sample: Sequence[Draft], known: Collection[str]) -> bool:
+def _looks_right(test: Test, sample: Sequence[CellOutline], known: Collection[str]) -> bool:
     try:
         chosen = [cell for cell in sample if not test.where or test.where.holds(cell.names, known)]
     except ValueError:
@@ -176,7 +176,7 @@ def _looks_right(test: Test, sample: Sequence[Draft], known: Collection[str]) ->
     return all(any(is_on(side, cell) for cell in chosen) for side in (test.measure.of, test.measure.to))
 
 
-def _names_a_bundle(measure: Measure, cells: Sequence[Draft]) -> bool:
+def _names_a_bundle(measure: Measure, cells: Sequence[CellOutline]) -> bool:
     for cell in {cell.experiment: cell for cell in cells}.values():
         named = {cell.axes.get(name) for name in measure.of}
         if any(axis in named and name not in measure.of for name, axis in cell.axes.items()):
@@ -184,7 +184,7 @@ def _names_a_bundle(measure: Measure, cells: Sequence[Draft]) -> bool:
     return False
 
 
-def _has_group(measure: Measure, cells: Sequence[Draft]) -> bool:
+def _has_group(measure: Measure, cells: Sequence[CellOutline]) -> bool:
     if _names_a_bundle(measure, cells):
         # Any one group may have a side that fits several bundles.
         return bool(list(gather(measure, cells)))
@@ -204,8 +204,8 @@ def _require(what: str, name: str, known: Collection[str], key: str) -> None:
             for words, how in _HOW_TO_MEASURE.items()
             if re.search(words, name) and not re.search(words, " ".join(known))
         )
-        way_out = next(absent, "") if what != "swept name" else ""
-        raise Misfit(key, f"unknown {what} '{name}'. {way_out or suggest(name, known)}")
+        hint = next(absent, "") if what != "swept name" else ""
+        raise ValueConflict(key, f"unknown {what} '{name}'. {hint or suggest(name, known)}")
 
 
 def _check_needs(source: Source) -> None:
@@ -213,9 +213,9 @@ def _check_needs(source: Source) -> None:
     for need in (*study.needs, *study.optional, *(n for e in study.experiments.values() for n in e.needs)):
         # Any other is a congestion control of the user's own kernel, which some workload then names.
         if need not in NEEDS and (need == "bbr" or need not in _words_in_workloads(source)):
-            way_out = "Write bbr1, bbr2 or bbr3." if need == "bbr" else suggest(need, NEEDS)
+            hint = "Write bbr1, bbr2 or bbr3." if need == "bbr" else suggest(need, NEEDS)
             place = key_in(document.data.get("optional"), need) or document.mention(need)
-            raise document.error(place, f"unknown need '{need}'", way_out)
+            raise document.error(place, f"unknown need '{need}'", hint)
 
 
 def _words_in_workloads(source: Source) -> set[str]:
@@ -225,7 +225,7 @@ def _words_in_workloads(source: Source) -> set[str]:
 
 
 def _check_columns(
-    source: Source, cells: Collection[Draft], swept: Swept, metrics: Mapping[str, Metric]
+    source: Source, cells: Collection[CellOutline], swept: Swept, metrics: Mapping[str, Metric]
 ) -> None:
     for cell in cells:
         own = (each for metric in cell.metrics for each in {metric.name, metric.column})
@@ -235,8 +235,8 @@ def _check_columns(
             workload = (
                 source.study.experiments.get(cell.experiment, source.study).workload or source.study.workload
             )
-            way_out = "Rename the metric, command, group or phase that gives it."
-            raise source.document.error(workload, f"two results would both be named '{twice}'", way_out)
+            hint = "Rename the metric, command, group or phase that gives it."
+            raise source.document.error(workload, f"two results would both be named '{twice}'", hint)
     taken = {*RUN_COLUMNS, *ORIGIN_COLUMNS, *metrics, *(metric.column for metric in metrics.values())}
     # The keys of `axes` know their lines.
     for name in {name: None for cell in cells for name in cell.axes}:
@@ -256,7 +256,7 @@ def _check_measure(measure: Measure, swept: Swept, metrics: Mapping[str, Metric]
     for name in () if measure.function else measure.subjects:
         _require("metric", name, metrics, measure.kind)
         if metrics[name].kind != metrics[measure.subject].kind:
-            raise Misfit(
+            raise ValueConflict(
                 measure.kind, f"{' and '.join(measure.subjects)} differ in unit. Compare like with like."
             )
     for key, names in (("of", measure.of), ("over", measure.over), ("along", filter(None, [measure.along]))):
@@ -265,20 +265,24 @@ def _check_measure(measure: Measure, swept: Swept, metrics: Mapping[str, Metric]
     for key, side in (("of", measure.of), ("to", measure.to)):
         for name, value in side.items():
             if not any(is_same(option, value) for option in swept[name]):
-                raise Misfit(key, f"{name} {value} matches no cell. The sweep has: {listing(swept[name])}.")
+                raise ValueConflict(
+                    key, f"{name} {value} matches no cell. The sweep has: {listing(swept[name])}."
+                )
     if measure.along:
         kinds = {value.kind if isinstance(value, Quantity) else None for value in swept[measure.along]}
         if len(kinds) > 1 or None in kinds:
-            raise Misfit(
+            raise ValueConflict(
                 "along", f"the values of '{measure.along}' have no order. Use a ratio or a difference."
             )
 
 
-def _check_named_groups(measure: Measure, cells: Sequence[Draft], metrics: Mapping[str, Metric]) -> None:
+def _check_named_groups(
+    measure: Measure, cells: Sequence[CellOutline], metrics: Mapping[str, Metric]
+) -> None:
     for name in (name for name in measure.subjects if not measure.function and metrics[name].group):
         if other := next((cell for cell in cells if metrics[name] not in cell.metrics), None):
             cause = f"the experiment '{other.experiment}' has no flows named {metrics[name].group}"
-            raise Misfit(measure.kind, f"{cause}. Leave it out with 'where'.")
+            raise ValueConflict(measure.kind, f"{cause}. Leave it out with 'where'.")
 
 
 def check_thresholds(test: Test, metrics: Mapping[str, Metric]) -> None:
@@ -298,7 +302,7 @@ def check_thresholds(test: Test, metrics: Mapping[str, Metric]) -> None:
             raise ValueError('a trend is a rank correlation, from -1 to 1. Write "> 0" for a rise.')
 
 
-def _check_drawable(names: set[str | None], cells: Sequence[Draft], swept: Swept) -> None:
+def _check_drawable(names: set[str | None], cells: Sequence[CellOutline], swept: Swept) -> None:
     needed = names & (swept.keys() - {"experiment"})
     if not any(needed <= cell.values.keys() for cell in {cell.experiment: cell for cell in cells}.values()):
         raise ValueError("no cell has all of this figure's names. Use names that one experiment sweeps.")
@@ -309,7 +313,9 @@ def _check_figure(figure: Figure, swept: Swept, metrics: Mapping[str, Metric]) -
     given += [(key, name) for key in ("y", "over") for name in getattr(figure, key)]
     if figure.kind == "series":
         if figure.x or figure.facet or figure.over or figure.function:
-            raise Misfit("kind", "a series shows whole runs over time. It takes only 'where', 'y' and 'hue'.")
+            raise ValueConflict(
+                "kind", "a series shows whole runs over time. It takes only 'where', 'y' and 'hue'."
+            )
         for key, name in given:
             _require(
                 "series" if key == "y" else "swept name",
@@ -321,13 +327,15 @@ def _check_figure(figure: Figure, swept: Swept, metrics: Mapping[str, Metric]) -
     if figure.kind == "cdf":
         metrics = {**samples_of(metrics), **metrics}
     if figure.kind == "cdf" and figure.y:
-        raise Misfit("y", "a CDF has no 'y'. Give the metric as 'x'.")
+        raise ValueConflict("y", "a CDF has no 'y'. Give the metric as 'x'.")
     if len(figure.y) > 1 and (figure.kind != "line" or figure.hue):
-        raise Misfit("y", "several metrics take a line each. Use kind: line, with 'facet' in place of 'hue'.")
+        raise ValueConflict(
+            "y", "several metrics take a line each. Use kind: line, with 'facet' in place of 'hue'."
+        )
     if figure.over and not figure.function:
-        raise Misfit("over", "'over' belongs to a function. Add 'function', or leave it out.")
+        raise ValueConflict("over", "'over' belongs to a function. Add 'function', or leave it out.")
     if figure.function and (figure.kind != "line" or figure.y):
-        raise Misfit("function", "a function takes the place of a line plot's 'y'. Give one of them.")
+        raise ValueConflict("function", "a function takes the place of a line plot's 'y'. Give one of them.")
     result = {"line": "y", "heatmap": "hue", "cdf": "x"}[figure.kind]
     for key in {"line": "x" if figure.function else "xy", "heatmap": ("x", "y", "hue"), "cdf": "x"}[
         figure.kind
@@ -341,4 +349,4 @@ def _check_figure(figure: Figure, swept: Swept, metrics: Mapping[str, Metric]) -
     if len({name for _, name in given}) < len(given):
         raise ValueError("this figure uses a name twice. Give x, y, hue and facet each its own.")
     if len(figure.y) > 1 and len({metrics[name].kind for name in figure.y}) > 1:
-        raise Misfit("y", "these metrics differ in unit. Give each a figure of its own.")
+        raise ValueConflict("y", "these metrics differ in unit. Give each a figure of its own.")

@@ -13,11 +13,21 @@ from functools import cache, cached_property
 from typing import Any
 
 from fabrepro import workloads
-from fabrepro.errors import BadInput, suggest
+from fabrepro.core.errors import BadInput, suggest
+from fabrepro.core.plugins import WORKLOADS
 from fabrepro.plan import builders
-from fabrepro.plan.axes import Axis, Point, typed
-from fabrepro.plan.cell import Cell, Draft, digest, label, vocabulary
-from fabrepro.plan.experiments import Sweep, all_axes, is_reference, substitute, sweeps, swept_kinds
+from fabrepro.plan.cell import Cell, CellOutline, digest, label, vocabulary
+from fabrepro.plan.experiments import (
+    Axis,
+    Point,
+    Sweep,
+    all_axes,
+    is_reference,
+    substitute,
+    sweeps,
+    swept_kinds,
+    typed,
+)
 from fabrepro.study.claim import swept_value
 from fabrepro.study.fields import Model, split_message
 from fabrepro.study.load import Source
@@ -27,13 +37,13 @@ from fabrepro.study.yamlfile import Keys, Text, key_in, texts
 from fabrepro.testbed.roles import PACKAGES
 from fabrepro.testbed.topology import Topology
 
-MOST_CELLS = 20_000
-MOST_RUNS = 100_000
+MAX_CELLS = 20_000
+MAX_RUNS = 100_000
 _IN_CELL = " (in the cell "
 
 
 @dataclass(frozen=True, eq=False)
-class _Draft(Draft):
+class _Outline(CellOutline):
     point: Point
     # How many of its quantities are neither the least nor the greatest that the sweep has.
     inner: int
@@ -62,7 +72,7 @@ class _Block:
 
     def __init__(self, source: Source, written: Keys, key: str) -> None:
         self.source, self.document, self.written, self.key = source, source.document, written, key
-        self.known = builders.names() if key == "builder" else workloads.KINDS
+        self.known = builders.names() if key == "builder" else WORKLOADS.names()
         self.names = sorted({text[1:].lower() for text in texts(written) if is_reference(text)})
         self.checked: dict[tuple[str, ...], _Checked] = {}
 
@@ -86,7 +96,7 @@ class _Block:
             )
         return chosen.lower()
 
-    def check(self, draft: _Draft) -> _Checked:
+    def check(self, draft: _Outline) -> _Checked:
         given = tuple([draft.point[name] for name in self.names])
         if given not in self.checked:
             choice, block = self.choice(draft.point), substitute(self.written, draft.point)
@@ -100,7 +110,7 @@ class _Block:
                 )
         return self.checked[given]
 
-    def _settings(self, model: type[Model], block: Keys, draft: _Draft) -> Model:
+    def _settings(self, model: type[Model], block: Keys, draft: _Outline) -> Model:
         try:
             return model.model_validate(block)
         except ValueError:
@@ -108,7 +118,7 @@ class _Block:
             context = f"{_IN_CELL}{label(draft.values)})" if draft.values else ""
             return self.document.validate(model, block, context, self.written)
 
-    def _own(self, name: str, block: Keys, draft: _Draft) -> _Checked:
+    def _own(self, name: str, block: Keys, draft: _Outline) -> _Checked:
         checked, built = _Checked(self.key, name, Model()), self.source.built
         if (asked := digest(name, block)) not in built:
             module = builders.own_builder(self.source, name)
@@ -145,7 +155,7 @@ class Expansion:
         swept = {
             text.lower() for axis in all_axes(source) for point in axis.points for text in point.values()
         }
-        self.drafts: list[_Draft] = []
+        self.drafts: list[_Outline] = []
         for name, drafts in every.items():
             kept = self._not_excluded(name, drafts, self.words | swept)
             least = min((draft.inner for draft in kept), default=0)
@@ -171,15 +181,15 @@ class Expansion:
             computation = kind.computation(workload.settings)
             named = [*(computation.files if computation else ()), *(n for s in built.setups for n in s.files)]
             named += [topology.choice] * builders.is_own(topology.choice)
-            reads_any = bool(
-                computation or kind.runs_commands(workload.settings) or any(s.playbook for s in built.setups)
-            )
+            reads_any = kind.runs_study_files(workload.settings) or any(s.playbook for s in built.setups)
             if files := _files(self._source, named, reads_any):
                 setup["files"] = files
             identity = digest(setup)
             twins[identity] += 1
-            if misfit := kind.misfit(workload.settings, built):
-                raise self.document.error(self.sweeps[draft.experiment].workload, *split_message(misfit))
+            if why_unsupported := kind.why_unsupported(workload.settings, built):
+                raise self.document.error(
+                    self.sweeps[draft.experiment].workload, *split_message(why_unsupported)
+                )
             cells.append(
                 Cell(
                     id=digest(setup, twins[identity]),
@@ -200,12 +210,12 @@ class Expansion:
             )
         return cells
 
-    def _check(self, drafts: Iterable[_Draft]) -> None:
+    def _check(self, drafts: Iterable[_Outline]) -> None:
         for draft in drafts:
             for block in self._blocks[draft.experiment]:
                 block.check(draft)
 
-    def _not_excluded(self, experiment: str, drafts: list[_Draft], words: set[str]) -> list[_Draft]:
+    def _not_excluded(self, experiment: str, drafts: list[_Outline], words: set[str]) -> list[_Outline]:
         kept = list(range(len(drafts)))
         if scope := self.sweeps[experiment].scope:
             with self.document.at(self.document.node("scope", "where")):
@@ -261,26 +271,25 @@ def _files(source: Source, named: Collection[str], reads_any: bool) -> dict[str,
 
 def _require_files(source: Source, names: Iterable[str]) -> None:
     for name in sorted(set(names) - source.files.keys()):
-        cause, way_out = f"'{name}' is not one of the study's files", f"Add, at the top: files: [{name}]"
-        raise source.document.error(source.document.mention(name), cause, way_out)
+        cause, hint = f"'{name}' is not one of the study's files", f"Add, at the top: files: [{name}]"
+        raise source.document.error(source.document.mention(name), cause, hint)
 
 
 def _refuse_too_many(source: Source, profile: str | None, experiments: Iterable[Sweep], repeats: int) -> None:
     study, document = source.study, source.document
     sizes = [(math.prod(len(axis.points) for axis in each.axes.values()), each) for each in experiments]
     cells = sum(size for size, _ in sizes)
-    if cells <= MOST_CELLS and cells * repeats <= MOST_RUNS:
+    if cells <= MAX_CELLS and cells * repeats <= MAX_RUNS:
         return
     axes = max(sizes, key=lambda sized: sized[0])[1].axes.values()
     longest = max(axes, key=lambda axis: len(axis.points), default=None)
     size = f"{cells:,} cells and {cells * repeats:,} runs" if cells < 10**15 else "over 10^15 cells"
     error = document.error(
         longest and longest.name,
-        f"the sweep has {size}, before exclusions;"
-        f" the limits are {MOST_CELLS:,} cells and {MOST_RUNS:,} runs",
+        f"the sweep has {size}, before exclusions; the limits are {MAX_CELLS:,} cells and {MAX_RUNS:,} runs",
         "Sweep fewer values, lower the repeats, or split the study.",
     )
-    if cells <= MOST_CELLS:
+    if cells <= MAX_CELLS:
         own = study.profiles[profile].repeats if profile else None
         if repeats != (own or study.repeats):
             error.place = "--repeats"
@@ -290,7 +299,7 @@ def _refuse_too_many(source: Source, profile: str | None, experiments: Iterable[
     raise error
 
 
-def _drafts(sweep: Sweep, kinds: Mapping[str, Kind | None], workload: _Block) -> Iterator[_Draft]:
+def _drafts(sweep: Sweep, kinds: Mapping[str, Kind | None], workload: _Block) -> Iterator[_Outline]:
     fixed: dict[str, Value] = {"loss": Quantity(0.0, "fraction")}
     takers: dict[str, list[str]] = {}
     for key, text in (sweep.workload | sweep.topology).items():
@@ -320,7 +329,7 @@ def _drafts(sweep: Sweep, kinds: Mapping[str, Kind | None], workload: _Block) ->
         names |= values
         names["experiment"] = sweep.name
         its_kind = kind or workload.choice(point)
-        yield _Draft(sweep.name, its_kind, metrics(its_kind), values, axes, names, point, inner)
+        yield _Outline(sweep.name, its_kind, metrics(its_kind), values, axes, names, point, inner)
 
 
 def _steps(

@@ -3,29 +3,76 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
+from typing import ClassVar
 
-from fabrepro.errors import BadInput, suggest
+from fabrepro.core.errors import BadInput, suggest
 from fabrepro.plan import cell_checks, checks, offload
-from fabrepro.plan.cell import Cell, digest, vocabulary
+from fabrepro.plan.cell import Cell, digest, label, metrics_of, vocabulary
 from fabrepro.plan.expand import Expansion, check_excluded_values
-from fabrepro.plan.scaling import Curve, curves_of
+from fabrepro.plan.scope import Curve, Group, curves_of, groups
 from fabrepro.study import analysis
+from fabrepro.study.claim import Claim
 from fabrepro.study.fields import split_message
 from fabrepro.study.load import Source
 from fabrepro.study.model import Scope
+from fabrepro.study.pipeline import Stock
 from fabrepro.study.where import parse_condition
 from fabrepro.testbed import congestion
-from fabrepro.testbed.capacity import GPU, HOW_TO_GET_GPUS, Capacity
-from fabrepro.testbed.job import Cost
-from fabrepro.testbed.topology import SETUP, Topology
+from fabrepro.testbed.job import Cost, Kernel, Software, Workspace
+from fabrepro.testbed.topology import GPU, HOW_TO_GET_GPUS, SETUP, Capacity, Topology
+
+
+# MERGED: Which kernel each cell runs on.
+def offered(kernels: Iterable[Kernel]) -> frozenset[str]:
+    return frozenset().union(*(kernel.offers for kernel in kernels))
+
+
+def why_not(kernels: Sequence[Kernel]) -> dict[str, str]:
+    """By congestion control that none of them offers, what they have to say about it."""
+    needs = {need for kernel in kernels for need in kernel.why_not} - offered(kernels)
+    return {need: " ".join(k.why_not[need] for k in kernels if need in k.why_not) for need in sorted(needs)}
+
+
+def kernel_for(cell: Cell, kernels: Iterable[Kernel]) -> Kernel | None:
+    """The first that has all that the cell needs."""
+    return next((kernel for kernel in kernels if kernel.requires <= cell.needs <= kernel.offers), None)
+
+
+def by_kernel(plan: Plan, kernels: Sequence[Kernel]) -> list[tuple[Kernel, list[Cell]]]:
+    """The chosen cells. The kernel that is running comes first, so that no sweep on it is cut short."""
+    placed = [(cell, kernel_for(cell, kernels)) for cell in plan.chosen]
+    if cell := next((cell for cell, kernel in placed if not kernel), None):
+        cause = f"no one kernel has {' and '.join(sorted(cell.needs))}, as {label(cell.values)} needs"
+        raise BadInput(cause, "Leave such cells out with --where.")
+    ordered = sorted(kernels, key=lambda kernel: not kernel.is_running)
+    return [(kernel, [cell for cell, own in placed if own is kernel]) for kernel in ordered]
+
 
 DEFAULT_SEED = 1
 
 
 @dataclass(frozen=True)
+class Selection:
+    """A selection says which of a study's runs are wanted."""
+
+    profile: str | None = None
+    # Without a number, the study's own applies.
+    repeats: int | None = None
+    seed: int = DEFAULT_SEED
+    where: str | None = None
+
+
+@dataclass(frozen=True)
 class Plan:
+    """A plan has the cells of a study, and says which of them to run. Other kinds of study extend it."""
+
+    # Messages call a cell and a run by these words.
+    cell_noun: ClassVar[str] = "cell"
+    run_noun: ClassVar[str] = "run"
+
     source: Source
     profile: str | None
     repeats: int
@@ -39,6 +86,12 @@ class Plan:
     chosen: Sequence[Cell]
     # Of the machines, where it is known.
     capacity: Capacity | None = None
+    # The condition that `--where` gave.
+    where: str | None = None
+    # What there is of each data set that the cells read.
+    stock: Mapping[str, Stock] = field(default_factory=dict)
+    # The environments and data that the machines must have before anything runs.
+    workspace: Workspace | None = None
 
     @property
     def scope(self) -> Scope | None:
@@ -84,8 +137,8 @@ class Plan:
         on_gpus = f" and {gpus} GPUs in one node" * bool(gpus)
         return f"{cores} core{'s' * (cores > 1)}{nodes}{on_gpus}, and the machines have {self.capacity}"
 
-    def on(self, capacity: Capacity | None) -> Plan:
-        """Without the cells that need more."""
+    def limited_to(self, capacity: Capacity | None) -> Plan:
+        """Return the plan without the cells that need more cores or GPUs than the machines have."""
         plan = replace(self, capacity=capacity)
         return replace(plan, chosen=[cell for cell in self.chosen if not plan.is_cut(cell)])
 
@@ -101,7 +154,64 @@ class Plan:
         return list(dict.fromkeys(cell.topology for cell in self.chosen))
 
     def programs(self) -> dict[str, Sequence[str]]:
-        return {name: flags for cell in self.chosen for name, flags in cell.workload.PROGRAMS.items()}
+        return {name: flags for cell in self.chosen for name, flags in cell.workload.programs.items()}
+
+    def software(self) -> Software | None:
+        """Return what the back end must install for the chosen cells, if anything."""
+        return next((cell.workload.software for cell in self.chosen if cell.workload.software), None)
+
+    def needing_consent(self) -> tuple[list[str], Mapping[str, Path]]:
+        """Return the study's own commands, and those of its files that a run could execute."""
+        commands = [command for cell in self.cells for command in cell.user_commands]
+        uses_files = any(
+            cell.workload.runs_study_files(cell.settings) or cell.topology.installed for cell in self.cells
+        )
+        return commands, self.source.paths if commands or uses_files else {}
+
+    def outside_data(self) -> list[str]:
+        """Return the labels of the data sets that the runs read, and that are no files of the study."""
+        return []
+
+    def for_machines(
+        self, available: Collection[str], why_not: Mapping[str, str], capacity: Capacity | None
+    ) -> Plan:
+        """Return the same plan for machines that meet these needs and have this capacity."""
+        plan = make_plan(self.source, available, self.profile, self.repeats, self.seed, self.where, why_not)
+        return plan.limited_to(capacity)
+
+    def runs_for(self, repeats: int) -> int:
+        """Return the number of runs that a cell takes for so many repeats."""
+        return repeats
+
+    def repeats_made(self, valid_runs: Iterable[int]) -> int:
+        """Return the repeats that all cells with runs have. It takes the number of valid runs of each."""
+        return min(filter(None, valid_runs), default=self.repeats)
+
+    def seeds_for(self, cell: Cell, repeat: int, attempt: int) -> list[int]:
+        """Return the seeds that a sweep can have drawn for this attempt."""
+        # After a run that the back end lost, the next attempt has the same draw.
+        return [run_seed(cell, self.seed, repeat, draw) for draw in (attempt, attempt - 1)]
+
+    def run_columns(self) -> Sequence[str]:
+        """Return the columns of runs.csv that hold measurements."""
+        return [metric.column for metric in metrics_of(self.cells).values()]
+
+    def basis_of(self, claim: Claim) -> tuple[list[Group], Sequence[object]]:
+        """Return the groups of cells that a claim covers in the whole study, and how their runs are read.
+
+        A record keeps a digest of both, which shows later whether the claim was edited.
+        """
+        covered = [group for test in claim.tests for group in groups(test, self.full, self.known_names)]
+        fingerprints = {cell.analysis_fingerprint for group in covered for cell in group.members}
+        return covered, sorted(fingerprints - {""})
+
+    def where_for(self, claim: Claim) -> str:
+        """Return a condition for `--where` that keeps the cells that a claim needs, or "" for all cells."""
+        conditions = list(dict.fromkeys(test.where.text if test.where else "" for test in claim.tests))
+        # A speed-up also takes the cell that it is measured against.
+        if not all(conditions) or any(cell.computation for cell in self.cells):
+            return ""
+        return conditions[0] if len(conditions) == 1 else " or ".join(f"({text})" for text in conditions)
 
     def order(self, repeat: int) -> list[Cell]:
         """A pass, shuffled so that a drift over time does not line up with a swept value."""
@@ -119,8 +229,6 @@ def make_plan(
 ) -> Plan:
     """`why_not` has what the back end says about needs that are not available."""
     study, profile = source.study, profile_named(source, profile)
-    if study.pipeline:
-        raise BadInput("this study is a pipeline, and has no sweep", "Run it with `fabrepro reproduce`.")
     for name in (name for name, each in study.profiles.items() if each.pipeline):
         place = source.document.node("profiles", name, "pipeline")
         raise source.document.error(place, "the study has no pipeline for this to change", "Remove it.")
@@ -148,7 +256,7 @@ def make_plan(
             f"every cell needs {' or '.join(lacking)}, which is absent",
             " ".join(lacking.values()),
         )
-    return Plan(source, profile, repeats, seed, cells, full, lacking, chosen)
+    return Plan(source, profile, repeats, seed, cells, full, lacking, chosen, where=where)
 
 
 def profile_named(source: Source, name: str | None) -> str | None:
@@ -199,3 +307,11 @@ def narrowed(cells: Sequence[Cell], where: str | None) -> Sequence[Cell]:
         return checks.select(parse_condition(where), cells, *vocabulary(cell.names for cell in cells))
     except ValueError as error:
         raise BadInput(*split_message(error), "--where") from None
+
+
+def require_cells(plan: Plan) -> Plan:
+    """Return the plan, unless the machines are too small for all of its cells."""
+    if not plan.chosen:
+        cause = f"no cell fits: they take up to {plan.too_large(narrowed(plan.cells, plan.where))}"
+        raise BadInput(cause, "Sweep fewer ranks, or use larger machines. Ranks never share a core.")
+    return plan

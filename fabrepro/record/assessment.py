@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from pydantic import BaseModel
 
-from fabrepro.errors import BadInput
+from fabrepro.core.errors import BadInput
 from fabrepro.record.store import Record
-from fabrepro.study.approval import Use
-from fabrepro.verdict import Verdict
+from fabrepro.study.claim import Verdict
+from fabrepro.study.load import Use
 
 _FILE = "assessment.json"
 # In a record, each call to a model.

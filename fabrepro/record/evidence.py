@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from random import Random
 
 from fabrepro.plan.cell import Cell, full_label
 from fabrepro.plan.plan import Plan
-from fabrepro.plan.stages import StageCell
+from fabrepro.record.manifest import Manifest
 from fabrepro.record.store import Record, StoredRun
-from fabrepro.workloads import pipeline
-from fabrepro.workloads.seam import EFFICIENCY, SPEEDUP, Judgement, Metrics, Obstacle
+from fabrepro.workloads.base import EFFICIENCY, SPEEDUP, Judgement, Metrics, Obstacle
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ class CellEvidence:
         return len(self.by_repeat) + self.failures
 
     @property
-    def is_flagged(self) -> bool:
+    def too_many_failures(self) -> bool:
         """So many retries may have picked the lucky runs."""
         return 5 * self.failures > self.attempts
 
@@ -82,12 +81,10 @@ Evidence = Mapping[str, CellEvidence]  # by cell id
 
 def judged(record: Record, cell: Cell, stored: StoredRun) -> Run:
     folder = record.runs / stored.job.key
-    if isinstance(cell, StageCell):
-        return Run(cell, stored, pipeline.judge(cell.settings, cell.name, folder), cell.origin, folder)
-    judgement = cell.workload.judge(cell.settings, stored.job, stored.outcome, folder)
+    judgement = cell.judge(stored.job, stored.outcome, folder)
     if judgement.status != "valid" and stored.outcome.hint:
         judgement = replace(judgement, reason=f"{judgement.reason}; {stored.outcome.hint}")
-    return Run(cell, stored, judgement, folder=folder)
+    return Run(cell, stored, judgement, cell.origin, folder)
 
 
 def read_runs(record: Record, plan: Plan) -> tuple[list[Run], int]:
@@ -121,3 +118,62 @@ def evidence_of(runs: Iterable[Run]) -> Evidence:
         if is_common and (obstacles[0].is_timed or len(values) > 1 or values <= {0, 1}):
             cell.obstacles.setdefault(column, obstacles[0].cause)
     return evidence
+
+
+@dataclass
+class Progress:
+    """This keeps track of which of a plan's runs a record has, while more are added."""
+
+    record: Record
+    manifest: Manifest
+    plan: Plan
+
+    def __post_init__(self) -> None:
+        self.runs, self.unused = read_runs(self.record, self.plan)
+        self._attempts: dict[tuple[str, int], list[Run]] = {}
+        # By cell id, the repeats that a cell needs where that may be more than the plan's.
+        self._more_repeats: dict[str, int] = {}
+        for run in self.runs:
+            self.tried(run.cell, run.stored.repeat).append(run)
+            if run.is_valid:
+                self.ask_for({run.cell.id: run.stored.repeat})
+
+    def ask_for(self, repeats: Mapping[str, int]) -> None:
+        """Raise the number of repeats of these cells, by their ids."""
+        for cell, number in repeats.items():
+            self._more_repeats[cell] = max(number, self._more_repeats.get(cell, 0))
+
+    def repeats_of(self, cell: Cell) -> int:
+        """Return the number of valid runs that a cell should have."""
+        return max(self.plan.runs_for(self.plan.repeats), self._more_repeats.get(cell.id, 0))
+
+    def tried(self, cell: Cell, repeat: int) -> list[Run]:
+        """Return the attempts that were made at one repeat of a cell."""
+        return self._attempts.setdefault((cell.id, repeat), [])
+
+    def next_attempt(self, cell: Cell, repeat: int) -> int:
+        """Return the number of the next attempt at one repeat of a cell."""
+        return 1 + max((run.stored.attempt for run in self.tried(cell, repeat)), default=0)
+
+    def lacks(self, cell: Cell, repeat: int) -> bool:
+        """Return whether one repeat of a cell has no valid run yet."""
+        return not any(run.is_valid for run in self.tried(cell, repeat))
+
+    def lacking(self, cells: Sequence[Cell] | None = None) -> int:
+        """Count the valid runs that these cells still lack. By default they are the plan's chosen cells."""
+        cells = self.plan.chosen if cells is None else cells
+        return sum(self.lacks(cell, n + 1) for cell in cells for n in range(self.repeats_of(cell)))
+
+    def pending(self) -> list[Cell]:
+        """Return the cells that lack runs, except those whose program would only refuse its input again."""
+        refused = {run.cell for run in self.runs if run.judgement.is_refusal}
+        lacking = (cell for cell in self.plan.chosen if self.lacking([cell]))
+        return [cell for cell in lacking if refused.isdisjoint((cell, *cell.upstream))]
+
+    def keep(self, cell: Cell, stored: StoredRun) -> Run:
+        """Add a finished run to the record, and return it judged."""
+        self.record.add(stored)
+        run = judged(self.record, cell, stored)
+        self.runs.append(run)
+        self.tried(cell, stored.repeat).append(run)
+        return run

@@ -6,27 +6,52 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from fabrepro import __version__
-from fabrepro.data.inventory import Stock
-from fabrepro.plan import kernels
+from fabrepro import __version__, backends
+from fabrepro.backends.base import BackendInfo
 from fabrepro.plan.cell import digest
-from fabrepro.plan.pipeline import PipelinePlan, plan_pipeline
-from fabrepro.plan.plan import Plan, make_plan
-from fabrepro.plan.scope import groups
-from fabrepro.plan.stages import stage_cells
-from fabrepro.record.importing.options import Imported
-from fabrepro.study.approval import Approval
+from fabrepro.plan.plan import Plan, offered, why_not
 from fabrepro.study.claim import Claim, describe
-from fabrepro.study.load import from_text
-from fabrepro.testbed.capacity import Capacity
+from fabrepro.study.load import Approval, Source, from_text
+from fabrepro.study.pipeline import Stock
 from fabrepro.testbed.job import Facts, Kernel
+from fabrepro.testbed.topology import Capacity
+
+# MERGED: How a table is to be read. The record keeps this beside the table.
+TABLE = "imported/table.csv"
+# Raise this with any change that can give a stored table other runs, and keep the earlier reading.
+RULES = 2
+
+
+class Imported(BaseModel):
+    file: str
+    # Whose results they are.
+    credit: str = ""
+    # From a name of the study to the table's heading, perhaps with ":unit".
+    columns: dict[str, str] = {}
+    # Values that every row has.
+    constants: dict[str, str] = {}
+    # From the table's words to the study's.
+    words: dict[str, str] = {}
+    decimal: Literal["", "point", "comma"] = ""
+    # Headings that are neither read nor checked.
+    ignored: list[str] = []
+    # The user has confirmed that the rows which fit no cell are of other set-ups, and are not misread.
+    leave_out: bool = False
+    # The rules under which the table was imported. Records of the first release do not say.
+    rules: int = 1
+    # A hidden file that holds the table until the import has moved it to its place.
+    staged: str = ""
+
+    @property
+    def source(self) -> str:
+        return f"{self.file}, by {self.credit}" if self.credit else self.file
+
 
 FORMAT_VERSION = 1
-_USUAL_SEEDS = 5
 
 
 class StoredStudy(BaseModel):
@@ -89,19 +114,21 @@ class Manifest(BaseModel):
     # This is when a lost record.json was made again. Edits to the claims before then are unknown.
     recovered: str = ""
 
-    def plan(self, folder: Path) -> Plan:
-        """From the record's own copy of the study."""
-        place = f"the study in {folder / 'record.json'}"
-        source = from_text(
-            self.study.name, self.study.text, self.study.analysis, place, self.study.keeps_quotes
-        )
-        source = replace(source, files=self.study.files, built=self.study.built)
-        if source.study.pipeline:
-            return plan_pipeline(source, self.inventory, self.profile, self.repeats, self.seed)
-        plan = make_plan(source, self.available, self.profile, self.repeats, self.seed, None, self.why_not)
-        return plan.on(self.capacity).without(
-            dict.fromkeys(plan.lacking, "The table has no rows for it.") if self.imported else self.failed
-        )
+    def source(self, folder: Path) -> Source:
+        """Return the record's own copy of the study."""
+        study, place = self.study, f"the study in {folder / 'record.json'}"
+        source = from_text(study.name, study.text, study.analysis, place, study.keeps_quotes)
+        return replace(source, files=study.files, built=study.built)
+
+    @property
+    def backend_info(self) -> BackendInfo:
+        """Return the facts about the back end that made the runs."""
+        return backends.info(self.backend)
+
+    @property
+    def where(self) -> str:
+        """Say where the runs were made, as in "on FABRIC at TACC"."""
+        return self.backend_info.where.format(backend=self.backend, site=self.site)
 
     @property
     def available(self) -> set[str]:
@@ -113,19 +140,11 @@ def now() -> str:
 
 
 def wording(claim: Claim, plan: Plan) -> Wording:
-    if isinstance(plan, PipelinePlan):
-        # More seeds are no edit, so it is worded as for the usual number.
-        plan = replace(plan, full=stage_cells(plan.source, plan.profile, _USUAL_SEEDS, plan.stock))
-    covered = [group for test in claim.tests for group in groups(test, plan.full, plan.known_names)]
+    covered, fingerprints = plan.basis_of(claim)
     cells = [cell for group in covered for cell in group.members]
     # Taking one away would lift the verdict.
     stand_ins = {cell.experiment for cell in cells if plan.source.study.stand_in_of(cell.experiment)}
-    terms = (
-        [plan.terms_of(test.measure.subject) for test in claim.tests]
-        if isinstance(plan, PipelinePlan)
-        else sorted({cell.workload.terms(cell.settings) for cell in cells} - {""})
-    )
-    settings = digest(sorted(cell.id for cell in cells), *sorted(stand_ins), *terms)
+    settings = digest(sorted(cell.id for cell in cells), *sorted(stand_ins), *fingerprints)
     code = digest(plan.source.analysis) if any(test.measure.function for test in claim.tests) else ""
     tests = [describe(test) for test in claim.tests]
     return Wording(says=claim.says, tests=tests, code=code, cells=len(covered), settings=settings)
@@ -146,8 +165,8 @@ def make_manifest(
         kernel=facts.kernel,
         versions={"fabrepro": __version__, **facts.tools},
         congestion_controls=dict(facts.congestion_controls),
-        offered=sorted(kernels.offered(on_offer)),
-        why_not=kernels.why_not(on_offer),
+        offered=sorted(offered(on_offer)),
+        why_not=why_not(on_offer),
         hosts=dict(facts.details),
         capacity=facts.capacity,
         fixed=dict(facts.fixed),
@@ -169,7 +188,7 @@ def imported_manifest(
         earlier = None
     return Manifest(
         **_of_the_plan(plan),
-        backend="imported",
+        backend=backends.IMPORTED.name,
         kernel="",
         versions={"fabrepro": __version__},
         congestion_controls={},
@@ -212,5 +231,5 @@ def _of_the_plan(plan: Plan) -> dict[str, Any]:
         "repeats": plan.repeats,
         "updated": now(),
         "approval": source.approval,
-        "inventory": dict(plan.stock) if isinstance(plan, PipelinePlan) else {},
+        "inventory": dict(plan.stock),
     }

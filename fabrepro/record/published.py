@@ -10,8 +10,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fabrepro import downloads
-from fabrepro.errors import Failure
+from fabrepro.core import downloads
+from fabrepro.core.errors import Failure
 from fabrepro.plan.cell import Cell, digest, metrics_of
 from fabrepro.plan.plan import Plan
 from fabrepro.record.evidence import CellEvidence, Evidence

@@ -15,10 +15,10 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 
-from fabrepro.errors import BadInput, Failure
-from fabrepro.record.files import Ledger, checksums_in, install, put_in_place, set_aside, sync
-from fabrepro.record.importing.options import TABLE
-from fabrepro.record.manifest import FORMAT_VERSION, Manifest
+from fabrepro.core.errors import BadInput, Failure
+from fabrepro.core.files import put_in_place, sync
+from fabrepro.record.ledger import Ledger, checksums_in, install, set_aside
+from fabrepro.record.manifest import FORMAT_VERSION, TABLE, Manifest
 from fabrepro.testbed.job import Job, Outcome
 
 MANIFEST = "record.json"

@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import base64
+import re
+import textwrap
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
+
+import jinja2
 
 
 @dataclass(frozen=True)
@@ -84,3 +89,50 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]], most: int, rest_
 def capital(text: str) -> str:
     """Unlike str.capitalize, it leaves an RTT alone."""
     return text[:1].upper() + text[1:]
+
+
+# MERGED: Blocks as Markdown.
+# Besides Markdown's own marks: GitHub's maths, mentions and bare links, and what starts a list or a rule.
+_MARKS = re.compile(r"[\\`*\[\]|#~$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]")
+
+
+def to_markdown(blocks: Iterable[Block]) -> str:
+    return "\n\n".join(filter(None, map(_block, blocks))) + "\n"
+
+
+def _text(text: object) -> str:
+    plain = " ".join(str(text).split()).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return re.sub(r"^(\d+)([.)] )", r"\1\\\2", _MARKS.sub(r"\\\g<0>", plain))
+
+
+def _block(block: Block) -> str:
+    match block:
+        case Heading(level, text):
+            return f"{'#' * level} {_text(text)}"
+        case Paragraph(text, lead, tone):
+            stop = "" if isinstance(lead, str) else "."
+            return "> " * (tone == "warning") + f"**{_text(lead)}{stop}** " * bool(lead) + _text(text)
+        case Items(texts):
+            return "\n".join(f"- {_text(text)}" for text in texts)
+        case Code(text):
+            return textwrap.indent("\n".join(text.splitlines()), "    ")
+        case Table(header, rows):
+            lines = [map(_text, header), ["---"] * len(header), *(map(_text, row) for row in rows)]
+            return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+        case Picture(name, caption):
+            return f"![{_text(name)}](figures/{name}.png)\n\n{_text(caption)}"
+    return ""
+
+
+# MERGED: Blocks as one HTML file that needs no network and no script.
+def to_html(title: str, blocks: Sequence[Block]) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("fabrepro.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
+    environment.filters["kind"] = lambda block: type(block).__name__
+    return environment.get_template("report.html").render(title=title, blocks=blocks)

@@ -2,133 +2,170 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
+import os
+import platform
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+import zlib
+from collections.abc import Callable, Iterator
+from functools import cache
+from importlib import metadata
 from pathlib import Path
 from typing import Literal
 
-from fabrepro.plan.plan import Plan
-from fabrepro.record.assessment import read_assessment
-from fabrepro.record.contents import Contents
-from fabrepro.record.files import checksums_in, install
+import fabrepro
+from fabrepro.claims.findings import Findings
+from fabrepro.record.ledger import Ledger, checksums_in, install
 from fabrepro.record.manifest import Manifest
-from fabrepro.record.published import DataSet
-from fabrepro.record.series import write_series
 from fabrepro.record.store import Record
-from fabrepro.record.tables import write_tables
-from fabrepro.report import current, html, markdown, stamp
-from fabrepro.report.blocks import Block, Heading, Paragraph
-from fabrepro.report.findings import Findings, find
-from fabrepro.report.pipeline import build as pipeline
-from fabrepro.report.plots.gallery import Gallery, open_gallery
-from fabrepro.report.results import write_results
+from fabrepro.record.tables import write_runs
+from fabrepro.record.upgrade import unstamped_files
+from fabrepro.report import datafiles
+from fabrepro.report.blocks import to_html, to_markdown
+from fabrepro.report.figures import open_gallery
+from fabrepro.report.layout import Extent, Layout
 from fabrepro.report.sections import (
-    assessment,
-    claims,
-    comparison,
-    measurements,
-    models,
-    provenance,
-    scaling,
-    series,
     summary,
-    testbed,
-    validity,
 )
-from fabrepro.study.analysis import Functions
+from fabrepro.study.claim import RULES_VERSION
+
+# MERGED: derived.json says which code and rules made a record's tables, verdicts, report and figures.
+STAMP = "derived.json"
+
+
+_DRAWING_LIBRARIES = ("matplotlib", "numpy", "scipy", "pillow", "fonttools")
+
+
+class Stamp(Ledger):
+    fabrepro: str
+    rules: int
+    # This digest changes with any edit to fabrepro, also between releases.
+    code: str
+    # The bytes of a picture depend on these.
+    libraries: dict[str, str]
+    extent: Extent
+    # For each published data set, this says why it could not be had, or is empty.
+    unavailable: list[str]
+
+
+def new_stamp(files: dict[str, str], extent: Extent, unavailable: list[str]) -> Stamp:
+    return Stamp(
+        files=files,
+        fabrepro=fabrepro.__version__,
+        rules=RULES_VERSION,
+        code=code_digest(),
+        libraries=libraries(),
+        extent=extent,
+        unavailable=unavailable,
+    )
+
+
+def read_stamp(folder: Path) -> Stamp | None:
+    """Return None if the stamp is missing or damaged."""
+    try:
+        return Stamp.model_validate_json((folder / STAMP).read_bytes())
+    except (OSError, ValueError):
+        return None
+
+
+@cache
+def code_digest() -> str:
+    """Hash the package's code and templates. A checkout and its wheel give the same digest."""
+    root, digest = Path(fabrepro.__file__).parent, hashlib.sha256()
+    for name in sorted(file.relative_to(root) for file in root.rglob("*")):
+        if name.suffix in (".py", ".html", ".css") and name.parts[0] != "bundled":
+            digest.update(name.as_posix().encode() + b"\0" + (root / name).read_bytes())
+    return digest.hexdigest()
+
+
+@cache
+def libraries() -> dict[str, str]:
+    from matplotlib.ft2font import __freetype_version__
+
+    versions = {name: metadata.version(name) for name in _DRAWING_LIBRARIES}
+    system = {"freetype": __freetype_version__, "zlib": zlib.ZLIB_RUNTIME_VERSION}
+    python = ".".join(platform.python_version_tuple()[:2])
+    return versions | system | {"Python": python, "machine": platform.machine()}
+
+
+# MERGED: Whether a record's report would come out as it is, so that drawing it again can be spared.
+_NOTE = ".reported"
+
+
+def note(record: Record, manifest: Manifest) -> None:
+    record.write(_NOTE, _state(record, manifest))
+
+
+def is_current(record: Record, manifest: Manifest) -> bool:
+    file = record.folder / _NOTE
+    return file.is_file() and file.read_bytes() == _state(record, manifest).encode()
+
+
+def _state(record: Record, manifest: Manifest) -> str:
+    """Any change to the study, to a file of the record or to fabrepro changes it."""
+    state = hashlib.sha256(manifest.model_dump_json(exclude={"updated"}).encode())
+    for folder in (record.folder, Path(fabrepro.__file__).parent):
+        for file in _files(str(folder)):
+            found = file.stat(follow_symlinks=False)
+            state.update(ascii((file.name, found.st_size, found.st_mtime_ns, found.st_ctime_ns)).encode())
+    return state.hexdigest()
+
+
+def _files(folder: str) -> Iterator[os.DirEntry[str]]:
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        if entry.name.startswith(".") or entry.name in ("record.json", "__pycache__", "lost+found"):
+            continue
+        yield from _files(entry.path) if entry.is_dir(follow_symlinks=False) else [entry]
+
 
 # "If changed" asks for the usual report, unless the record already has it.
-Extent = stamp.Extent | Literal["if changed"]
+WantedExtent = Extent | Literal["if changed"]
 
 
 def write_report(
     record: Record,
-    manifest: Manifest,
-    plan: Plan,
-    contents: Contents,
-    data_sets: Sequence[DataSet],
-    functions: Functions,
-    extent: Extent = "usual",
+    findings: Findings,
+    layout: Layout,
+    extent: WantedExtent = "usual",
     commit: Callable[[], None] | None = None,
-) -> Findings:
-    """Judge the runs and put the derived files in the record. Files of the user's own are kept.
+) -> None:
+    """Put the tables, verdicts, report and figures in the record. Files of the user's own are kept.
 
     `commit` is called once all the files are ready, before any of them replaces an earlier one.
     """
-    if not manifest.imported:
-        # `verify` makes the report again, so the order in which the runs ended must not show in it.
-        contents = replace(contents, runs=sorted(contents.runs, key=lambda run: run.stored.job.key))
-    findings = find(manifest, plan, contents, data_sets, functions, read_assessment(record))
     if extent == "if changed":
-        if current.is_current(record, manifest):
-            return findings
+        if is_current(record, findings.manifest):
+            return
         extent = "usual"
     with tempfile.TemporaryDirectory(dir=record.scratch) as name:
         staged = Path(name)
-        render(findings, staged, extent)
-        made = stamp.new_stamp(checksums_in(staged), extent, [data.missing for data in data_sets])
-        unlisted = None if stamp.read_stamp(record.folder) else stamp.unstamped_files(record.folder)
+        render(findings, layout, staged, extent)
+        made = new_stamp(checksums_in(staged), extent, [data.missing for data in findings.data_sets])
+        unlisted = None if read_stamp(record.folder) else unstamped_files(record.folder)
         if commit:
             commit()
-        install(staged, record.folder / stamp.STAMP, made, unlisted)
+        install(staged, record.folder / STAMP, made, unlisted)
     (record.folder / "figures").mkdir(exist_ok=True)
     if extent != "brief":
-        current.note(record, manifest)
-    return findings
+        note(record, findings.manifest)
 
 
-def render(findings: Findings, folder: Path, extent: stamp.Extent, draws: bool = True) -> None:
+def render(findings: Findings, layout: Layout, folder: Path, extent: Extent, draws: bool = True) -> None:
     """Write every derived file into an empty folder. Unless it `draws`, the figures have only their data."""
-    in_table = render_data(findings, folder, extent)
+    runs_in_series = render_data(findings, layout, folder, extent)
     origin = f"{findings.provenance.capitalize()}: {findings.origin}."
     with open_gallery(folder / "figures", origin, draws) as gallery:
-        if results := findings.results:
-            blocks = list(pipeline.blocks(findings, results, gallery))
-        else:
-            blocks = list(_brief(findings)) if extent == "brief" else _blocks(findings, gallery, in_table)
-    (folder / "report.md").write_bytes(markdown.render(blocks).encode())
-    (folder / "report.html").write_bytes(html.render(summary.title(findings), blocks).encode())
+        blocks = list(layout.sections(findings, gallery, extent, runs_in_series))
+    (folder / "report.md").write_bytes(to_markdown(blocks).encode())
+    (folder / "report.html").write_bytes(to_html(summary.title(findings), blocks).encode())
 
 
-def render_data(findings: Findings, folder: Path, extent: stamp.Extent) -> int:
+def render_data(findings: Findings, layout: Layout, folder: Path, extent: Extent) -> int:
     """Write the tables and verdicts.json into an empty folder. Return the number of runs in series.csv."""
     staging = Record(folder)
     staging.scratch.mkdir()
-    write_tables(staging, findings.plan, findings.runs)
-    over_time = [] if findings.results or extent == "brief" else findings.runs
-    in_table = write_series(staging, over_time, whole=extent == "all series")
-    write_results(staging, findings)
-    return in_table
-
-
-def _brief(findings: Findings) -> Iterator[Block]:
-    yield from summary.blocks(findings)
-    yield Paragraph(
-        "This was written in mid-sweep. The last pass adds the figures, as does fabrepro report.",
-        tone="warning",
-    )
-    yield from [Heading(2, "Claims")] * bool(findings.claims)
-    for number, judged in enumerate(findings.claims, 1):
-        yield from claims.opening(number, judged)
-    yield from validity.blocks(findings)
-    yield from provenance.blocks(findings)
-
-
-def _blocks(findings: Findings, gallery: Gallery, in_table: int) -> list[Block]:
-    # First, so that the study's own figures get the names that it gave them.
-    over_time, plots = series.blocks(findings, gallery, in_table), measurements.blocks(findings, gallery)
-    return [
-        *summary.blocks(findings),
-        *assessment.blocks(findings),
-        *claims.blocks(findings, gallery),
-        *comparison.blocks(findings, gallery),
-        *models.blocks(findings, gallery),
-        *scaling.blocks(findings, gallery),
-        *plots,
-        *over_time,
-        *testbed.blocks(findings, gallery),
-        *validity.blocks(findings),
-        *assessment.model_use(findings),
-        *provenance.blocks(findings),
-    ]
+    write_runs(staging, findings.plan, findings.runs)
+    verdicts = {"rules": RULES_VERSION} | json.loads(datafiles.verdicts_json(findings))
+    staging.write("verdicts.json", json.dumps(verdicts, indent=1) + "\n")
+    return layout.write_tables(staging, findings, extent)

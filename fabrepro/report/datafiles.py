@@ -7,13 +7,12 @@ import math
 import statistics
 from collections.abc import Iterator
 
-from fabrepro.claims.agreement import pairs
+from fabrepro.claims.findings import Findings, Judged, cell_pairs
 from fabrepro.claims.intervals import UNKNOWN, Interval
 from fabrepro.claims.verdicts import TestResult
-from fabrepro.csvfile import as_csv
+from fabrepro.core.table import as_csv
 from fabrepro.plan.scope import Group
 from fabrepro.record.tables import swept_columns
-from fabrepro.report.findings import Findings, Judged
 from fabrepro.study.units import SUFFIX
 
 
@@ -63,7 +62,7 @@ def comparison_csv(findings: Findings) -> str:
         }
         for data in findings.data_sets
         for metric in findings.metrics.values()
-        for pair in pairs(findings.plan, findings.evidence, data, metric)
+        for pair in cell_pairs(findings.plan, findings.evidence, data, metric)
     ]
     return as_csv([*swept_columns(findings.plan.cells), *results], rows)
 

@@ -1,14 +1,20 @@
-"""How a value is written, worked out from its type, validators and markers."""
+"""Describe how each key of a study is written: its form, default and meaning."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import inspect
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
+from fabrepro import workloads
+from fabrepro.core.plugins import WORKLOADS
+from fabrepro.plan import builders
 from fabrepro.study.fields import (
     Amount,
     Later,
@@ -21,7 +27,9 @@ from fabrepro.study.fields import (
     Span,
     Written,
 )
+from fabrepro.study.units import Kind, Quantity, spell
 
+# MERGED: How a value is written, worked out from its type, validators and markers.
 _T = TypeVar("_T")
 
 
@@ -137,3 +145,123 @@ def alternatives(form: Form) -> list[Form]:
     return (
         [each for part in form.forms for each in alternatives(part)] if isinstance(form, Either) else [form]
     )
+
+
+# MERGED: A form in words, with its range.
+KINDS: dict[Kind, str] = {"fraction": "percentage", "bdp": "BDPs"}
+# The ends of ranges are larger than what reports show.
+_LARGE: dict[Kind, dict[str, float]] = {"time": {"h": 3600}, "size": {"TB": 1e12, "GiB": 1 << 30}}
+_PLAIN = {"prose": "text", "switch": "`true` or `false`"}
+
+
+def spelt(value: float, kind: Kind) -> str:
+    for unit, size in _LARGE.get(kind, {}).items():
+        if value and not value % size:
+            return f"{value / size:.0f}{unit}"
+    if kind == "size" and value % 1000 and value % 1024:
+        return f"{value:.0f}B"
+    return spell(Quantity(value, kind)).replace("packets", "p") if value else "0"
+
+
+def in_words(form: Form, block: Callable[[Block | Later], str] = lambda _: "keys") -> str:
+    """`block` gives the words for keys that are described elsewhere."""
+    match form:
+        case Plain(kind):
+            return _PLAIN.get(kind, kind)
+        case Number(is_whole, least, most):
+            if least is None:
+                return "whole number" if is_whole else "number"
+            return f"{least} or more" if most is None else f"{least} to {most:,}"
+        case Choice(words):
+            return _one_of([f"`{word}`" for word in words])
+        case Amount(kind, least, most, in_whole_seconds):
+            name = "whole seconds" if in_whole_seconds else KINDS.get(kind, kind)
+            return name if math.isinf(most) else f"{name}, {spelt(least, kind)} to {spelt(most, kind)}"
+        case Span(end):
+            return f"`{end.kind.upper()} to {end.kind.upper()}`"
+        case Pattern():
+            return form.called
+        case Block() | Later():
+            return block(form)
+        case ListOf(item, _, most, may_be_bare):
+            listed = in_words(item, block)
+            return (f"{listed}, or a list" if may_be_bare else f"list of {listed}") + _at_most(most)
+        case MapOf(name, value, _, most):
+            called = name.called if isinstance(name, Pattern) else "name"
+            return f"{called} → {in_words(value, block)}{_at_most(most)}"
+        case Either(forms, called):
+            parts = [in_words(each, block) for each in forms if each != NOTHING]
+            is_long = any("," in part or " or " in part or "→" in part for part in parts)
+            return called or ("; or ".join(parts) if is_long else _one_of(parts))
+
+
+def _one_of(words: Sequence[str]) -> str:
+    return " or ".join(filter(None, (", ".join(words[:-1]), words[-1])))
+
+
+def _at_most(most: int | None) -> str:
+    return f" (up to {most})" if most else ""
+
+
+# MERGED: The keys of each block: their forms, defaults and meanings.
+OWN_BUILDER = Pattern(r".+\.py", "Name a builder, or your own NAME.py.", "`NAME.py`")
+
+
+@dataclass(frozen=True)
+class Key:
+    name: str
+    form: Form
+    says: str
+    is_required: bool = True
+    # As a study would write it.
+    default: str = ""
+    owner: type = Model
+    # The key of the list whose single item this one describes, as a claim's `expect` does for `tests`.
+    in_place_of: str = ""
+
+
+@dataclass(frozen=True)
+class Family:
+    """Models, of which one key of the block chooses."""
+
+    chooser: Key
+    models: Mapping[str, type[Model]]
+
+
+@cache
+def family(block: str) -> Family:
+    if block == "topology":
+        form = Either((Choice(tuple(builders.names())), OWN_BUILDER))
+        says = "What builds it. One of your own is among the study's `files`, and may have keys of its own."
+        models = {name: builders.builder(name).Settings for name in builders.names()}
+        return Family(Key("builder", form, says), models)
+    says = "What runs: flows of traffic, LAMMPS, or only commands of your own."
+    models = {kind: workloads.workload(kind).Settings for kind in WORKLOADS.names()}
+    return Family(Key("kind", Choice(tuple(models)), says), models)
+
+
+@cache
+def keys_of(model: type[Model]) -> tuple[Key, ...]:
+    keys: list[Key] = []
+    for name, field in model.model_fields.items():
+        form = form_of(field.annotation, field.metadata)
+        if Mark.INLINE in field.metadata:
+            assert isinstance(form, ListOf) and isinstance(form.item, Block)
+            keys += [replace(key, in_place_of=name) for key in keys_of(form.item.model)]
+        says = " ".join((field.description or "").split())
+        owner = next(base for base in model.__mro__ if name in inspect.get_annotations(base))
+        keys.append(Key(field.alias or name, form, says, field.is_required(), _default(field, form), owner))
+    return tuple(keys)
+
+
+def _default(field: FieldInfo, form: Form) -> str:
+    if (written := first(Written, field.metadata)) and written.default:
+        return written.default
+    value = field.default
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, int | float) and (amount := first(Amount, alternatives(form))):
+        return spelt(value, amount.kind)
+    if isinstance(value, tuple) and value:
+        return f"[{', '.join(value)}]"
+    return str(value) if isinstance(value, str | int | float) else ""

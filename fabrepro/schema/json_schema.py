@@ -9,29 +9,67 @@ import json
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 from fabrepro import __version__
-from fabrepro.schema import patterns
 from fabrepro.schema.forms import (
     NOTHING,
+    OWN_BUILDER,
     Block,
     Choice,
     Either,
     Form,
+    Key,
     ListOf,
     MapOf,
     Number,
     Plain,
     alternatives,
+    family,
+    in_words,
+    keys_of,
 )
-from fabrepro.schema.keys import OWN_BUILDER, Key, family, keys_of
-from fabrepro.schema.words import in_words
+from fabrepro.study import units
 from fabrepro.study.fields import Amount, Later, Pattern, Span
 from fabrepro.study.model import Study
 from fabrepro.study.pipeline import Pipeline
-from fabrepro.study.units import EXAMPLE, NUMBER
+from fabrepro.study.units import EXAMPLE, NUMBER, Kind
 from fabrepro.testbed.settings import Shaping
+
+# MERGED: Regular expressions for what the reader takes. They suit both Python and JavaScript, so have no flags.
+SWEPT = r"\$\w+"
+
+
+def any_case(words: Iterable[str]) -> str:
+    return "|".join("".join(map(_either_case, word)) for word in words)
+
+
+@cache
+def amount(kind: Kind) -> str:
+    spellings = (_unit(unit) for unit, (own, _) in units.UNITS.items() if own == kind)
+    return rf"\+?{NUMBER}\s*({'|'.join(spellings)})"
+
+
+def _either_case(letter: str) -> str:
+    return f"[{letter.lower()}{letter.upper()}]" if letter.isascii() and letter.isalpha() else letter
+
+
+def _unit(unit: str) -> str:
+    """The case of a `b` may tell bits from bytes, and the reader knows where."""
+    taken = "".join(b for b in "bB" if _is_unit(unit.replace("b", b)))
+    # kib is a careless KiB, and Kib the proper spelling of kibibits.
+    not_bits = f"(?!{unit.title()})" * (_is_unit(unit) and not _is_unit(unit.title()))
+    return not_bits + any_case([unit]).replace("[bB]", f"[{taken}]")
+
+
+def _is_unit(unit: str) -> bool:
+    try:
+        units.parse_quantity(f"1{unit}")
+    except ValueError:
+        return False
+    return True
+
 
 Schema = dict[str, Any]
 _SWITCH = ("true", "false", "on", "off", "yes", "no")
@@ -98,7 +136,7 @@ def _schema(form: Form, place: _Place) -> Schema:
     forms = sorted(alternatives(form), key=lambda each: not isinstance(each, Choice))
     found = [schema for each in forms for schema in _schemas(each, place)]
     if place.is_swept and any(map(_is_single, forms)):
-        found.append(place.define("swept", lambda: _text(patterns.SWEPT, "")))
+        found.append(place.define("swept", lambda: _text(SWEPT, "")))
     found = [schema for index, schema in enumerate(found) if schema not in found[:index]]
     # With more than two, yaml-language-server puts stray bars into a key's description.
     found = [found[0], {"anyOf": found[1:]}] if len(found) > 2 else found
@@ -115,7 +153,7 @@ def _schemas(form: Form, place: _Place) -> list[Schema]:
     """The reader keeps every scalar as text. An editor's YAML makes numbers and booleans of some."""
     match form:
         case Plain("switch"):
-            return [{"type": "boolean"}, _text(patterns.any_case(_SWITCH), "Write true or false.")]
+            return [{"type": "boolean"}, _text(any_case(_SWITCH), "Write true or false.")]
         case Plain("anything"):
             return [{}]
         case Plain("nothing"):
@@ -128,19 +166,19 @@ def _schemas(form: Form, place: _Place) -> list[Schema]:
             return [number, _text(r"\d+(_\d+)*" if is_whole else f"[-+]?{NUMBER}", "Give a number.")]
         case Choice(words):
             switch: list[Schema] = [{"type": "boolean"}] * ("on" in words)
-            return [{"enum": list(words)}, _text(patterns.any_case(words), ""), *switch]
+            return [{"enum": list(words)}, _text(any_case(words), ""), *switch]
         case Amount("number", least, most):
             return _schemas(Number(False, least, most), place)
         case Amount(kind, least):
-            way_out = f"Give {EXAMPLE[kind]}."
-            with_unit = place.define(kind, lambda: _text(patterns.amount(kind), way_out))
-            return [with_unit, *[{"enum": [0, "0"], "errorMessage": way_out}] * (not least)]
+            hint = f"Give {EXAMPLE[kind]}."
+            with_unit = place.define(kind, lambda: _text(amount(kind), hint))
+            return [with_unit, *[{"enum": [0, "0"], "errorMessage": hint}] * (not least)]
         case Span(end, may_be_list):
-            one = patterns.amount(end.kind) + "|0" * (not end.least)
+            one = amount(end.kind) + "|0" * (not end.least)
             span = _text(rf"({one}) [tT][oO] +({one})", "Write a range, as in 10s to 20s.")
             return [span, *_schemas(ListOf(end, 2, 2), place)] if may_be_list else [span]
-        case Pattern(regex, way_out):
-            return [_text(regex, way_out) | ({"type": ["string", "number"]} if _takes_digits(regex) else {})]
+        case Pattern(regex, hint):
+            return [_text(regex, hint) | ({"type": ["string", "number"]} if _takes_digits(regex) else {})]
         case Block(model):
             name = f"{model.__module__.removeprefix('fabrepro.')}.{model.__name__}"
             return [
@@ -158,7 +196,7 @@ def _schemas(form: Form, place: _Place) -> list[Schema]:
             bare = [schema for each in alternatives(item) for schema in _schemas(each, place) if may_be_bare]
             return [*bare, _given(type="array", items=items, minItems=least, maxItems=most)]
         case MapOf(name, value, least, most):
-            names = _text(name.regex, name.way_out) if isinstance(name, Pattern) else None
+            names = _text(name.regex, name.hint) if isinstance(name, Pattern) else None
             limits = _given(minProperties=None if place.is_partial else least, maxProperties=most)
             return [
                 _given(type="object", propertyNames=names, additionalProperties=_schema(value, place))
@@ -170,8 +208,8 @@ def _schemas(form: Form, place: _Place) -> list[Schema]:
 def _chosen(block: str, place: _Place) -> Schema:
     """`builder` or `kind` decides what the other keys are."""
     chooser, models = family(block).chooser, family(block).models
-    cases = {patterns.any_case([name]): _object([chooser, *keys_of(m)], place) for name, m in models.items()}
-    cases[patterns.SWEPT] = _of_any_member(block, place)
+    cases = {any_case([name]): _object([chooser, *keys_of(m)], place) for name, m in models.items()}
+    cases[SWEPT] = _of_any_member(block, place)
     if OWN_BUILDER in alternatives(chooser.form):
         cases[OWN_BUILDER.regex] = _object([chooser, *keys_of(Shaping)], place) | {
             "additionalProperties": True
@@ -200,9 +238,9 @@ def _takes_digits(regex: str) -> bool:
     return any(re.fullmatch(regex, "1" * length) for length in (1, 40, 64))
 
 
-def _text(regex: str, way_out: str) -> Schema:
+def _text(regex: str, hint: str) -> Schema:
     # Editors show errorMessage, an extension. They put their own in its place unless the type is a list.
-    return _given(type=["string"], pattern=f"^({regex})$", errorMessage=way_out or None)
+    return _given(type=["string"], pattern=f"^({regex})$", errorMessage=hint or None)
 
 
 def _given(**keywords: object) -> Schema:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import csv
 import gzip
+import io
 import json
 import re
 import shlex
@@ -11,20 +13,51 @@ from collections.abc import Mapping
 from pathlib import Path, PurePath
 from typing import Any
 
-from fabrepro.downloads import sha256_of
-from fabrepro.errors import BadInput
+from fabrepro.claims.findings import Findings
+from fabrepro.core.downloads import sha256_of
+from fabrepro.core.errors import BadInput
 from fabrepro.plan.plan import Plan
 from fabrepro.record.assessment import read_assessment, save_assessment
-from fabrepro.record.manifest import Manifest, replanned, wording
+from fabrepro.record.contents import read_stored_table
+from fabrepro.record.manifest import TABLE, Manifest, replanned, wording
 from fabrepro.record.published import kept_file
 from fabrepro.record.store import Record, writing
-from fabrepro.report.findings import Findings
-from fabrepro.sharing.imported_table import keep_used_columns
-from fabrepro.sharing.layout import RECORD, STUDY, files_in
+from fabrepro.run.kinds import stored_plan
+from fabrepro.sharing.layout import RECORD, STUDY, files_in, write_texts
 from fabrepro.sharing.names import PERSON, Names
-from fabrepro.sharing.study import write_texts
 from fabrepro.study.load import is_bundled
-from fabrepro.workloads.seam import Judgement
+from fabrepro.workloads.base import Judgement
+
+# MERGED: Cut an imported table down to what was read, since its other columns can hold anybody's name.
+_ROW = "row"
+
+
+def keep_used_columns(record: Record, manifest: Manifest, plan: Plan) -> Manifest:
+    """Rewrite the table without unused columns, title rows and comments. Return the manifest for that."""
+    assert manifest.imported
+    reading = read_stored_table(record, manifest, plan)
+    sheet, places = reading.sheet, sorted(reading.used)
+    header, *rows = ([fields[place] for place in places] for _, fields in (sheet.header, *sheet.rows))
+    # The dropped columns may have been all that told two runs apart, and a copied row is refused.
+    has_copies = len(set(map(tuple, rows))) < len(rows)
+    # An empty row would be skipped, and with one column a decimal comma would pass for the delimiter.
+    is_numbered = has_copies or not all(map(any, rows)) or len(header) == 1
+    if is_numbered:
+        header = [*header, _ROW]
+        rows = [[*row, str(number)] for number, row in enumerate(rows, 1)]
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter=sheet.delimiter, lineterminator="\n")
+    writer.writerows([_as_text(field) for field in row] for row in (header, *rows))
+    (record.folder / TABLE).write_bytes(text.getvalue().encode())
+    # The staged file's name has a digest of the whole table.
+    options = manifest.imported.model_copy(update={"ignored": [_ROW] if is_numbered else [], "staged": ""})
+    return manifest.model_copy(update={"imported": options})
+
+
+def _as_text(field: str) -> str:
+    """Keep a spreadsheet from evaluating a field. `import` drops the apostrophe again."""
+    return f"'{field}" if field.startswith(("=", "+", "-", "@", "'")) else field
+
 
 _SPARE = "A name is also a word that the results depend on. Add --spare NAME for it; these were hidden: "
 
@@ -57,7 +90,7 @@ def anonymise(folder: Path, manifest: Manifest, plan: Plan, names: Names) -> tup
     try:
         cleaned = Manifest.model_validate(_cleaned(data, names, renamed))
         cleaned.study.files = {names.text_without(name): sha for name, sha in cleaned.study.files.items()}
-        new_plan = cleaned.plan(record.folder)
+        new_plan = stored_plan(cleaned, record.folder)
         renamed |= {old.id: new.id for old, new in zip(plan.cells, new_plan.cells, strict=True)}
     except (BadInput, ValueError) as error:
         cause = f"without the names, the study is no longer the same: {str(error).splitlines()[0]}"

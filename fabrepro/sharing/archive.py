@@ -3,22 +3,56 @@
 from __future__ import annotations
 
 import gzip
+import hashlib
+import re
 import shutil
 import tarfile
 import zlib
+from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePosixPath
 from typing import IO, cast
 
-from fabrepro.errors import BadInput
-from fabrepro.sharing.layout import files_in
+from fabrepro.core.downloads import sha256_of
+from fabrepro.core.errors import BadInput
+from fabrepro.sharing.layout import CHECKSUMS, files_in
+
+# MERGED: SHA256SUMS, as `sha256sum --check` reads it.
+Sums = Mapping[str, str]  # by path in the package
+
+
+def of_files(folder: Path, files: Iterable[Path]) -> dict[str, str]:
+    return {file.relative_to(folder).as_posix(): sha256_of(file) for file in files}
+
+
+def fingerprint(sums: Sums) -> str:
+    """Of them all: the SHA-256 of their lines."""
+    return hashlib.sha256(_lines(sums)).hexdigest()
+
+
+def write(folder: Path, sums: Sums) -> None:
+    (folder / CHECKSUMS).write_bytes(_lines(sums))
+
+
+def read(folder: Path) -> dict[str, str]:
+    sums = {}
+    for number, line in enumerate((folder / CHECKSUMS).read_bytes().splitlines(), 1):
+        if not (found := re.fullmatch(r"([0-9a-f]{64}) [ *](?:\./)?(.+)", line.decode(errors="replace"))):
+            raise BadInput("this line is no checksum", "Fetch the package again.", f"{CHECKSUMS}:{number}")
+        sums[found[2]] = found[1]
+    return sums
+
+
+def _lines(sums: Sums) -> bytes:
+    return "".join(f"{sums[name]}  {name}\n" for name in sorted(sums)).encode(errors="surrogateescape")
+
 
 # Raw runs shrink about sixfold, and a bomb up to a thousandfold.
-_MOST_GROWTH = 200
+_MAX_GROWTH = 200
 _ALWAYS_ALLOWED_BYTES = 100_000_000
 # What an entry takes on a disk, even an empty one.
 _BLOCK_BYTES = 4096
-_MOST_AT_ONCE_BYTES = 1 << 20
-_MOST_DEPTH = 30
+_MAX_AT_ONCE_BYTES = 1 << 20
+_MAX_DEPTH = 30
 
 
 def pack(folder: Path, out: Path, time_s: int) -> None:
@@ -57,7 +91,7 @@ def unpack(file: Path, into: Path) -> Path:
                     with path.open("xb") as stream:
                         shutil.copyfileobj(cast(IO[bytes], archive.extractfile(entry)), stream)
             # gzip's own checksum is at the end.
-            while zipped.read(_MOST_AT_ONCE_BYTES):
+            while zipped.read(_MAX_AT_ONCE_BYTES):
                 continue
     except (FileExistsError, NotADirectoryError) as error:
         raise _hostile(file, f"has {Path(error.filename).relative_to(into)} twice") from None
@@ -74,14 +108,14 @@ def _parts(entry: tarfile.TarInfo, file: Path) -> tuple[str, ...]:
         raise _hostile(file, f"would write outside its folder, to {shown}")
     if not (entry.isfile() or entry.isdir()) or entry.issparse() or entry.size < 0:
         raise _hostile(file, f"has a link, a device or a sparse file, {shown}")
-    if len(path.parts) > _MOST_DEPTH or len(entry.name) > 1000 or not entry.name.isprintable():
+    if len(path.parts) > _MAX_DEPTH or len(entry.name) > 1000 or not entry.name.isprintable():
         raise _hostile(file, f"has a name that is too long or unprintable, {shown}")
     return path.parts
 
 
 def _hostile(file: Path, what: str) -> BadInput:
-    way_out = "fabrepro export makes no such archive. Do not unpack it, and ask its sender for another."
-    return BadInput(f"this archive {what}", way_out, str(file))
+    hint = "fabrepro export makes no such archive. Do not unpack it, and ask its sender for another."
+    return BadInput(f"this archive {what}", hint, str(file))
 
 
 class _Room:
@@ -89,7 +123,7 @@ class _Room:
 
     def __init__(self, file: Path, into: Path) -> None:
         self.file, self.taken = file, 0
-        self.most = _ALWAYS_ALLOWED_BYTES + _MOST_GROWTH * file.stat().st_size
+        self.most = _ALWAYS_ALLOWED_BYTES + _MAX_GROWTH * file.stat().st_size
         self.free = shutil.disk_usage(into).free
 
     def take(self, size: int) -> None:
@@ -113,7 +147,7 @@ class _Guarded(gzip.GzipFile):
         self._room = room
 
     def read(self, size: int | None = -1) -> bytes:
-        if size is None or not 0 <= size <= _MOST_AT_ONCE_BYTES:
+        if size is None or not 0 <= size <= _MAX_AT_ONCE_BYTES:
             raise _hostile(self._room.file, "has a header of over a megabyte")
         self._room.require(self.tell())
         return super().read(size)

@@ -3,22 +3,60 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 
+from fabrepro.claims.findings import Findings
 from fabrepro.plan.plan import Plan
 from fabrepro.record.assessment import read_assessment
 from fabrepro.record.contents import Contents, read_contents
 from fabrepro.record.manifest import Manifest
 from fabrepro.record.published import kept_published
-from fabrepro.record.series import USUAL_ROWS
 from fabrepro.record.store import Record
-from fabrepro.report.findings import Findings, find
-from fabrepro.report.stamp import Extent, Stamp
+from fabrepro.record.tables import USUAL_ROWS
+from fabrepro.report.build import Stamp
+from fabrepro.report.layout import Extent
+from fabrepro.run.kinds import judge
 from fabrepro.study.analysis import Functions
 from fabrepro.study.load import functions_used
 from fabrepro.study.model import Study
+
+
+# MERGED: What a verification has found.
+@dataclass
+class Checks:
+    passed: list[str] = field(default_factory=list)
+    differences: list[str] = field(default_factory=list)
+    # These were asked for and could not be checked, so the verification fails.
+    unchecked: list[str] = field(default_factory=list)
+    # These cannot be made again with this code or these libraries, which is no fault of the record.
+    not_comparable: list[str] = field(default_factory=list)
+    # These say what the rules have changed since the record was judged.
+    changed: list[str] = field(default_factory=list)
+    # Under changed rules, each row has a claim, its stored verdict and today's.
+    verdicts: list[list[str]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    lacks_consent: bool = False
+
+    def add(self, found: list[str], otherwise: str) -> None:
+        if found:
+            self.differences += found
+        else:
+            self.passed.append(otherwise)
+
+
+def first(found: Iterable[str], most: int = 5) -> Iterator[str]:
+    """Yield the first few findings, and then the number of the others."""
+    rest = iter(found)
+    yield from islice(rest, most)
+    if more := sum(1 for _ in rest):
+        yield f"and {more:,} more"
+
+
+def in_file(name: str, found: Iterable[str]) -> list[str]:
+    return [f"{name}: {each}" for each in first(found)]
 
 
 @dataclass(frozen=True)
@@ -48,7 +86,9 @@ def derive(
     for index, why in enumerate(stamp.unavailable[: len(data_sets)] if stamp else ()):
         if why and data_sets[index].missing:
             data_sets[index] = replace(data_sets[index], missing=why)
-    findings = find(manifest, plan, contents, data_sets, functions, read_assessment(record))
+    findings = replace(
+        judge(manifest, plan, contents, data_sets, functions), assessment=read_assessment(record)
+    )
     return Derived(findings, unjudged, lacks_functions)
 
 

@@ -2,23 +2,102 @@
 
 from __future__ import annotations
 
+import re
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 
+from matplotlib.image import imread
+
 from fabrepro import __version__
-from fabrepro.downloads import sha256_of
-from fabrepro.report.build import render_data
-from fabrepro.report.stamp import FIRST_RELEASE, STAMP, Stamp, code_digest, libraries, unstamped_files
-from fabrepro.sharing import first_release, older_rules, reports, texts
-from fabrepro.sharing.checks import Checks, first, in_file
-from fabrepro.sharing.derive import Derived, extent_of
-from fabrepro.sharing.differences import DAMAGE, DataComparison
+from fabrepro.claims.findings import Findings
+from fabrepro.core.downloads import sha256_of
+from fabrepro.core.text import count
+from fabrepro.record.upgrade import FIRST_RELEASE, embedded_pictures, unstamped_files
+from fabrepro.report.build import STAMP, Stamp, code_digest, libraries, render, render_data
+from fabrepro.report.layout import Extent
+from fabrepro.run.kinds import layout_of
+from fabrepro.sharing import older_rules
+from fabrepro.sharing.derive import Checks, Derived, extent_of, first, in_file
+from fabrepro.sharing.differences import (
+    DAMAGE,
+    DataComparison,
+    contrast,
+    header_of,
+    in_appendix,
+    in_report,
+    is_same_field,
+    rows_of,
+)
 from fabrepro.sharing.layout import APPENDIX, DERIVED, RECORD, files_in
+from fabrepro.study.claim import RULES_VERSION
 from fabrepro.study.load import ANALYSIS
-from fabrepro.text import count
-from fabrepro.verdict import RULES_VERSION
+
+# MERGED: Check a record's reports and figures by making them again.
+_PICTURE = re.compile(r"(?<=base64,)[\w+/=]*")
+_HEADING = re.compile(r"#+ (.*)|<h\d[^>]*>(.*)</h\d>")
+
+
+def differences(folder: Path, findings: Findings, extent: Extent, draws: bool) -> tuple[list[str], set[str]]:
+    """Return what differs, and the names of all derived files. Pictures are compared only if it `draws`."""
+    with tempfile.TemporaryDirectory(prefix="fabrepro-") as name:
+        render(findings, layout_of(findings), fresh := Path(name), extent, draws)
+        found = [
+            each
+            for report in ("report.md", "report.html")
+            for each in in_file(report, _in_report(folder / report, fresh / report))
+        ]
+        figures = sorted(file.relative_to(fresh) for file in fresh.glob("figures/*"))
+        wrong = (name for name in figures if not _is_same_figure(folder / name, fresh / name))
+        found += first(f"{name}: it is not the figure that the raw files give" for name in wrong)
+        names = {file.relative_to(fresh).as_posix() for file in fresh.rglob("*") if file.is_file()}
+    names |= {str(name.with_suffix(kind)) for name in figures for kind in (".png", ".pdf") if not draws}
+    return found, names
+
+
+def unlike_pictures(folder: Path) -> Iterator[str]:
+    """Name the figures that are not the same in report.html and in figures/."""
+    page = folder / "report.html"
+    for name, png in embedded_pictures(page.read_bytes() if page.is_file() else b""):
+        file = folder / "figures" / f"{Path(name).name}.png"
+        if file.is_file() and file.read_bytes() != png:
+            yield f"figures/{file.name}: it is not the picture that report.html shows"
+
+
+def _in_report(stored: Path, fresh: Path) -> Iterator[str]:
+    """Name the first line that differs, since all later ones may have moved."""
+    if not stored.is_file():
+        yield "it is missing"
+        return
+    texts = (_PICTURE.sub("", file.read_text("utf-8", "replace")) for file in (stored, fresh))
+    section = ""
+    for line, (then, now) in enumerate(zip_longest(*(text.split("\n") for text in texts)), 1):
+        if then != now:
+            yield f"line {line}{section} is {contrast(then or '', now or '')}"
+            return
+        if heading := _HEADING.fullmatch(now):
+            section = f", under '{(heading[1] or heading[2] or '')[:60]}',"
+
+
+def _is_same_figure(stored: Path, fresh: Path) -> bool:
+    if not stored.is_file():
+        return False
+    if stored.read_bytes() == fresh.read_bytes():
+        return True
+    try:
+        if fresh.suffix == ".png":
+            # The same pixels may be compressed otherwise on another processor. The header has their number.
+            is_same_size = stored.read_bytes()[:26] == fresh.read_bytes()[:26]
+            return is_same_size and bool((imread(stored) == imread(fresh)).all())
+        if fresh.suffix == ".csv" and header_of(stored) == header_of(fresh):
+            rows = zip(rows_of(stored), rows_of(fresh), strict=True)
+            return all(is_same_field(old[column], new[column]) for old, new in rows for column in new)
+    except (*DAMAGE, OSError, SyntaxError):
+        return False
+    return False
+
 
 _NO_SERIES = "series.csv: it is missing"
 
@@ -44,12 +123,17 @@ class DerivedFiles:
             self.checks.unchecked.append("The tables and verdicts, which newer rules made. Upgrade fabrepro.")
             return
         with tempfile.TemporaryDirectory(prefix="fabrepro-") as name:
-            render_data(self.derived.findings, fresh := Path(name), extent_of(self.folder, stamp))
+            render_data(
+                self.derived.findings,
+                layout_of(self.derived.findings),
+                fresh := Path(name),
+                extent_of(self.folder, stamp),
+            )
             if rules < RULES_VERSION:
                 self._under_older_rules(fresh, rules)
             else:
                 self._under_these_rules(fresh)
-        self._report(first(reports.unlike_pictures(self.folder)))
+        self._report(first(unlike_pictures(self.folder)))
 
     @property
     def _maker(self) -> str:
@@ -117,14 +201,12 @@ class DerivedFiles:
         """Check the passages that give verdicts, which needs none of the study's drawing code."""
         for name in ("report.html", "report.md"):
             if self._is_same_code:
-                self._report(in_file(name, texts.in_report(self.folder / name, self.derived)))
+                self._report(in_file(name, in_report(self.folder / name, self.derived)))
             elif not self.checks.differences:
                 # Other code may word a report otherwise, but it cannot show other verdicts than it stored.
-                shown = first_release.unlike_verdicts(self.folder / name, self.folder, has_known_layout=False)
+                shown = older_rules.unlike_verdicts(self.folder / name, self.folder, has_known_layout=False)
                 self._report(in_file(name, shown))
-        if self.package and (
-            found := in_file(APPENDIX, texts.in_appendix(self.package / APPENDIX, self.derived))
-        ):
+        if self.package and (found := in_file(APPENDIX, in_appendix(self.package / APPENDIX, self.derived))):
             if self._is_same_code:
                 self.checks.differences += found
             else:
@@ -138,7 +220,7 @@ class DerivedFiles:
             self._check_strays(set(stamp.files))
             return
         draws = stamp.libraries == libraries()
-        found, names = reports.differences(self.folder, self.derived.findings, stamp.extent, draws)
+        found, names = differences(self.folder, self.derived.findings, stamp.extent, draws)
         if found and not self._is_same_code:
             self._leave_reports_unchecked()
             self._check_strays(set(stamp.files))
@@ -189,8 +271,8 @@ class DerivedFiles:
         self._check_strays(set(self.stamp.files if self.stamp else unstamped_files(self.folder)))
 
     def _check_first_release(self, has_same_measurements: bool) -> None:
-        found = first_release.differences(self.folder, self.derived, has_same_measurements)
+        found = older_rules.differences(self.folder, self.derived, has_same_measurements)
         self._report(found, "The reports show the stored verdicts.")
         if self.package:
-            shown = first_release.unlike_verdicts(self.package / APPENDIX, self.folder)
+            shown = older_rules.unlike_verdicts(self.package / APPENDIX, self.folder)
             self.checks.differences += in_file(APPENDIX, shown)

@@ -6,37 +6,78 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 
-from fabrepro.errors import BadInput, Failure, suggest
-from fabrepro.record.files import put_in_place
-from fabrepro.record.importing.options import TABLE
-from fabrepro.record.importing.stored import table_file
-from fabrepro.record.manifest import Manifest
-from fabrepro.record.store import MANIFEST, Record, locked, writing
-from fabrepro.report import markdown
-from fabrepro.report.build import write_report
-from fabrepro.report.stamp import Extent, read_stamp
-from fabrepro.sharing import anonymous, appendix, archive, checksums, crate, layout, names, older_rules
-from fabrepro.sharing.checks import first
-from fabrepro.sharing.derive import Derived, derive, extent_of
+from fabrepro.core.downloads import sha256_of
+from fabrepro.core.errors import BadInput, Failure, suggest
+from fabrepro.core.files import put_in_place
+from fabrepro.plan.plan import Plan
+from fabrepro.record.assessment import CALLS
+from fabrepro.record.contents import table_file
+from fabrepro.record.ledger import read_ledger
+from fabrepro.record.manifest import TABLE, Manifest
+from fabrepro.record.published import kept_file
+from fabrepro.record.store import AUDIT_LEDGER, MANIFEST, Record, locked, writing
+from fabrepro.record.upgrade import files_of_run, unstamped_files
+from fabrepro.report import blocks
+from fabrepro.report.build import STAMP, read_stamp
+from fabrepro.report.layout import Extent
+from fabrepro.run.kinds import judge, stored_plan
+from fabrepro.run.reproduce import write_report
+from fabrepro.sharing import anonymous, appendix, archive, layout, metadata, names, older_rules
+from fabrepro.sharing.derive import Derived, derive, extent_of, first
 from fabrepro.sharing.differences import DAMAGE
-from fabrepro.sharing.evidence import evidence_files, stray_files
-from fabrepro.sharing.layout import RECORD, STUDY, files_in
-from fabrepro.sharing.notebook import notebook
+from fabrepro.sharing.layout import RECORD, STUDY, files_in, places_of_study, write_study
+from fabrepro.sharing.metadata import write_software
+from fabrepro.sharing.notebook import notebook, write_weave
 from fabrepro.sharing.secrets import refuse_secrets
-from fabrepro.sharing.software import write_software
-from fabrepro.sharing.study import places_of_study, write_study
-from fabrepro.sharing.weave import write_weave
 from fabrepro.study import analysis
 from fabrepro.study.analysis import Functions
 
+# MERGED: Tell the files of a record that go into a package from the user's own.
+_AUDIT = ("audit.md", "audit.json")
+
+
+def evidence_files(record: Record, plan: Plan) -> set[Path]:
+    """Return the raw data, and what `assess` and `audit` added. record.json is not among them."""
+    folder = record.folder
+    files = {folder / "assessment.json", *folder.glob(f"{CALLS}/[0-9][0-9][0-9]*-*.json")}
+    if (manifest := record.manifest()) and manifest.imported:
+        files.add(folder / TABLE)
+    files.update(kept_file(record, plan, about) for about in plan.source.study.published)
+    for run in record.stored_runs():
+        files.update(files_of_run(record.runs / run.job.key, run))
+    if audit := read_ledger(folder / AUDIT_LEDGER):
+        present = (folder / name for name in _AUDIT if (folder / name).is_file())
+        files.update(file for file in present if sha256_of(file) == audit.get(file.name))
+    elif all((folder / name).is_file() for name in _AUDIT):
+        files.update(folder / name for name in _AUDIT)
+    return {file for file in files if file.is_file()}
+
+
+def stray_files(record: Record, evidence: set[Path]) -> list[str]:
+    """Name what is neither evidence nor derived from it. A folder with nothing else in it is named whole."""
+    stamp = read_stamp(record.folder)
+    derived = stamp.files if stamp else unstamped_files(record.folder)
+    known = evidence | {record.folder / name for name in (*derived, MANIFEST, STAMP)}
+    parents = {parent for file in known for parent in file.parents}
+
+    def strays(folder: Path) -> Iterator[Path]:
+        for path in sorted(path for path in folder.iterdir() if not path.name.startswith(".")):
+            if path in parents and path.is_dir():
+                yield from strays(path)
+            elif path not in known and (not path.is_dir() or any(path.iterdir())):
+                yield path
+
+    return [path.relative_to(record.folder).as_posix() for path in strays(record.folder)]
+
+
 # What FABRIC's Artifact Manager takes.
-MOST_BYTES = 75_000_000
+MAX_BYTES = 75_000_000
 
 
 @dataclass(frozen=True)
@@ -45,7 +86,7 @@ class Wishes:
     anonymous: bool = False
     hide: Sequence[str] = ()
     spare: Sequence[str] = ()
-    credit: crate.Credit = field(default_factory=crate.Credit)
+    credit: metadata.Credit = field(default_factory=metadata.Credit)
     study: Path | None = None
     any_size: bool = False
     # The keys in these files of the study protect nothing, and may be published.
@@ -72,7 +113,7 @@ def export(record: Record, manifest: Manifest, functions: Functions, out: Path, 
         write_study(manifest, studies, folder / STUDY)
         _refuse_secrets(folder, wishes.throwaway)
         copy, notes = Record(folder / RECORD), list[str]()
-        derived = derive(copy, manifest, manifest.plan(copy.folder), functions)
+        derived = derive(copy, manifest, stored_plan(manifest, copy.folder), functions)
         if wishes.anonymous:
             found = names.gather(
                 record,
@@ -96,11 +137,11 @@ def export(record: Record, manifest: Manifest, functions: Functions, out: Path, 
         folder = folder.rename(folder.with_name(top or folder.name))
         packed = Path(name, ".archive")
         archive.pack(folder, packed, int(datetime.fromisoformat(manifest.updated).timestamp()))
-        if (size := packed.stat().st_size) > MOST_BYTES and not wishes.any_size:
+        if (size := packed.stat().st_size) > MAX_BYTES and not wishes.any_size:
             raise _too_large(folder, size)
         refuse_existing(out, wishes.force)
         put_in_place(packed, out)
-    return Exported(len(sums) + 1, size, checksums.fingerprint(sums), notes)
+    return Exported(len(sums) + 1, size, archive.fingerprint(sums), notes)
 
 
 def refuse_existing(out: Path, force: bool) -> None:
@@ -117,7 +158,7 @@ def _copy_evidence(record: Record, manifest: Manifest, into: Path) -> list[str]:
             raise Failure("the record has just changed", "Give the command again.", str(record.folder))
         into.mkdir()
         shutil.copyfile(found[1], into / MANIFEST)
-        files = evidence_files(record, manifest.plan(record.folder))
+        files = evidence_files(record, stored_plan(manifest, record.folder))
         for file in sorted(files):
             name = file.relative_to(record.folder)
             if not str(name).isprintable() or "\\" in str(name):
@@ -148,8 +189,10 @@ def _refuse_secrets(folder: Path, throwaway: Sequence[str]) -> None:
 def _report(record: Record, derived: Derived, extent: Extent) -> None:
     found = derived.findings
     with writing(record.folder):
-        given = found.manifest, found.plan, derived.contents, found.data_sets, found.measured.functions
-        write_report(record, *given, extent)
+        findings = judge(
+            found.manifest, found.plan, derived.contents, found.data_sets, found.measured.functions
+        )
+        write_report(record, findings, extent)
 
 
 def _changes(record: Record, copy: Record, derived: Derived) -> list[str]:
@@ -157,7 +200,7 @@ def _changes(record: Record, copy: Record, derived: Derived) -> list[str]:
     stamp, notes = read_stamp(copy.folder), []
     made = stamp.files if stamp else {}
     stored = (record.folder / name for name in made if (record.folder / name).is_file())
-    if checksums.of_files(record.folder, stored) != made:
+    if archive.of_files(record.folder, stored) != made:
         notes.append(
             "The record's report is not what its raw data gives today, so the package has a new one."
         )
@@ -171,7 +214,7 @@ def _changes(record: Record, copy: Record, derived: Derived) -> list[str]:
 def _anonymise(folder: Path, before: Derived, found: names.Names) -> tuple[Derived, list[str]]:
     record = Record(folder / RECORD)
     manifest, remaining = anonymous.anonymise(folder, before.findings.manifest, before.findings.plan, found)
-    plan = manifest.plan(record.folder)
+    plan = stored_plan(manifest, record.folder)
     # It is the code that has had consent, less the names.
     after = derive(record, manifest, plan, analysis.run(plan.source))
     anonymous.require_same_results(before.findings, after.findings, found)
@@ -188,19 +231,19 @@ def _anonymise(folder: Path, before: Derived, found: names.Names) -> tuple[Deriv
     return after, notes
 
 
-def _describe(folder: Path, derived: Derived, wishes: Wishes) -> checksums.Sums:
+def _describe(folder: Path, derived: Derived, wishes: Wishes) -> archive.Sums:
     """Add all that is about the record."""
     findings = derived.findings
     credit = replace(wishes.credit, authors=()) if wishes.anonymous else wishes.credit
     write_software(folder)
-    (folder / layout.APPENDIX).write_text(markdown.render(appendix.blocks(findings, credit)), "utf-8")
+    (folder / layout.APPENDIX).write_text(blocks.to_markdown(appendix.blocks(findings, credit)), "utf-8")
     (folder / layout.NOTEBOOK).write_text(notebook(findings), "utf-8")
     if wishes.weave:
         write_weave(findings, folder)
-    sums = checksums.of_files(folder, [*files_in(folder), *folder.glob(".*")])
-    (folder / layout.CRATE).write_text(crate.crate(findings, credit, sums), "utf-8")
-    sums |= checksums.of_files(folder, [folder / layout.CRATE])
-    checksums.write(folder, sums)
+    sums = archive.of_files(folder, [*files_in(folder), *folder.glob(".*")])
+    (folder / layout.CRATE).write_text(metadata.crate(findings, credit, sums), "utf-8")
+    sums |= archive.of_files(folder, [folder / layout.CRATE])
+    archive.write(folder, sums)
     return sums
 
 
@@ -211,6 +254,6 @@ def _too_large(folder: Path, size: int) -> Failure:
     listed = ", ".join(f"{part.relative_to(folder)} ({sizes[part] / 1e6:,.1f} MB)" for part in largest)
     return Failure(
         f"the package would be {size / 1e6:,.1f} MB,"
-        f" and FABRIC's Artifact Manager takes {MOST_BYTES / 1e6:g} MB",
+        f" and FABRIC's Artifact Manager takes {MAX_BYTES / 1e6:g} MB",
         f"Before compression its largest parts are {listed}. For another repository, add --any-size.",
     )

@@ -15,11 +15,39 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from fabrepro import places
+from fabrepro.claims.findings import Findings
+from fabrepro.core import environment
 from fabrepro.record.store import Record
-from fabrepro.report.findings import Findings
-from fabrepro.sharing import homes
-from fabrepro.sharing.compressed import layers
+from fabrepro.sharing.secrets import layers
+
+# MERGED: Find the home folders of Linux, macOS and Windows in raw bytes.
+# JSON doubles a backslash and may escape a slash, and a URL encodes both.
+_SEPARATOR = rb"(?:\\+/?|/|%5[Cc]|%2[Ff])"
+_WORD = rb"(?:[\w.@~'\x80-\xff-]|\\+u[0-9a-fA-F]{4}|%(?!5[Cc]|2[Ff])[0-9A-Fa-f]{2})+(?<!')"
+# The folder of a user of Windows or macOS may have spaces. Then another separator must end it.
+_SPACED = rb"%b(?: %b){1,3}(?=%b)" % (_WORD, _WORD, _SEPARATOR)
+_DRIVE = rb"(?<![A-Za-z])[A-Za-z](?::|%3[Aa])"
+_HOME = re.compile(
+    rb"(?:(?:%b|/mnt/[a-z]|/cygdrive/[a-z])%b(?i:Users|Documents and Settings)|%bUsers)%b(?P<spaced>%b|%b)"
+    % (_DRIVE, _SEPARATOR, _SEPARATOR, _SEPARATOR, _SPACED, _WORD)
+    + rb"|%b(?:home[s\d]?\d?)%b(?P<plain>%b)" % (_SEPARATOR, _SEPARATOR, _WORD)
+    # Clusters have these at the top.
+    + rb"|(?<![\w./:-])/(?:users?|u|scratch)/(?P<cluster>%b)" % _WORD
+)
+# Searching for these first is much quicker, and most files have none.
+_HINT = re.compile(rb"home|[Uu]ser|USERS|ettings|ETTINGS|/u/|/scratch/")
+
+
+def without_homes(content: bytes, stand_in: bytes) -> bytes:
+    return _HOME.sub(stand_in, content) if _HINT.search(content) else content
+
+
+def owners(content: bytes) -> list[str]:
+    """Return the names of the users whose home folders the content shows."""
+    found = _HOME.finditer(content) if _HINT.search(content) else ()
+    names = (each["spaced"] or each["plain"] or b"" for each in found)
+    return [name.decode(errors="replace").rstrip(".") for name in dict.fromkeys(names) if name]
+
 
 PERSON, FOLDER = "anonymous", "/folder"
 # Thousands of machines have these, and most are also words in the tools' output.
@@ -30,7 +58,7 @@ _COMMON = (
 )
 _PEOPLE = ("user", "credit")
 _NO_NAMES = "the and for from with our their group team university institute"
-_LEAST_LETTERS = 3
+_MIN_LETTERS = 3
 # Where raw output shows names. Each begins with plain text, which is quick to search for.
 _SHOWN = {
     "host": (rb'"system_info":\s*"\w+ ([\w.-]+) ', rb"\nLinux ([\w.-]+) \d+\.\d+\S* #"),
@@ -70,7 +98,7 @@ class Names:
                 content = pattern.sub(stand_in, content)
         for pattern, stand_in in _PLACES:
             content = pattern.sub(stand_in, content)
-        return homes.without_homes(content, FOLDER.encode())
+        return without_homes(content, FOLDER.encode())
 
     @property
     def listed(self) -> str:
@@ -89,9 +117,7 @@ class Names:
         found = []
         for layer in layers(content):
             lower = layer.lower()
-            found += [
-                owner for owner in homes.owners(layer) if len(owner) > 2 and owner.lower() in self.hidden
-            ]
+            found += [owner for owner in owners(layer) if len(owner) > 2 and owner.lower() in self.hidden]
             found += [
                 os.fsdecode(name)
                 for name, pattern, _ in self._patterns
@@ -123,14 +149,21 @@ def gather(
     for kind, name in ((kind, name.strip()) for kind, name in found):
         if (lower := name.lower()) in hidden or (lower in common and lower not in asked) or not lower:
             continue
-        if lower in spared or (lower not in asked and (lower in words or len(lower) < _LEAST_LETTERS)):
+        if lower in spared or (lower not in asked and (lower in words or len(lower) < _MIN_LETTERS)):
             kept.add(name)
             continue
         told.append(lower)
         number = 1 + sum(each.startswith(f"{kind}-") for each in set(hidden.values()))
         hidden |= dict.fromkeys(_spellings(name), PERSON if kind in _PEOPLE else f"{kind}-{number}")
     # A folder's path may name a project, and a pipeline's logs show it.
-    own = (Path(), record.folder / "..", Path(sys.prefix), places.bundled(""), places.cache(), *studies)
+    own = (
+        Path(),
+        record.folder / "..",
+        Path(sys.prefix),
+        environment.bundled(""),
+        environment.cache(),
+        *studies,
+    )
     home = Path(os.path.expanduser("~"))  # noqa: PTH111
     for folder in (
         Path(spell(each)) for each in (*own, home) for spell in (os.path.abspath, os.path.realpath)
@@ -189,7 +222,8 @@ def _of_the_record(record: Record, findings: Findings) -> Iterator[tuple[str, st
     yield from [("user", manifest.approval.by)] if manifest.approval else ()
     yield from [("credit", manifest.imported.credit)] if manifest.imported else ()
     # On FABRIC it is a public site, and part of the result. Otherwise it is the inventory's name.
-    yield from [("site", manifest.site)] * (manifest.backend == "ssh")
+    if manifest.site and manifest.backend_info.site_is_private:
+        yield "site", manifest.site
     yield from (("host", name) for name in re.findall(r" at (\S+) port", manifest.hosts.get("hosts", "")))
     yield from (("host", name) for name in re.findall(r" on ([^\s,]+)", manifest.hosts.get("placement", "")))
     for flag, _, value in (argument.partition("=") for argument in manifest.arguments[1:]):
@@ -205,7 +239,7 @@ def _shown_in(files: Iterable[Path]) -> list[tuple[str, str]]:
     shapes = [(kind, re.compile(shape)) for kind, each in _SHOWN.items() for shape in each]
     found: dict[tuple[str, str], None] = {}
     for content in (layer for file in files for layer in layers(file.read_bytes())):
-        found |= {("user", name): None for name in homes.owners(content)}
+        found |= {("user", name): None for name in owners(content)}
         found |= {(kind, name.decode()): None for kind, shape in shapes for name in shape.findall(content)}
     return list(found)
 

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
+from importlib import resources
+from pathlib import Path
 
+from fabrepro.claims.findings import Findings
 from fabrepro.claims.verdicts import SMOKE_TEST
-from fabrepro.report import markdown
+from fabrepro.report import blocks
 from fabrepro.report.blocks import Block, Code, Heading, Paragraph
-from fabrepro.report.findings import Findings
 from fabrepro.report.sections.summary import title
-from fabrepro.sharing import appendix, software
-from fabrepro.sharing.layout import APPENDIX, RECORD, RERUN, STUDY
+from fabrepro.run.kinds import layout_of
+from fabrepro.sharing import appendix, metadata
+from fabrepro.sharing.layout import APPENDIX, RECORD, RERUN, STUDY, WEAVE_LOG
 
 # A list of blocks is a cell of Markdown, and a string one of code.
 _Cell = list[Block] | str
@@ -34,7 +37,7 @@ def notebook(findings: Findings) -> str:
 def _as_data(cell: _Cell) -> dict[str, object]:
     if isinstance(cell, str):
         return {"cell_type": "code", "source": cell, "execution_count": None, "outputs": []}
-    return {"cell_type": "markdown", "source": markdown.render(cell)}
+    return {"cell_type": "markdown", "source": blocks.to_markdown(cell)}
 
 
 def _cells(findings: Findings) -> Iterator[_Cell]:
@@ -43,33 +46,13 @@ def _cells(findings: Findings) -> Iterator[_Cell]:
         Paragraph(
             "Run this in the package's folder. If fabrepro is not installed, first run this in a cell:"
         ),
-        Code(f"%{software.INSTALL}"),
+        Code(f"%{metadata.INSTALL}"),
     ]
     yield f"import fabrepro\n\nrecord = fabrepro.open_record({RECORD!r})\nrecord.verdicts"
     yield [Heading(2, "The data"), Paragraph("Each table is a pandas DataFrame, in base units.")]
     yield "record.runs"
-    yield "record.results" if findings.results else "record.cells"
-    yield from _plot(findings)
+    yield from layout_of(findings).notebook_cells(findings)
     yield from _rerun(findings)
-
-
-def _plot(findings: Findings) -> Iterator[_Cell]:
-    valid = [run for run in findings.runs if run.is_valid]
-    if findings.results:
-        yield 'record.runs.plot.barh(x="stage", y="wall_s");'
-    elif valid:
-        cell, measured = valid[0].cell, valid[0].judgement.metrics
-        metrics = sorted(cell.metrics, key=lambda metric: not metric.headline)
-        columns = [metric.column for metric in metrics if measured.get(metric.column) is not None]
-        names = [n for n in cell.columns if len({run.cell.columns.get(n) for run in valid}) > 1] or ["repeat"]
-        axes = "".join(f", {role}={name!r}" for role, name in zip(("x", "hue"), names, strict=False))
-        for column in columns[:1]:
-            yield (
-                "import seaborn\n\n"
-                f'valid = record.runs[(record.runs.status == "valid") & '
-                f"(record.runs.experiment == {cell.experiment!r})]\n"
-                f"seaborn.catplot(valid, y={column!r}{axes});"
-            )
 
 
 def _rerun(findings: Findings) -> Iterator[_Cell]:
@@ -78,7 +61,7 @@ def _rerun(findings: Findings) -> Iterator[_Cell]:
     if SMOKE_TEST in findings.plan.source.study.profiles and options.get("profile") != SMOKE_TEST:
         options, out = {"profile": SMOKE_TEST}, f"{RERUN}-{SMOKE_TEST}"
         notes.append(f"This runs the quick profile, a smoke test. {APPENDIX} has the whole study's options.")
-    if manifest.backend in ("lab", "local"):
+    if manifest.backend_info.is_on_this_machine:
         options["backend"] = manifest.backend
     else:
         notes.append(
@@ -104,3 +87,59 @@ def _rerun(findings: Findings) -> Iterator[_Cell]:
         lines += [merge, f"display({show})"]
     body = "".join(f"    {line}\n" for line in lines)
     yield f"trusted = False\n\n{load}if trusted:\n{body}else:\n    print({_NOT_RUN!r})"
+
+
+# MERGED: What makes a package a LoomAI Weave.
+_SCRIPT = "weave.sh"
+# LoomAI's own sample drops *.csv, and with them the tables.
+_IGNORED = f".venv/\n{RERUN}/\n{RERUN}-*/\n.ipynb_checkpoints/\n"
+
+
+def write_weave(findings: Findings, folder: Path) -> None:
+    manifest, options = findings.manifest, appendix.options(findings)
+    backend = manifest.backend if manifest.backend_info.is_on_this_machine else "fabric"
+    arguments = {
+        "BACKEND": ("Back end", backend, "fabric for a slice; lab or local for this machine"),
+        "SITE": (
+            "Site",
+            "" if manifest.backend_info.site_is_private else manifest.site,
+            "On FABRIC; empty for any with room",
+        ),
+        "PROFILE": ("Profile", options.get("profile", ""), "One of the study's; empty for the whole study"),
+        "REPEATS": ("Repeats", options.get("repeats", ""), "Runs of each cell; empty for the study's number"),
+        "SEED": ("Seed", options.get("seed", ""), "Empty for 1"),
+        "WHERE": ("Cells", "", "A condition on the swept values; empty for all cells"),
+        "CONSENT": ("Consent", "", "Once you have read the study's code, type yes to let it run"),
+    }
+    code = appendix.code_of(findings)
+    runs = (
+        f"Running this Weave repeats the study into {RERUN}-weave/, to set beside the packaged record."
+        " It gives its slice back when it ends or is stopped."
+    )
+    if code:
+        runs += f" Read the study's code in {STUDY}/ first: {', '.join(code)}. It runs only with CONSENT=yes."
+    described = {
+        "name": f"fabrepro: {title(findings)}"[:255],
+        "description": f"Reruns the study '{title(findings)[:180]}' and judges its claims.",
+        "description_long": f"{metadata.describe(findings)[:3500]} {runs}"[:5000],
+        # Without it, the notebook would make the folder a notebook.
+        "category": "weave",
+        "run_script": _SCRIPT,
+        "log_file": WEAVE_LOG,
+        "args": [
+            {"name": name, "label": label, "type": "string", "required": False}
+            | {"default": str(default), "description": description}
+            for name, (label, default, description) in arguments.items()
+        ],
+    }
+    about = [
+        Paragraph(text) for text in (metadata.describe(findings), runs, f"{APPENDIX} has each claim's cost.")
+    ]
+    texts = {
+        "weave.json": json.dumps(described, indent=1) + "\n",
+        "weave.md": blocks.to_markdown([Heading(1, title(findings)), *about]),
+        _SCRIPT: (resources.files("fabrepro.sharing") / _SCRIPT).read_text("utf-8"),
+        ".weaveignore": _IGNORED,
+    }
+    for name, text in texts.items():
+        (folder / name).write_text(text, "utf-8")

@@ -12,8 +12,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from fabrepro import places
-from fabrepro.errors import BadInput, suggest
+from fabrepro.core import environment
+from fabrepro.core.errors import BadInput, suggest
 from fabrepro.study.load import ANALYSIS, Source, functions_used
 
 Functions = Mapping[str, Callable[..., Any]]
@@ -29,14 +29,16 @@ def check(source: Source) -> None:
     defined = [node.name for node in tree.body if isinstance(node, ast.FunctionDef)]
     for name, path in functions_used(source.study).items():
         if name not in defined:
-            way_out = suggest(name, defined) if defined else f"Define it in {ANALYSIS}, beside the study."
+            hint = suggest(name, defined) if defined else f"Define it in {ANALYSIS}, beside the study."
             cause = f"there is no {ANALYSIS} for the" if source.analysis is None else f"{ANALYSIS} has no"
-            raise source.document.error(source.document.node(*path), f"{cause} function '{name}'", way_out)
+            raise source.document.error(source.document.node(*path), f"{cause} function '{name}'", hint)
 
 
 def is_outside_code(source: Source) -> bool:
     """Only the very text that the package ships is trusted. A study's name proves nothing."""
-    shipped = (path.read_text(encoding="utf-8") for path in places.bundled("studies").glob(f"*/{ANALYSIS}"))
+    shipped = (
+        path.read_text(encoding="utf-8") for path in environment.bundled("studies").glob(f"*/{ANALYSIS}")
+    )
     return source.analysis is not None and source.analysis not in shipped
 
 
@@ -68,5 +70,5 @@ def blamed(file_name: str = ANALYSIS) -> Iterator[None]:
         ]
         lines += [error.lineno] if isinstance(error, SyntaxError) and error.filename == file_name else []
         place = f"{file_name}:{lines[-1]}" if lines else file_name
-        way_out = "Correct it and run `fabrepro reproduce` again; finished runs are kept."
-        raise BadInput(f"{type(error).__name__}: {error}", way_out, place) from None
+        hint = "Correct it and run `fabrepro reproduce` again; finished runs are kept."
+        raise BadInput(f"{type(error).__name__}: {error}", hint, place) from None

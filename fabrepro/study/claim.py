@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import Field, PlainSerializer, PlainValidator, ValidationInfo, field_validator, model_validator
 
@@ -13,17 +13,26 @@ from fabrepro.study.fields import (
     Label,
     LowerCase,
     Mark,
-    Misfit,
     Model,
     Name,
     OneOrMore,
     Pattern,
     Prose,
+    ValueConflict,
     Written,
     refuse_unknown,
 )
 from fabrepro.study.units import ZERO, Quantity, Value, parse_quantity, parse_value, show
 from fabrepro.study.where import TYPOGRAPHY, Condition, parse_condition
+
+# MERGED: What can be said of a claim, by the toolkit or by a reviewer.
+Verdict = Literal["supported", "partially supported", "not supported", "undecided"]
+VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
+
+# Raise this with any change that can give the same raw data another number or verdict,
+# and name the metrics that it changes in sharing/older_rules.py.
+RULES_VERSION = 2
+
 
 MEASURES = ("value", "ratio", "difference", "trend", "function")
 # From here on, a floating-point number no longer tells whole numbers apart.
@@ -176,13 +185,17 @@ class Measure(Model):
         if len(self.subjects) == 2:
             takes = set()
             if len(set(self.subjects)) == 1:
-                raise Misfit(self.kind, "this compares a metric with itself. Name two, or add 'of' and 'to'.")
+                raise ValueConflict(
+                    self.kind, "this compares a metric with itself. Name two, or add 'of' and 'to'."
+                )
         for key in ("of", "to", "along", "over"):
             if key in takes and not getattr(self, key):
                 example = {"of": "{cc: bbr1}", "to": "{cc: cubic}", "along": "rtt"}[key]
                 raise ValueError(f"a {self.kind} needs '{key}'. Add, say, {key}: {example}")
             if key not in takes and getattr(self, key) and (key, self.kind) != ("over", "function"):
-                raise Misfit(key, f"a {self.kind} takes no '{key}'. Remove it, or choose cells with 'where'.")
+                raise ValueConflict(
+                    key, f"a {self.kind} takes no '{key}'. Remove it, or choose cells with 'where'."
+                )
         if self.of and (self.of.keys() != self.to.keys() or self.of == self.to):
             raise ValueError("'of' and 'to' do not pair up. Give both the same names, with other values.")
         return self
@@ -262,11 +275,11 @@ class Claim(Model):
         refuse_unknown(data, [*own, *inline, "tests"])
         if data.get("untestable"):
             if stray := next((key for key in data if key not in own), None):
-                raise Misfit(stray, f"an untestable claim has no '{stray}'. Remove one or the other.")
+                raise ValueConflict(stray, f"an untestable claim has no '{stray}'. Remove one or the other.")
             return handler(data)
         if data.get("tests") is not None:
             if stray := next((key for key in data if key in inline), None):
-                raise Misfit(
+                raise ValueConflict(
                     stray, f"a claim with 'tests' has no '{stray}' of its own. Move it into each test."
                 )
             return handler(data)

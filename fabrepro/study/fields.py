@@ -19,7 +19,7 @@ from pydantic import (
     model_validator,
 )
 
-from fabrepro.errors import suggest
+from fabrepro.core.errors import suggest
 from fabrepro.study.units import Kind, require, show
 
 # Keys that people put in the wrong place, where the nearest spelling would mislead.
@@ -38,12 +38,12 @@ _ELSEWHERE = {
 
 
 class UnknownKey(ValueError):
-    def __init__(self, key: str, way_out: str) -> None:
-        super().__init__(f"unknown key '{key[:100]}'. {way_out}")
+    def __init__(self, key: str, hint: str) -> None:
+        super().__init__(f"unknown key '{key[:100]}'. {hint}")
         self.key = key
 
 
-class Misfit(ValueError):
+class ValueConflict(ValueError):
     """Values that are wrong together, shown at the line of the one under `key`."""
 
     def __init__(self, key: str, message: str) -> None:
@@ -72,7 +72,7 @@ def _keys_of(model: type[BaseModel]) -> list[str]:
 
 
 class Model(BaseModel):
-    model_config = ConfigDict(frozen=True, defer_build=True)
+    model_config = ConfigDict(frozen=True, defer_build=True, use_attribute_docstrings=True)
 
     @model_validator(mode="before")
     @classmethod
@@ -106,12 +106,12 @@ class Amount:
 class Pattern:
     # Editors get it too, so it must mean the same in JavaScript.
     regex: str
-    way_out: str
+    hint: str
     called: str = "word"
 
     def __call__(self, text: str) -> str:
         if not re.fullmatch(self.regex, text, re.ASCII):
-            raise ValueError(f"'{text[:70]}' cannot be used here. {self.way_out}")
+            raise ValueError(f"'{text[:70]}' cannot be used here. {self.hint}")
         return text
 
 
@@ -160,8 +160,8 @@ def whole_seconds(least: float, most: float) -> BeforeValidator:
     return BeforeValidator(Amount("time", least, most, in_whole_seconds=True))
 
 
-def matching(pattern: str, way_out: str, called: str = "word") -> AfterValidator:
-    return AfterValidator(Pattern(pattern, way_out, called))
+def matching(pattern: str, hint: str, called: str = "word") -> AfterValidator:
+    return AfterValidator(Pattern(pattern, hint, called))
 
 
 def _lower(text: object) -> object:

@@ -11,17 +11,53 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from fabrepro import places
-from fabrepro.downloads import sha256_of
-from fabrepro.errors import BadInput, suggest
+from pydantic import BaseModel
+
+from fabrepro.core.downloads import sha256_of
+from fabrepro.core.environment import bundled
+from fabrepro.core.errors import BadInput, suggest
 from fabrepro.study import yamlfile
-from fabrepro.study.approval import DRAFT, Approval, read_approval
 from fabrepro.study.model import Study
 from fabrepro.study.pipeline import Pipeline, pipeline_under
 from fabrepro.study.yamlfile import Document
 
+# MERGED: Who accepted which content of a study. A drafted one runs only with that.
+# Beside a drafted study, with each of the model's calls.
+DRAFT = "draft"
+
+
+class Use(BaseModel):
+    """One call to a model. What its server does not tell, or its user has not priced, is None."""
+
+    stage: str
+    model: str
+    input_tokens: int | None
+    output_tokens: int | None
+    seconds: float
+    cost_usd: float | None = None
+
+
+class Approval(BaseModel):
+    by: str
+    at: str
+    sha256: str
+    # What drafting it took.
+    use: list[Use] = []
+
+
+def approval_file(study: Path) -> Path:
+    return study.with_suffix(".approval.json")
+
+
+def read_approval(study: Path) -> Approval | None:
+    try:
+        return Approval.model_validate_json(approval_file(study).read_bytes())
+    except (FileNotFoundError, ValueError):
+        return None
+
+
 ANALYSIS = "analysis.py"
-MOST_FILE_BYTES = 200_000_000
+MAX_FILE_BYTES = 200_000_000
 
 
 @dataclass(frozen=True)
@@ -56,25 +92,23 @@ class Source:
 
 
 def bundled_studies() -> list[str]:
-    return sorted(path.parent.name for path in places.bundled("studies").glob("*/study.yaml"))
+    return sorted(path.parent.name for path in bundled("studies").glob("*/study.yaml"))
 
 
 def load(wanted: str) -> Source:
     """`wanted` is a folder, a YAML file or a bundled name."""
     path = Path(wanted)
     if wanted in bundled_studies() and not (path.is_file() or _study_in(path).is_file()):
-        path = places.bundled("studies") / wanted
+        path = bundled("studies") / wanted
     file = _study_in(path) if path.is_dir() else path
     if not file.is_file():
-        way_out = (
-            f"{suggest(wanted, bundled_studies())} A folder with a study.yaml, or a YAML file, also works."
-        )
+        hint = f"{suggest(wanted, bundled_studies())} A folder with a study.yaml, or a YAML file, also works."
         if path.is_dir():
             raise BadInput(
                 f"there is no study.yaml in '{wanted}'",
                 "Name the file, or make one with `fabrepro new NAME`.",
             )
-        raise BadInput(f"there is no study '{wanted}'", way_out)
+        raise BadInput(f"there is no study '{wanted}'", hint)
     stem = file.absolute().parent.name if file.stem.lower() == "study" else file.stem
     name = re.sub(r"[^\w.-]+", "-", stem).strip(".-") or "study"
     beside = file.with_name(ANALYSIS)
@@ -103,8 +137,8 @@ def require_approval(source: Source) -> None:
             if earlier
             else "this draft is not approved"
         )
-        way_out = f"Read it and its spec.md, then run: fabrepro approve {shlex.quote(str(file))} --by NAME"
-        raise BadInput(cause, way_out, str(file))
+        hint = f"Read it and its spec.md, then run: fabrepro approve {shlex.quote(str(file))} --by NAME"
+        raise BadInput(cause, hint, str(file))
 
 
 def from_text(
@@ -135,7 +169,7 @@ def functions_used(study: Study) -> dict[str, tuple[str | int, ...]]:
 
 def is_bundled(source: Source) -> bool:
     """Only the very text and files that the package ships are trusted. A study's name proves nothing."""
-    folders = (places.bundled("studies") / name for name in bundled_studies())
+    folders = (bundled("studies") / name for name in bundled_studies())
     alike = (load(str(folder)) for folder in folders if _read(folder / "study.yaml") == source.text)
     return any(shipped.files == source.files for shipped in alike)
 
@@ -155,8 +189,8 @@ def _files(source: Source) -> list[str]:
 def _require_pins(file: Path) -> None:
     for number, line in enumerate(file.read_bytes().decode("utf-8-sig", "replace").splitlines(), 1):
         if not re.match(r"\s*(#|--hash=|$|[\w.\[\],-]+\s*==\s*[\w.!+]+(?![\w.*!+]))", line):
-            way_out = "Write name==version, for every package that is needed, as `pip freeze` does."
-            raise BadInput("this line pins no package", way_out, f"{file}:{number}")
+            hint = "Write name==version, for every package that is needed, as `pip freeze` does."
+            raise BadInput("this line pins no package", hint, f"{file}:{number}")
 
 
 def _study_in(folder: Path) -> Path:
@@ -167,7 +201,7 @@ def _study_in(folder: Path) -> Path:
 def _read(file: Path) -> str:
     try:
         with file.open("rb") as stream:
-            return yamlfile.decode(stream.read(yamlfile.MOST_BYTES + 1), str(file))
+            return yamlfile.decode(stream.read(yamlfile.MAX_BYTES + 1), str(file))
     except OSError as error:
         raise BadInput(f"cannot be read: {error.strerror}", "Check its permissions.", str(file)) from None
 
@@ -176,12 +210,12 @@ def _digest(source: Source, folder: Path, name: str) -> str:
     path = folder / name
     # A link could take any of the user's files into a run, and to other machines.
     if not path.is_file() or not path.resolve().is_relative_to(folder.resolve()):
-        cause, way_out = f"there is no file '{name}' in the study's folder", "Copy it there."
-    elif path.stat().st_size > MOST_FILE_BYTES:
-        cause, way_out = f"'{name}' is over the limit of {MOST_FILE_BYTES:,} bytes", "Compress it."
+        cause, hint = f"there is no file '{name}' in the study's folder", "Copy it there."
+    elif path.stat().st_size > MAX_FILE_BYTES:
+        cause, hint = f"'{name}' is over the limit of {MAX_FILE_BYTES:,} bytes", "Compress it."
     elif source.study.files.get(name) in (None, found := sha256_of(path)):
         return found
     else:
-        cause, way_out = f"'{name}' has the SHA-256 {found}, and not the study's", "Fetch it again."
+        cause, hint = f"'{name}' has the SHA-256 {found}, and not the study's", "Fetch it again."
     place = yamlfile.key_in(source.document.data.get("files"), name.lower()) or source.document.mention(name)
-    raise source.document.error(place, cause, way_out)
+    raise source.document.error(place, cause, hint)

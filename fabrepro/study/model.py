@@ -5,8 +5,10 @@ from __future__ import annotations
 import re
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from fabrepro.core.errors import suggest
+from fabrepro.core.plugins import BACKENDS
 from fabrepro.study.claim import Claim, SweptValue, Where
 from fabrepro.study.fields import (
     Amount,
@@ -32,7 +34,16 @@ from fabrepro.study.fields import (
 
 Nic = Literal["NIC_Basic", "NIC_ConnectX_5", "NIC_ConnectX_6"]
 Repeats = Annotated[int, Field(ge=1, le=1000)]
-Backend = Annotated[Literal["lab", "local", "ssh", "fabric"], LowerCase]
+
+
+def _backend(name: str) -> str:
+    if name not in BACKENDS:
+        raise ValueError(f"unknown back end '{name[:70]}'. {suggest(name[:70], BACKENDS.names())}")
+    return name
+
+
+_BuiltInBackend: Any = Literal.__getitem__(tuple(BACKENDS.built_in))
+Backend = Annotated[str, LowerCase, AfterValidator(_backend), Written(_BuiltInBackend)]
 Names = Annotated[tuple[Name, ...], OneOrMore]
 Exclude = Annotated[tuple[Where, ...], Field(max_length=200), OneOrMore]
 _Bundle = dict[Name, SweptValue]
@@ -317,6 +328,11 @@ class Study(Experiment):
 
     def default_profile(self, backend: str) -> str | None:
         return next((name for name, profile in self.profiles.items() if profile.default_on == backend), None)
+
+    def named(self, block: str, key: str) -> set[str]:
+        """Return the values that one key of a block has in all experiments, such as each workload's `kind`."""
+        blocks = (getattr(part, block) for part in (self, *self.experiments.values()))
+        return {str(written.get(key)).lower() for written in blocks if isinstance(written, dict)}
 
     def stand_in_of(self, experiment: str) -> str:
         return self.experiments.get(experiment, self).stand_in or self.stand_in

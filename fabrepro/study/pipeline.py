@@ -10,7 +10,7 @@ import shlex
 from decimal import Decimal
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
 from fabrepro.study.fields import (
     AsSpelt,
@@ -18,13 +18,13 @@ from fabrepro.study.fields import (
     FileName,
     LowerCase,
     Mark,
-    Misfit,
     Model,
     Name,
     OneOrMore,
     Prose,
     Repository,
     Sha256,
+    ValueConflict,
     matching,
     quantity,
 )
@@ -166,7 +166,9 @@ class Data(Model):
                 " Give repository, commit, path and sha256; or url and sha256; or geo."
             )
         if not self.geo and (self.columns or self.only):
-            raise Misfit("only" if self.only else "columns", "this is for a series. Remove it, or use 'geo'.")
+            raise ValueConflict(
+                "only" if self.only else "columns", "this is for a series. Remove it, or use 'geo'."
+            )
         return self
 
 
@@ -245,7 +247,7 @@ class Stage(Model):
         taken = dict.fromkeys(RESERVED, "is a name that fabrepro uses")
         for key, names in (("files", tops), ("inputs", self.inputs), ("outputs", self.written)):
             if clash := next((name for name in names if name in taken), None):
-                raise Misfit(key, f"'{clash}' {taken[clash]}. Give it another name.")
+                raise ValueConflict(key, f"'{clash}' {taken[clash]}. Give it another name.")
             taken |= dict.fromkeys(names, f"is also among the stage's {key}")
         return self
 
@@ -266,11 +268,11 @@ class Stage(Model):
 
 def _check_command(key: str, argv: tuple[str, ...], known: list[str]) -> None:
     if argv and " " in argv[0] and "/" not in argv[0].partition(" ")[0]:
-        raise Misfit(key, f"'{argv[0][:50]}' is no program. Put a comma between its words.")
+        raise ValueConflict(key, f"'{argv[0][:50]}' is no program. Put a comma between its words.")
     # Other braces may be awk's, say.
     for name in re.findall(r"(?<!\$)\{(\w+)\}", " ".join(argv)):
         if name not in known and (near := difflib.get_close_matches(name.lower(), known, 1, 0.8)):
-            raise Misfit(key, f"nothing fills in '{{{name}}}'. Did you mean '{{{near[0]}}}'?")
+            raise ValueConflict(key, f"nothing fills in '{{{name}}}'. Did you mean '{{{near[0]}}}'?")
 
 
 class Pipeline(Model):
@@ -314,3 +316,16 @@ def pipeline_under(document: Document, profile: str | None) -> Pipeline:
     if key not in document.memo:
         document.memo[key] = document.validate(Pipeline, written_under(document, profile))
     return document.memo[key]  # type: ignore[no-any-return]
+
+
+# MERGED: What there is of each of a pipeline's data sets.
+class Stock(BaseModel):
+    """It goes into the record, and so names no path."""
+
+    state: Literal["there", "listed", "to download", "absent"]
+    # Of the file; or of a series' sheet and its reads' MD5s.
+    sha256: str = ""
+    size_bytes: int = 0
+    samples: int | None = None
+    # By the lower-case name of each.
+    groups: dict[str, int] = {}

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import lru_cache, reduce
 from operator import and_, or_
 
-from fabrepro.errors import suggest
+from fabrepro.core.errors import suggest
 from fabrepro.study.units import EXAMPLE, NUMBER, ZERO, Kind, Quantity, Value, parse_quantity, show
 
 Names = Mapping[str, Value]
@@ -20,7 +20,7 @@ TYPOGRAPHY = str.maketrans(
     {"≥": ">=", "≤": "<=", "≠": "!=", "−": "-", "“": '"', "”": '"', "‘": "'", "’": "'"}
 )
 _BDP = ast.Name("bdp")
-_MOST_CHARACTERS = 1000
+_MAX_CHARACTERS = 1000
 _KEYWORD = r"(?i:and|or|not|in)\b"
 _LITERAL = re.compile(
     rf"""("[^"]*"|'[^']*')|(?<![\w.])({NUMBER}(?:\s*(?!{_KEYWORD})(?:%|[^\W\d_]+(?i:/s(?:ec)?\b)?))?)"""
@@ -63,10 +63,10 @@ class Condition:
                 continue
             word = self.literals.get(node.id, node.id)
             if isinstance(word, str) and word not in words:
-                way_out = suggest(word, {*names, *words})
+                hint = suggest(word, {*names, *words})
                 if not all(each.isidentifier() for each in words):
-                    way_out += " Quote a word that holds '-' or '.'."
-                raise ValueError(f"unknown name '{word[:70]}' in '{self.text[:100]}'. {way_out}")
+                    hint += " Quote a word that holds '-' or '.'."
+                raise ValueError(f"unknown name '{word[:70]}' in '{self.text[:100]}'. {hint}")
         for node in ast.walk(self.tree):
             if isinstance(node, ast.Compare) and not any(name in names for name in _names_in(node)):
                 raise ValueError(f"'{self.text[:100]}' has a comparison without a name. {_GRAMMAR}")
@@ -85,11 +85,11 @@ class Condition:
                 continue
             name, other = (right.id, left.id) if left.id not in tables[0].known else (left.id, right.id)
             found = {value for table in tables for value in table.levels(name)}
-            way_out = f"Its values are: {listing(found)}."
+            hint = f"Its values are: {listing(found)}."
             if other in found and other in tables[0].known:
-                way_out = f'Write "{other}" in quotes, since it is also a name.'
+                hint = f'Write "{other}" in quotes, since it is also a name.'
             wanted = self.literals.get(other, other)
-            raise ValueError(f"{name} {wanted} in '{self.text[:100]}' matches no cell. {way_out}")
+            raise ValueError(f"{name} {wanted} in '{self.text[:100]}' matches no cell. {hint}")
 
     def holds(self, names: Names, known: Collection[str] = ()) -> bool:
         """`known` are the names that some cell has. A comparison with one that this cell lacks is false."""
@@ -169,9 +169,9 @@ def _equalities(tree: ast.expr) -> Iterator[tuple[ast.Name, ast.cmpop, ast.Name]
 
 @lru_cache(maxsize=1024)
 def parse_condition(text: str) -> Condition:
-    if len(text) > _MOST_CHARACTERS:
+    if len(text) > _MAX_CHARACTERS:
         raise ValueError(
-            f"the expression is over {_MOST_CHARACTERS} characters. Shorten it, with 'in' perhaps."
+            f"the expression is over {_MAX_CHARACTERS} characters. Shorten it, with 'in' perhaps."
         )
     literals: dict[str, Value] = {}
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,12 +11,13 @@ from typing import Any, TypeVar
 import yaml
 from pydantic import BaseModel, ValidationError
 
-from fabrepro.errors import BadInput
-from fabrepro.study.fields import Misfit, UnknownKey, split_message
+from fabrepro.core.errors import BadInput
+from fabrepro.core.text import decode as text_of
+from fabrepro.study.fields import UnknownKey, ValueConflict, split_message
 
-MOST_BYTES = 256_000
-_MOST_DEPTH = 20
-_MOST_VALUES = 100_000
+MAX_BYTES = 256_000
+_MAX_DEPTH = 20
+_MAX_VALUES = 100_000
 _M = TypeVar("_M", bound=BaseModel)
 _SHAPES = {
     "dict_type": "keys and values",
@@ -71,8 +71,8 @@ class Document:
     # What has been worked out from a node, by its purpose and the node's id.
     memo: dict[tuple[str, int], Any] = field(default_factory=dict, compare=False, repr=False)
 
-    def error(self, node: object, cause: str, way_out: str = "") -> BadInput:
-        return BadInput(cause, way_out, f"{self.file_name}:{getattr(node, 'line', 1)}")
+    def error(self, node: object, cause: str, hint: str = "") -> BadInput:
+        return BadInput(cause, hint, f"{self.file_name}:{getattr(node, 'line', 1)}")
 
     def node(self, *path: str | int) -> object:
         return _deepest(self.data, path)
@@ -92,12 +92,12 @@ class Document:
         node = _deepest(written if written and error["type"].endswith("_type") else data, path)
         if error["type"] == "missing":
             raise self.error(node, f"the key '{key}' is missing", f"Add '{key}:' with its value.")
-        problem, way_out = split_message(cause or _reworded(error, key))
+        problem, hint = split_message(cause or _reworded(error, key))
         if isinstance(cause, UnknownKey):
-            raise self.error(key_in(node, cause.key) or node, problem, way_out)
-        if isinstance(cause, Misfit):
+            raise self.error(key_in(node, cause.key) or node, problem, hint)
+        if isinstance(cause, ValueConflict):
             node = _deepest(node, (cause.key,))
-        raise self.error(node, f"{key[:70]}: {problem}" if key else problem + context, way_out)
+        raise self.error(node, f"{key[:70]}: {problem}" if key else problem + context, hint)
 
     @contextmanager
     def at(self, node: object) -> Iterator[None]:
@@ -105,7 +105,7 @@ class Document:
         try:
             yield
         except ValueError as error:
-            blamed = _deepest(node, (error.key,)) if isinstance(error, Misfit) else node
+            blamed = _deepest(node, (error.key,)) if isinstance(error, ValueConflict) else node
             raise self.error(blamed, *split_message(error)) from None
 
 
@@ -132,14 +132,12 @@ def overlaid(below: Any, above: Any) -> Any:
 
 
 def decode(raw: bytes, file_name: str) -> str:
-    if len(raw) > MOST_BYTES:
+    if len(raw) > MAX_BYTES:
         raise BadInput(
-            f"the file is over the limit of {MOST_BYTES:,} bytes", "Split the study.", f"{file_name}:1"
+            f"the file is over the limit of {MAX_BYTES:,} bytes", "Split the study.", f"{file_name}:1"
         )
     try:
-        text = raw.decode(
-            "utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-        )
+        text = text_of(raw, "strict")
     except UnicodeDecodeError as error:
         line = error.object[: error.start].decode(error.encoding, "replace").count("\n") + 1
         raise BadInput("the file is not UTF-8 text", "Save it as UTF-8.", f"{file_name}:{line}") from None
@@ -214,9 +212,9 @@ class _Builder:
         try:
             nodes = [self.build(event, 0) for event in self.events if isinstance(event, yaml.NodeEvent)]
         except yaml.YAMLError as error:
-            line, cause, way_out = _syntax_error(error, self.as_typed, self.last)
+            line, cause, hint = _syntax_error(error, self.as_typed, self.last)
             raise _NotYaml(
-                f"this is not valid YAML: {cause}", way_out, f"{self.document.file_name}:{line}"
+                f"this is not valid YAML: {cause}", hint, f"{self.document.file_name}:{line}"
             ) from None
         return [node for node in nodes if node is not None]
 
@@ -227,8 +225,8 @@ class _Builder:
         here.is_quoted = bool(getattr(event, "style", None))
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
-                way_out = "Mark it with '&' further up, or quote text that starts with '*'."
-                raise self.error(here, f"unknown alias '*{event.anchor!s:.70}'", way_out)
+                hint = "Mark it with '&' further up, or quote text that starts with '*'."
+                raise self.error(here, f"unknown alias '*{event.anchor!s:.70}'", hint)
             aliased, size, height = self.anchors[event.anchor]
             self.count(here, size, depth + height)
             return aliased
@@ -253,10 +251,10 @@ class _Builder:
     def count(self, here: Text, values: int, depth: int) -> None:
         self.values += values
         self.deepest = max(self.deepest, depth)
-        if depth > _MOST_DEPTH:
-            raise self.error(here, f"the file is nested over {_MOST_DEPTH} levels deep", "Simplify it.")
-        if self.values > _MOST_VALUES:
-            cause = f"the file has over {_MOST_VALUES:,} values, counting what its aliases repeat"
+        if depth > _MAX_DEPTH:
+            raise self.error(here, f"the file is nested over {_MAX_DEPTH} levels deep", "Simplify it.")
+        if self.values > _MAX_VALUES:
+            cause = f"the file has over {_MAX_VALUES:,} values, counting what its aliases repeat"
             raise self.error(here, cause, "Simplify it.")
 
     def children(self, depth: int, may_be_empty: bool) -> Iterator[Any]:
@@ -272,8 +270,8 @@ class _Builder:
         keys = Keys()
         for given, value in zip(children[::2], children[1::2], strict=True):
             if not isinstance(given, Text):
-                way_out = "Check the brackets and colons. A swept value is written $name."
-                raise self.error(given or start, "a key must be a word", way_out)
+                hint = "Check the brackets and colons. A swept value is written $name."
+                raise self.error(given or start, "a key must be a word", hint)
             key = Text(given.strip().lower())
             key.spelt = given.strip()
             key.line = given.line
@@ -352,5 +350,5 @@ def _syntax_error(error: yaml.YAMLError, text: str, last: Any) -> tuple[int, str
         r"""^[^:]*:\s+([@`%]|(["']).*\2\s*[^\s#,\]}])""": "Put the whole value in quotes.",
     }
     usual = 'Check the indentation and brackets, and quote text that holds ": ".'
-    way_out = next((hint for sign, hint in hints.items() if re.search(sign, lines[index][:500])), usual)
-    return index + 1, problem, way_out
+    hint = next((hint for sign, hint in hints.items() if re.search(sign, lines[index][:500])), usual)
+    return index + 1, problem, hint

@@ -2,17 +2,69 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import hashlib
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import Field
 
+from fabrepro.study.pipeline import Program
 from fabrepro.testbed import congestion
-from fabrepro.testbed.capacity import GPU, Capacity
+from fabrepro.testbed.topology import GPU, Capacity, Topology
 from fabrepro.testbed.topology import Path as NetworkPath
-from fabrepro.testbed.topology import Topology
+
+# MERGED: What a machine must have before a pipeline can start on it.
+# A back end puts it on the PATH. playbooks/pipeline/drive.py says what it takes and gives.
+LAUNCHER = "fabrepro-pipeline"
+
+
+@dataclass(frozen=True)
+class Environment:
+    # The SHA-256 of its requirements, if it has any.
+    lock: str = ""
+    compiles: bool = False
+    programs: tuple[Program, ...] = ()
+
+
+@dataclass(frozen=True)
+class Software:
+    """An MPI program that a back end installs, together with MPICH, from pinned wheels."""
+
+    # The start of its folder's name in the cache, and its name for people.
+    name: str
+    label: str
+    # The program's name on a job's PATH, and where it lies once the wheels are unpacked.
+    program: str
+    path: str
+    # The requirements file that pins the wheels by their hashes.
+    lock: Path
+    # A small input, which shows that a cluster works.
+    check_input: Path
+    # This takes the first line that the program prints about itself, and returns its version.
+    version_in: Callable[[str], str]
+    # A build can use GPUs if what it prints about itself matches all these patterns.
+    gpu_patterns: tuple[str, ...]
+
+    @property
+    def pinned(self) -> dict[str, str]:
+        """Return each program that `--program` can replace, with its path among the unpacked wheels."""
+        return {self.program: self.path, "mpiexec": "mpi/bin/mpiexec"}
+
+
+@dataclass(frozen=True)
+class Workspace:
+    environments: Mapping[str, Environment]
+    # The study's code and data, by SHA-256.
+    files: Mapping[str, Path]
+    # The size of each file of reads, by MD5.
+    reads: Mapping[str, int]
+
+    @property
+    def identity(self) -> str:
+        return hashlib.sha256(repr((self.environments, sorted(self.files), self.reads)).encode()).hexdigest()
+
 
 # A back end puts the node's own Python in its place.
 PYTHON = "python3"

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, model_validator
 
-from fabrepro.study.fields import Amount, Misfit, Model, Written, quantity
+from fabrepro.study.fields import Amount, Model, ValueConflict, Written, quantity
 from fabrepro.study.units import Quantity, require, show
 from fabrepro.testbed.topology import Bottleneck
 
@@ -77,8 +77,8 @@ class Queue(Model):
     def _takes_its_parameters(self) -> Queue:
         takes = PARAMETERS[self.kind]
         if stray := min(self.model_fields_set - {"kind", *takes}, default=None):
-            way_out = f"It takes {', '.join(takes) or 'none'}, and its size is the topology's 'buffer'."
-            raise Misfit(stray, f"{self.kind} has no parameter '{stray}'. {way_out}")
+            hint = f"It takes {', '.join(takes) or 'none'}, and its size is the topology's 'buffer'."
+            raise ValueConflict(stray, f"{self.kind} has no parameter '{stray}'. {hint}")
         return self
 
 
@@ -102,7 +102,7 @@ def options_of(
         least = in_bytes(queue.min) if queue.min else most // 3
         if not frame_bytes <= least < most <= size:
             cause = f"red would have min {least}B and max {most}B, in a buffer of {size}B"
-            raise Misfit("queue", f"{cause}. Make them rise in that order, from one packet or more.")
+            raise ValueConflict("queue", f"{cause}. Make them rise in that order, from one packet or more.")
         # The burst is the one that tc's manual advises, and one more keeps its EWMA solvable.
         tuning = {"avpkt": frame_bytes, "burst": (2 * least + most) // (3 * frame_bytes) + 1}
         limits = {"limit": size, "min": least, "max": most, "probability": 0.02}

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from fabrepro.study.units import show
-from fabrepro.testbed import ack_bursts, bypass, congestion, outages, watching
+from fabrepro.testbed import congestion, netem, shaping, watching
 from fabrepro.testbed.changes import stages
 from fabrepro.testbed.job import Job, files_read, output_of, sysctl_path
 from fabrepro.testbed.queues import queue_faults
@@ -20,7 +20,7 @@ from fabrepro.testbed.topology import Bottleneck, Netem, Path, Port, Topology
 
 Queue = dict[str, Any]
 COUNTERS = ("/proc/self/net/snmp", "/proc/self/net/netstat")
-_MOST_LATE_S = 0.5
+_MAX_LATE_S = 0.5
 
 
 def network_faults(job: Job, folder: pathlib.Path) -> Iterator[str]:
@@ -86,7 +86,7 @@ def _event_faults(every: Sequence[Topology], node: str, folder: pathlib.Path) ->
             yield f"{when} did not happen on {node}"
             return
         yield from (f"before {when}, {f}" for f in _queue_faults(every[number], node, seen[number]["listed"]))
-        if seen[number]["at"] - event.at_s > _MOST_LATE_S:
+        if seen[number]["at"] - event.at_s > _MAX_LATE_S:
             yield f"{when} came at {seen[number]['at']:.2f} s on {node}"
 
 
@@ -118,10 +118,10 @@ def _queue_faults(topology: Topology, node: str, listed: Mapping[str, str]) -> I
             yield from _bottleneck_faults(port.bottleneck, queues, classes, where)
         if port.netem:
             yield from _netem_faults(port.netem, queues, where)
-        if outages.has_gate(port, topology):
-            yield from outages.faults(port, queues.get(outages.HANDLE))
-        if port in bypass.ports_of(topology):
-            yield from bypass.faults(port, topology, queues.get(bypass.HANDLE))
+        if shaping.has_gate(port, topology):
+            yield from shaping.outage_faults(port, queues.get(shaping.OUTAGE_HANDLE))
+        if port in shaping.ports_of(topology):
+            yield from shaping.bypass_faults(port, topology, queues.get(shaping.BYPASS_HANDLE))
 
 
 def _bottleneck_faults(
@@ -158,7 +158,7 @@ def _netem_faults(asked: Netem, queues: dict[Any, Queue], where: str) -> Iterato
     if not math.isclose(loss, asked.loss_fraction, rel_tol=0.001, abs_tol=1e-9):
         yield f"the loss on {where} is {show(loss, 'fraction')}, not {show(asked.loss_fraction, 'fraction')}"
     # Of a table of gaps, the kernel reports only the scale.
-    key, gap_s = ("jitter", ack_bursts.jitter_s(asked)) if asked.stall_s else ("max-delay", asked.slot_s)
+    key, gap_s = ("jitter", netem.jitter_s(asked)) if asked.stall_s else ("max-delay", asked.slot_s)
     found_s = options.get("slot", {}).get(key, 0)
     if not math.isclose(found_s, gap_s, abs_tol=2e-6):
         yield f"the ACK bursts on {where} are {show(found_s, 'time')}, not {show(gap_s, 'time')}"

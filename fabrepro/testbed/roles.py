@@ -2,27 +2,73 @@
 
 from __future__ import annotations
 
+import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Annotated, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from fabrepro.errors import suggest
+from fabrepro.core.errors import BadInput, suggest
 from fabrepro.study.fields import (
     AsSpelt,
     FileName,
-    Misfit,
     Model,
     Name,
     OneOrMore,
     ShortFor,
+    ValueConflict,
     Written,
     matching,
+    split_message,
 )
-from fabrepro.study.units import Quantity, parse_value
+from fabrepro.study.units import Quantity, parse_value, show
 from fabrepro.testbed.topology import Setup, Topology
+
+# MERGED: The kernel's timer tick, and the settings that it rounds up to whole ticks.
+LAB_TICK_S = 0.001
+# Lab runs that recorded no tick were made with this one.
+FIRST_LAB_TICK_S = 0.01
+# The name that probe.py prints it under.
+_EVIDENCE = "timer tick in seconds"
+# These are in microseconds. The kernel shows them as they were written, whatever it makes of them.
+_SYSCTLS = ("net.ipv4.tcp_rto_min_us", "net.core.netdev_budget_usecs")
+_MAX_ROUNDING = 0.1
+
+
+def tick_of(evidence: Mapping[str, str]) -> float | None:
+    """Return the tick that a kernel showed, if it was asked."""
+    return round(float(evidence[_EVIDENCE]), 6) if _EVIDENCE in evidence else None
+
+
+def why_too_fine(topology: Topology, tick_s: float) -> str:
+    """Return a cause and a hint if a kernel with this tick would not keep one of the topology's times."""
+    for name, asked_s in _times(topology):
+        kept_s = math.ceil(round(asked_s / tick_s, 3)) * tick_s
+        if kept_s > asked_s * (1 + _MAX_ROUNDING):
+            asked, kept, tick = (show(each, "time") for each in (asked_s, kept_s, tick_s))
+            cause = f"{name} of {asked} would act as {kept}, since the kernel's timer ticks every {tick}"
+            return f"{cause}. Give a multiple of {tick}."
+    return ""
+
+
+def require_coarse_enough(topologies: Iterable[Topology], evidence: Mapping[str, str]) -> None:
+    """Refuse a time that the running kernel would not keep. A real host's tick is known no sooner."""
+    if tick_s := tick_of(evidence):
+        for topology in topologies:
+            if why := why_too_fine(topology, tick_s):
+                raise BadInput(*split_message(ValueError(why)))
+
+
+def _times(topology: Topology) -> Iterator[tuple[str, float]]:
+    for _, name, value in topology.sysctls:
+        if name in _SYSCTLS and value.isdecimal():
+            yield name, int(value) / 1e6
+    for port in topology.narrow_ports:
+        if port.bottleneck and (period_s := dict(port.bottleneck.options).get("tupdate")):
+            yield "tupdate", period_s
+
 
 _T = TypeVar("_T")
 # The word for the kernel that a host has, so that a sweep can have it beside others.
@@ -112,11 +158,15 @@ class Installation(Model):
     @model_validator(mode="after")
     def _variables_are_for_a_playbook(self) -> Installation:
         if self.variables and not self.playbook:
-            raise Misfit("variables", "there is no playbook to take them. Add 'playbook', or remove them.")
+            raise ValueConflict(
+                "variables", "there is no playbook to take them. Add 'playbook', or remove them."
+            )
         if any(re.search("{[{%#]", value) for value in self.variables.values()):
-            raise Misfit("variables", "Ansible would evaluate these braces. Put templates in the playbook.")
+            raise ValueConflict(
+                "variables", "Ansible would evaluate these braces. Put templates in the playbook."
+            )
         if own := next((name for name in self.variables if name.lower().startswith("ansible_")), None):
-            raise Misfit("variables", f"{own} is one of Ansible's own. Put it in the inventory.")
+            raise ValueConflict("variables", f"{own} is one of Ansible's own. Put it in the inventory.")
         return self
 
 
@@ -136,7 +186,7 @@ def with_roles(topology: Topology, settings: Roles) -> Topology:
     setups: dict[str, Setup] = {}
     for node, each in _by_node(settings.setup, topology, "setup"):
         if node in setups:
-            raise Misfit("setup", f"two roles set {node} up. Give each node one.")
+            raise ValueConflict("setup", f"two roles set {node} up. Give each node one.")
         name, file = (each.module.name, each.module.file or "") if each.module else ("", "")
         variables = tuple(sorted(each.variables.items()))
         setups[node] = Setup(node, each.kernel, name, file, each.playbook or "", variables)
@@ -160,5 +210,5 @@ def nodes_by_role(topology: Topology) -> dict[str, list[str]]:
 def _by_node(by_role: Mapping[str, _T], topology: Topology, key: str) -> Iterator[tuple[str, _T]]:
     roles = nodes_by_role(topology)
     if unknown := min(by_role.keys() - roles.keys(), default=None):
-        raise Misfit(key, f"the topology has no role '{unknown}'. {suggest(unknown, roles)}")
+        raise ValueConflict(key, f"the topology has no role '{unknown}'. {suggest(unknown, roles)}")
     return ((node, by_role[role]) for role, nodes in roles.items() if role in by_role for node in nodes)

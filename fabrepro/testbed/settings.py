@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from fabrepro.study.fields import LowerCase, Misfit, Model, ShortFor, Written, quantity
+from fabrepro.study.fields import LowerCase, Model, ShortFor, ValueConflict, Written, quantity
 from fabrepro.study.units import Quantity, require
 from fabrepro.testbed import queues
 from fabrepro.testbed.queues import Buffer, Queue
@@ -19,7 +19,7 @@ from fabrepro.testbed.topology import ETHERNET_BYTES, FRAME_BYTES, Bottleneck, N
 # The largest offloaded burst, with the headers of all its segments, and a little to spare.
 BURST_ON_WIRE_BYTES = 70_000
 # TCP's window ends at 1 GiB, and the sockets must hold twice what the path does.
-MOST_PATH_BYTES = 500_000_000
+MAX_PATH_BYTES = 500_000_000
 
 read_rtt = quantity("time", 1e-4, 5)
 Rtt = Annotated[float, BeforeValidator(read_rtt)]
@@ -152,7 +152,7 @@ class Shaping(Roles):
     def netem_limit(self) -> int:
         """Room for an ACK per packet in flight, several times over; netem's 1,000 would drop them."""
         if not self.rate:
-            return math.ceil(MOST_PATH_BYTES / FRAME_BYTES)
+            return math.ceil(MAX_PATH_BYTES / FRAME_BYTES)
         return 10_000 + 4 * math.ceil(self.pipe_bytes / self.frame_bytes)
 
     def netem(self, delay_s: float | None = None, loss: float = 0.0) -> Netem | None:
@@ -176,40 +176,50 @@ class Shaping(Roles):
     @model_validator(mode="after")
     def _can_carry_traffic(self) -> Shaping:
         if self.rate and not self.buffer:
-            raise Misfit("rate", "the key 'buffer' is missing. Add it, as in buffer: 2bdp")
+            raise ValueConflict("rate", "the key 'buffer' is missing. Add it, as in buffer: 2bdp")
         if not self.rate and (self.buffer or self.burst):
-            raise Misfit("rate", "the key 'rate' is missing. Add it, or leave out 'buffer' and 'burst' too.")
+            raise ValueConflict(
+                "rate", "the key 'rate' is missing. Add it, or leave out 'buffer' and 'burst' too."
+            )
         for key in ("queue", "jitter", "reverse_rate", "events"):
             if getattr(self, key) and not self.rate:
-                raise Misfit(key, f"the key 'rate' is missing, and '{key}' needs a bottleneck. Add it.")
+                raise ValueConflict(
+                    key, f"the key 'rate' is missing, and '{key}' needs a bottleneck. Add it."
+                )
         sizes = (self.buffer, *((self.queue.min, self.queue.max) if self.queue else ()))
         if not self.rtt and any(size and size.kind == "bdp" for size in sizes):
-            raise Misfit("buffer", "the key 'rtt' is missing, and a BDP needs it. Add it, or give bytes.")
+            raise ValueConflict(
+                "buffer", "the key 'rtt' is missing, and a BDP needs it. Add it, or give bytes."
+            )
         if self.buffer and self.buffer.kind == "packets" and not self.buffer.value.is_integer():
-            raise Misfit("buffer", "a queue holds whole packets. Round the buffer.")
+            raise ValueConflict("buffer", "a queue holds whole packets. Round the buffer.")
         for rate in filter(None, (self.rate, self.reverse_rate)):
             if self.buffer and (size := self._in_bytes(self.buffer, rate)) < self.frame_bytes:
-                raise Misfit(
+                raise ValueConflict(
                     "buffer", f"a buffer of {size} bytes holds no packet. Give {self.frame_bytes}B or more."
                 )
         if self.burst and self.burst < self.frame_bytes:
-            raise Misfit("burst", f"the burst is less than a packet. Give {self.frame_bytes}B or more.")
-        if self.pipe_bytes > MOST_PATH_BYTES:
-            raise Misfit(
+            raise ValueConflict(
+                "burst", f"the burst is less than a packet. Give {self.frame_bytes}B or more."
+            )
+        if self.pipe_bytes > MAX_PATH_BYTES:
+            raise ValueConflict(
                 "buffer", "the BDP and the buffer come to over 500MB. Lower the rate, RTT or buffer."
             )
         if self.counts_packets and self.offload == "on":
             cause = "with loss, jitter or a queue that counts packets"
-            raise Misfit("offload", f"{cause}, offload would drop whole bursts. Use 'auto'.")
+            raise ValueConflict("offload", f"{cause}, offload would drop whole bursts. Use 'auto'.")
         return self
 
     @model_validator(mode="after")
     def _changes_in_order(self) -> Shaping:
         if any(later.at - earlier.at < 0.0999 for earlier, later in pairwise(self.events)):
-            raise Misfit("events", "these are out of order, or too close. Leave 0.1 s or more between them.")
+            raise ValueConflict(
+                "events", "these are out of order, or too close. Leave 0.1 s or more between them."
+            )
         rtts = [event.rtt for event in self.events if event.rtt]
         if (rtts or self.jitter) and not self.rtt:
-            raise Misfit(
+            raise ValueConflict(
                 "events" if rtts else "jitter", "the key 'rtt' is missing. Add the one to start from."
             )
         return self

@@ -11,14 +11,14 @@ from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from fabrepro.testbed import outages, shaping
+from fabrepro.testbed import shaping
 from fabrepro.testbed.changes import stages
 from fabrepro.testbed.graph import ports_along
 from fabrepro.testbed.job import PYTHON, Command, output_of
 from fabrepro.testbed.topology import Port, Topology
 
 # A background command, given how long after its start the run's clock reads 0.
-Timed = Callable[[float], Command]
+StepAt = Callable[[float], Command]
 
 
 class QueueSample(NamedTuple):
@@ -50,8 +50,8 @@ def sampled_queues(topology: Topology) -> dict[str, Port]:
     return {"backlog" + f"-{port.node}-{port.name}" * bool(n): port for n, port in enumerate(ports)}
 
 
-def sample_queues(topology: Topology, for_s: float) -> Iterator[Timed]:
-    def sample(name: str, port: Port) -> Timed:
+def sample_queues(topology: Topology, for_s: float) -> Iterator[StepAt]:
+    def sample(name: str, port: Port) -> StepAt:
         is_fifo = bool(port.bottleneck and port.bottleneck.queue.endswith("fifo"))
         return lambda after_s: replace(
             on_node(name, port.node, "watch", "queue", port.name, round(after_s, 3), for_s),
@@ -73,11 +73,11 @@ def is_changed(every: Sequence[Topology], node: str) -> bool:
     return any(stage.ports(node) != every[0].ports(node) for stage in every[1:])
 
 
-def carry_out_events(topology: Topology) -> Iterator[Timed]:
+def carry_out_events(topology: Topology) -> Iterator[StepAt]:
     """Each node keeps its own time, since a message to it would wait in the very queue that it changes."""
     every = stages(topology)
 
-    def change(node: str) -> Timed:
+    def change(node: str) -> StepAt:
         batches = (shaping.changes(before, after, node) for before, after in pairwise(every))
         words = [
             word
@@ -85,7 +85,7 @@ def carry_out_events(topology: Topology) -> Iterator[Timed]:
             for word in (event.at_s, batch)
         ]
         listings = json.dumps(shaping.queue_listings(topology, node))
-        peers = json.dumps(outages.peers(node, topology))
+        peers = json.dumps(shaping.peers(node, topology))
         return lambda after_s: on_node(f"{node}-events", node, "events", listings, peers, after_s, *words)
 
     return (change(node) for node in shaping.shaped_nodes(topology) if is_changed(every, node))

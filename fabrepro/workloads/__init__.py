@@ -1,24 +1,23 @@
-"""Workloads turn a cell into a job and judge its raw files. They know no back end."""
+"""Workloads turn a cell into a job and judge the job's raw files. They know no back end."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
 
-if TYPE_CHECKING:
-    from fabrepro.workloads.seam import Workload
-
-KINDS = ("iperf3", "lammps", "command")
+from fabrepro.core.plugins import WORKLOADS
+from fabrepro.workloads.base import Workload
 
 
 def workload(kind: str) -> Workload:
-    if kind == "lammps":
-        from fabrepro.workloads.lammps import workload as lammps
+    """Return the workload that a study names with `kind`."""
+    found: Workload = WORKLOADS.get(kind)
+    return found
 
-        return lammps
-    if kind == "command":
-        from fabrepro.workloads import command
 
-        return command
-    from fabrepro.workloads.iperf3 import workload as iperf3
-
-    return iperf3
+def parse_log(data: bytes) -> Iterator[dict[str, object]]:
+    """Yield a row for each test in a log, read by the first workload that recognises it."""
+    # The parser of iperf3 comes last, because it also says why a file is no log at all.
+    for kind in reversed(WORKLOADS.names()):
+        if rows := workload(kind).parse_log(data):
+            yield from rows
+            return

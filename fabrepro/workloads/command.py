@@ -9,40 +9,21 @@ from typing import Any
 
 from pydantic import model_validator
 
-from fabrepro.study.fields import Misfit
+from fabrepro.study.fields import ValueConflict
 from fabrepro.testbed import readback
-from fabrepro.testbed.ack_bursts import with_ack_bursts
 from fabrepro.testbed.changes import packet_by_packet, with_way_back
 from fabrepro.testbed.job import Cost, Facts, Job, Outcome
+from fabrepro.testbed.netem import with_ack_bursts
 from fabrepro.testbed.topology import Topology
-from fabrepro.workloads.common import commands, frame, path, timing
-from fabrepro.workloads.common.frame import PROGRAMS, misfit, needs, runs_commands, terms
-from fabrepro.workloads.common.settings import Timed
-from fabrepro.workloads.seam import Doubt, Judgement, Metric, Metrics, Series
-
-__all__ = [
-    "PROGRAMS",
-    "Settings",
-    "arrange",
-    "complete",
-    "computation",
-    "cost",
-    "doubts",
-    "job",
-    "judge",
-    "metrics",
-    "misfit",
-    "needs",
-    "runs_commands",
-    "series",
-    "terms",
-]
+from fabrepro.workloads.base import Doubt, Judgement, Metric, Metrics, Series
+from fabrepro.workloads.common import commands, job_builder, path, timing
+from fabrepro.workloads.common.settings import SharedSettings
 
 # For the steps before and after, whose packets may be lost again and again.
 _GRACE_S = 600
 
 
-class Settings(Timed):
+class Settings(SharedSettings):
     @model_validator(mode="after")
     def _has_commands(self) -> Settings:
         if not self.commands:
@@ -50,7 +31,7 @@ class Settings(Timed):
                 "the key 'commands' is missing. Add it, as in commands: {hello: {run: [echo, hi]}}"
             )
         if self.tcp_period_s:
-            raise Misfit(
+            raise ValueConflict(
                 "probes", "the tcp probe watches iperf3's flows. Use kind: iperf3, which takes commands too."
             )
         return self
@@ -67,30 +48,30 @@ def arrange(settings: Settings, topology: Topology) -> Topology:
     return packet_by_packet(with_way_back(topology))
 
 
-def computation(settings: Settings) -> None:
-    return None
-
-
 def cost(settings: Settings, topology: Topology) -> Cost:
-    beside = frame.cost_beside(settings, topology)
+    beside = job_builder.cost_beside(settings, topology)
     disk = 20_000 * len(topology.nodes) + 250 * len(topology.narrow_ports) * round(settings.duration)
     return replace(beside, disk_bytes=beside.disk_bytes + disk)
 
 
 def job(key: str, seed: int, settings: Settings, topology: Topology, facts: Facts) -> Job:
-    traffic = frame.Traffic(settings.duration + _GRACE_S, {"net.ipv4.tcp_no_metrics_save": "1"})
-    return frame.job(
+    traffic = job_builder.Traffic(settings.duration + _GRACE_S, {"net.ipv4.tcp_no_metrics_save": "1"})
+    return job_builder.job(
         key, seed, settings, with_ack_bursts(topology, seed), facts, traffic, cost(settings, topology)
     )
 
 
 def judge(settings: Settings, job: Job, outcome: Outcome, folder: Path) -> Judgement:
-    if failures := [outcome.fault] if outcome.fault else list(frame.failures(settings, job, outcome, folder)):
-        return frame.failed(settings, outcome, folder, failures)
+    if (
+        failures := [outcome.fault]
+        if outcome.fault
+        else list(job_builder.failures(settings, job, outcome, folder))
+    ):
+        return job_builder.failed(settings, outcome, folder, failures)
     topology, watched = job.topology, path.Watched.read(job.topology, folder, has_bursts=True)
     own, unread = commands.measured(settings, folder)
     if faults := [
-        *frame.faults(job, outcome, folder),
+        *job_builder.faults(job, outcome, folder),
         *watched.faults(settings, outcome.exit_statuses),
         *unread,
     ]:
@@ -108,9 +89,21 @@ def series(settings: Settings, job: Job, folder: Path) -> Iterator[Series]:
     return path.Watched.read(job.topology, folder, has_bursts=True).series(0)
 
 
-def complete(settings: Settings, topology: Topology, given: Metrics) -> Metrics:
-    return given
-
-
 def doubts(settings: Settings, topology: Topology, given: Metrics) -> Iterator[Doubt]:
     return (Doubt(reason, True) for reason in commands.broken_rule(settings, given))
+
+
+class _Command(job_builder.SharedWorkload):
+    Settings = Settings
+    metrics = staticmethod(metrics)
+    cost = staticmethod(cost)
+    job = staticmethod(job)
+    judge = staticmethod(judge)
+    why_unsupported = staticmethod(job_builder.why_unsupported)
+    why_absent = staticmethod(path.why_absent)
+    arrange = staticmethod(arrange)
+    series = staticmethod(series)
+    doubts = staticmethod(doubts)
+
+
+COMMAND = _Command()

@@ -14,7 +14,7 @@ from benchmarks.measuring import Result, rows, seconds_for, spent_on
 DURATION_S = 60
 ARGUMENTS = ("bbr-paper-c", "--where", "experiment == grid")
 # The agreement of the first release's example report.
-_MOST_MEDIAN, _LEAST_CLOSE = 0.0024, 225
+_MAX_MEDIAN, _MIN_CLOSE = 0.0024, 225
 
 
 class Cell(NamedTuple):
@@ -40,8 +40,8 @@ def measure(record: Path) -> Iterator[Result]:
     yield Result(
         f"goodput: off FABRIC's by {median:.2%} in the median ({low:.2%} to {high:.2%} with the repeats"
         f" resampled), within 5% in {close} of {len(pairs)} cells",
-        f"{_MOST_MEDIAN:.2%} and {_LEAST_CLOSE}, as in the example report",
-        round(median, 4) <= _MOST_MEDIAN and close >= _LEAST_CLOSE,
+        f"{_MAX_MEDIAN:.2%} and {_MIN_CLOSE}, as in the example report",
+        round(median, 4) <= _MAX_MEDIAN and close >= _MIN_CLOSE,
     )
 
 

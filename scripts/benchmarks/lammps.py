@@ -12,8 +12,9 @@ from pathlib import Path
 from scipy.stats import t
 
 from benchmarks.measuring import FABREPRO, Result, rows
-from fabrepro.backends import software
+from fabrepro.backends import kits
 from fabrepro.workloads.lammps.log import parse_log
+from fabrepro.workloads.lammps.workload import LAMMPS
 
 
 def measure(pairs: int) -> list[Result]:
@@ -31,7 +32,8 @@ def measure(pairs: int) -> list[Result]:
 
 
 def bare_s() -> float:
-    folder = software.install()
+    assert LAMMPS.software
+    folder = kits.install(LAMMPS.software)
     argv = [
         str(folder / "mpi/bin/mpirun"),
         "-n",

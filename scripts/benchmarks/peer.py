@@ -15,7 +15,7 @@ from pathlib import Path
 
 from benchmarks import grid
 from benchmarks.measuring import Result, rows
-from fabrepro.backends.lab import host, packages
+from fabrepro.backends.lab import host
 
 _MODULES = ("core", "network", "internet", "applications", "point-to-point", "traffic-control")
 _LIMIT_S = 300
@@ -56,7 +56,7 @@ def measure(record: Path, work: Path) -> Iterator[Result]:
 def _build(work: Path) -> Path:
     # The package has no program of its own, so one of its headers stands for it.
     if not Path("/usr/include/ns3/tcp-bbr.h").exists():
-        packages.install_named(["libns3-dev", "g++"])
+        host.install_named(["libns3-dev", "g++"])
     source, libraries = Path(__file__).with_name("line.cc"), [f"-lns3-{module}" for module in _MODULES]
     subprocess.run(["g++", "-std=c++17", "-O2", "-o", work / "line", source, *libraries], check=True)
     return work / "line"

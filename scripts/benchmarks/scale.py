@@ -17,6 +17,7 @@ from benchmarks.measuring import Result, Spent, rows, spent_on
 from fabrepro.plan.plan import make_plan, run_key
 from fabrepro.record.manifest import replanned
 from fabrepro.record.store import Record, writing
+from fabrepro.run.kinds import stored_plan
 from fabrepro.study.load import load
 
 _WINDOWS = [f"{size}MiB" for size in range(100, 110)]
@@ -79,7 +80,7 @@ def _larger_study(record: Path, folder: Path) -> Path:
 def _copy_runs(measured: Record, study: Path, folder: Path) -> None:
     manifest = measured.require_runs()
     plan = make_plan(load(str(study)), manifest.available, None, manifest.repeats, where=grid.ARGUMENTS[2])
-    originals = {cell.id: cell for cell in manifest.plan(measured.folder).cells}
+    originals = {cell.id: cell for cell in stored_plan(manifest, measured.folder).cells}
     copies: dict[grid.Cell, list[int]] = {}
     for place, cell in enumerate(plan.chosen):
         copies.setdefault(_key(cell.columns), []).append(place)

@@ -6,18 +6,18 @@ from dataclasses import replace
 import pytest
 from support import LOSS_STUDY, ROOT, fabrepro, verdicts
 
-from fabrepro.assistant.audit.audit import audit
-from fabrepro.assistant.audit.finding import TYPES
+from fabrepro.assistant.audit import audit
+from fabrepro.assistant.audit_trace import TYPES
 from fabrepro.assistant.domain import load_domains
 from fabrepro.record.assessment import Worded
 from fabrepro.record.contents import Contents, read_contents
 from fabrepro.record.manifest import replanned, wording
 from fabrepro.record.store import Record
-from fabrepro.report.findings import find
-from fabrepro.report.wording import Facts, fault_in
+from fabrepro.report.llm_text_check import VerdictFacts, fault_in
+from fabrepro.run.kinds import judge
 from fabrepro.study.analysis import run
 
-FACTS = Facts(
+FACTS = VerdictFacts(
     "BBR beats CUBIC under loss.",
     "supported",
     "goodput of bbr1 ÷ cubic",
@@ -108,7 +108,7 @@ def audited(record, text, is_late=False):
     if not is_late:
         first = {claim.id: wording(claim, plan) for claim in plan.source.study.claims}
         manifest = replanned(manifest, plan).model_copy(update={"first_claims": first})
-    return audit(find(manifest, plan, read_contents(Record(record), manifest, plan), [], {}), DOMAINS)
+    return audit(judge(manifest, plan, read_contents(Record(record), manifest, plan), [], {}), DOMAINS)
 
 
 SAYS = "BBR beats CUBIC under loss."
@@ -188,7 +188,7 @@ def test_no_violation_is_found_in_a_bundled_study(name):
         update={"text": (ROOT / "studies" / name / "study.yaml").read_text(encoding="utf-8")}
     )
     plan = manifest.model_copy(update={"study": study}).plan(ROOT)
-    done = audit(find(manifest, plan, Contents([]), [], run(plan.source)), DOMAINS)
+    done = audit(judge(manifest, plan, Contents([]), [], run(plan.source)), DOMAINS)
     assert len(done.traces) >= 4 and [finding for finding in done.findings if finding.is_violation] == []
 
 
@@ -198,7 +198,7 @@ def _audit_of_a_plan(text):
     plan = manifest.model_copy(update={"study": study}).plan(ROOT)
     first = {claim.id: wording(claim, plan) for claim in plan.source.study.claims}
     manifest = manifest.model_copy(update={"study": study, "first_claims": first})
-    return audit(find(manifest, plan, Contents([]), [], {}), DOMAINS)
+    return audit(judge(manifest, plan, Contents([]), [], {}), DOMAINS)
 
 
 NESTED = """

@@ -12,11 +12,11 @@ from click.testing import CliRunner
 from scipy.stats import ttest_ind
 from support import HOSTILE, LOSS_STUDY, fabrepro, opened, rows
 
-from fabrepro.claims.differences import Samples, difference_interval, differences
-from fabrepro.cli.compare import compare, write_comparison
-from fabrepro.errors import BadInput
+from fabrepro.cli.records import compare, write_comparison
+from fabrepro.compare.cells import _shown
+from fabrepro.compare.differences import Samples, difference_interval, differences
+from fabrepro.core.errors import BadInput
 from fabrepro.record.store import writing
-from fabrepro.report.compare.cells import _shown
 
 # The same cells under other names, in another order, and with the buffer of 2bdp in bytes.
 RESPELLED = (

@@ -9,10 +9,10 @@ import pytest
 from click.testing import CliRunner
 from support import rows
 
-from fabrepro import places
 from fabrepro.backends.lab import landlock
 from fabrepro.cli.main import fabrepro as command
-from fabrepro.errors import BadInput
+from fabrepro.core.environment import cache
+from fabrepro.core.errors import BadInput
 
 SECRET = "the-made-up-secret"
 PRIVATE = (".ssh/key", "notes.txt", "bin/tokens.env", ".local/share/keyring", "project/.env", "lib/diary")
@@ -32,7 +32,7 @@ def write(file, text, mode=0o600):
 
 @pytest.fixture
 def home(tmp_path, monkeypatch):
-    monkeypatch.setenv("FABREPRO_CACHE", str(places.cache()))
+    monkeypatch.setenv("FABREPRO_CACHE", str(cache()))
     monkeypatch.setenv("HOME", str(home := tmp_path / "home"))
     for name in PRIVATE:
         write(home / name, SECRET)
@@ -87,7 +87,7 @@ def test_a_guest_runs_the_programs_on_path_and_reads_only_what_the_user_allows(h
 
 
 def test_a_command_that_lacks_a_file_is_told_of_the_option(home, monkeypatch):
-    monkeypatch.setattr("fabrepro.sweep.MOST_ATTEMPTS", 1)
+    monkeypatch.setattr("fabrepro.run.sweep.MAX_ATTEMPTS", 1)
     assert reproduce(home, f"cat {home}/notes.txt").exit_code == 1
     [run] = rows(home / "study/record/runs.csv")
     assert "Permission denied" in run["reason"] and "--allow-read" in run["reason"]

@@ -9,8 +9,8 @@ import pytest
 from packages import run
 from stored import edit, stored
 
-from fabrepro.downloads import sha256_of
-from fabrepro.report import stamp
+from fabrepro.core.downloads import sha256_of
+from fabrepro.report import build
 from fabrepro.report.sections import summary
 from fabrepro.sharing import archive, derived_files, older_rules
 
@@ -29,9 +29,9 @@ def record(reported, tmp_path):
 
 def restamp(record, **changes):
     """Mend the stamp's checksums, as a forger would."""
-    data = json.loads((record / stamp.STAMP).read_text())
+    data = json.loads((record / build.STAMP).read_text())
     data["files"] = {name: sha256_of(record / name) for name in data["files"]}
-    (record / stamp.STAMP).write_text(json.dumps(data | changes))
+    (record / build.STAMP).write_text(json.dumps(data | changes))
 
 
 def swap_figures(record, kind):
@@ -63,7 +63,7 @@ def test_a_swapped_figure_and_an_edited_table_are_named_whatever_the_stamp_says(
 
 def test_under_reworded_code_the_wording_is_unchecked_and_all_else_is_checked(record, monkeypatch):
     monkeypatch.setattr(derived_files, "code_digest", lambda: "later")
-    monkeypatch.setattr(summary, "_evidence", lambda findings: "Other words.")
+    monkeypatch.setattr(summary, "evidence_of_sweep", lambda findings: "Other words.")
     said = run("verify", record)
     assert re.search("NOT CHECKED +The report's wording", said) and "DIFFERS" not in said
     assert "Verified: the numbers and verdicts." in said
@@ -100,7 +100,7 @@ def test_an_edited_verdict_does_not_escape_under_another_label(changes, record):
     edit_verdict(record)
     restamp(record, **changes or {})
     if not changes:
-        (record / stamp.STAMP).unlink()
+        (record / build.STAMP).unlink()
     assert "the claim wins, verdict is 'not supported'" in run("verify", record, status=1)
 
 

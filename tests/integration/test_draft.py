@@ -19,9 +19,9 @@ from fabrepro.assistant.drafting.expectations import NOTHING
 from fabrepro.assistant.drafting.generate import generate
 from fabrepro.assistant.drafting.intent import Intent, Stop
 from fabrepro.assistant.drafting.text import read_text
+from fabrepro.assistant.phrases import amounts_in, factor_in
 from fabrepro.assistant.providers import provider
-from fabrepro.assistant.quantities import amounts_in, factor_in
-from fabrepro.errors import BadInput
+from fabrepro.core.errors import BadInput
 from fabrepro.study.claim import describe
 from fabrepro.study.units import parse_value
 

@@ -6,7 +6,7 @@ import statistics
 import pytest
 from support import fabrepro, plan_of, rows, run_cells, verdicts
 
-from fabrepro.errors import BadInput
+from fabrepro.core.errors import BadInput
 from fabrepro.workloads.iperf3.metrics import jain
 
 FULL = 1448 / 1514

@@ -10,10 +10,10 @@ from dataclasses import replace
 import pytest
 from support import fabrepro, plan_of, rows, run_cells, with_step
 
-from fabrepro import places
+from fabrepro.backends.base import Request
 from fabrepro.backends.lab import build
 from fabrepro.backends.lab.backend import Lab
-from fabrepro.backends.seam import Request
+from fabrepro.core import environment
 from fabrepro.testbed.job import Command, Cost, Job, output_of
 from fabrepro.testbed.topology import Topology
 
@@ -111,7 +111,7 @@ def with_own_iperf3(tmp_path_factory):
 
 @pytest.mark.parametrize("suite", ["bullseye", "trixie", "sid"])
 def test_other_releases_of_iperf3_measure_the_same(suite, with_own_iperf3, tmp_path, monkeypatch):
-    folder = places.cache() / "test-iperf3" / suite / "bin"
+    folder = environment.cache() / "test-iperf3" / suite / "bin"
     if not (folder / "iperf3").exists():
         pytest.skip(f"scripts/set_up_tests.py could not get iperf3 from Debian {suite}")
     plan, usual = with_own_iperf3

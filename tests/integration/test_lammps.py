@@ -12,12 +12,13 @@ from filelock import FileLock
 from packages import shares
 from support import COMMAND, fabrepro, plan_of, rows, verdicts, wait_until, with_step
 
-from fabrepro import places
-from fabrepro.backends import software
-from fabrepro.backends.local.backend import Local
-from fabrepro.backends.seam import Request
-from fabrepro.testbed import ranks
+from fabrepro.backends import kits
+from fabrepro.backends.local import Local
+from fabrepro.core import environment
+from fabrepro.run.overview import request_of
+from fabrepro.testbed import cores
 from fabrepro.testbed.job import Command
+from fabrepro.workloads.lammps.workload import LAMMPS
 
 pytestmark = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="it takes two cores")
 
@@ -56,7 +57,7 @@ def run(tmp_path):
     def one(change=lambda job: job, **asked):
         plan = plan_of(STUDY)
         [cell] = plan.cells
-        with Local().acquire(Request(plan.programs(), topologies=plan.topologies())) as lease:
+        with Local().acquire(request_of(plan)) as lease:
             job = cell.workload.job("run", 1, cell.settings, cell.topology, lease.facts)
             [(_, outcome)] = lease.execute([change(job)], tmp_path)
         return cell.workload.judge(cell.settings.model_copy(update=asked), job, outcome, tmp_path / "run")
@@ -85,7 +86,7 @@ def test_the_quick_profile_ends_in_a_report(tmp_path):
     assert {f"strong-{name}.png" for name in ("speedup", "efficiency", "communication", "breakdown")} <= {
         path.name for path in (record / "figures").iterdir()
     }
-    assert str(places.cache()) not in (record / "report.html").read_text()
+    assert str(environment.cache()) not in (record / "report.html").read_text()
 
 
 @pytest.mark.parametrize(
@@ -141,15 +142,15 @@ def test_a_run_is_ended_at_its_time_limit_with_all_its_ranks(run):
 
 
 def test_ranks_in_the_wrong_place_or_on_the_wrong_network_are_faults():
-    step = ranks.start("run", {"head": 1, "worker1": 1}, 1, ["lmp"])
-    head = ranks.Rank(0, "head", [0], 1, 1, 1, 0, 10**6, 100)
+    step = cores.start_ranks("run", {"head": 1, "worker1": 1}, 1, ["lmp"])
+    head = cores.Rank(0, "head", [0], 1, 1, 1, 0, 10**6, 100)
     worker = replace(head, rank=1, node="worker1")
-    assert not list(ranks.faults(step, [worker, head]))
-    assert list(ranks.faults(step, [head, replace(worker, node="head")])) == [
+    assert not list(cores.rank_faults(step, [worker, head]))
+    assert list(cores.rank_faults(step, [head, replace(worker, node="head")])) == [
         "the ranks ran on head:2, not on head:1,worker1:1",
         "ranks shared a core",
     ]
-    [fault] = ranks.faults(step, [head, replace(worker, other_bytes=10**7)])
+    [fault] = cores.rank_faults(step, [head, replace(worker, other_bytes=10**7)])
     assert fault.startswith("worker1 sent more on the management network")
 
 
@@ -164,8 +165,8 @@ def test_an_own_input_needs_consent_and_an_edit_runs_it_again(tmp_path):
     [first] = rows(tmp_path / "record/runs.csv")
     assert (first["status"], first["total_energy"]) == ("valid", "2.997")
 
-    own = f"--program=lmp={software.local_folder() / software.PINNED['lmp']}"
-    mpi = f"--program=mpiexec={software.local_folder() / software.PINNED['mpiexec']}"
+    own = f"--program=lmp={kits.local_folder(LAMMPS.software) / LAMMPS.software.pinned['lmp']}"
+    mpi = f"--program=mpiexec={kits.local_folder(LAMMPS.software) / LAMMPS.software.pinned['mpiexec']}"
     assert "this record's build is" in fabrepro(*command, "--yes", own, mpi, cwd=tmp_path, status=2).stderr
     assert (
         "lmp cannot be run"
@@ -183,7 +184,7 @@ def test_an_own_input_needs_consent_and_an_edit_runs_it_again(tmp_path):
 
 def test_a_second_sweep_waits_and_a_killed_one_leaves_no_ranks(tmp_path):
     (tmp_path / "study.yaml").write_text(STUDY.replace("4000", "256000"))
-    with FileLock(places.cache() / "timing.lock"):
+    with FileLock(environment.cache() / "timing.lock"):
         sweep = subprocess.Popen(
             [*COMMAND, "reproduce", "study.yaml"], cwd=tmp_path, stderr=subprocess.PIPE, text=True
         )

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from support import ROOT, fabrepro, plan_of, rows, run_cells
 
 from fabrepro.builder import Shaping, network
-from fabrepro.errors import BadInput
-from fabrepro.workloads.common.readings import Reading, read
+from fabrepro.core.errors import BadInput
+from fabrepro.workloads.common.readings import MetricSource, read
 
 LINE = "topology: {builder: line, rate: 10Mbit, rtt: 40ms, buffer: 2bdp}\n"
 
@@ -134,7 +134,7 @@ def test_how_output_is_read_is_no_part_of_a_runs_key():
 
 
 def reading(text, **keys):
-    return read(Reading.model_validate(keys), "it", text)
+    return read(MetricSource.model_validate(keys), "it", text)
 
 
 @settings(derandomize=True, max_examples=40)

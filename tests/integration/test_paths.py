@@ -10,10 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import plan_of, run_cells, with_step
 
-from fabrepro.errors import BadInput
+from fabrepro.core.errors import BadInput
 from fabrepro.record.manifest import wording
 from fabrepro.testbed.on_node.transfer import arrivals
-from fabrepro.workloads.common.readings import Reading, percentile, read
+from fabrepro.workloads.common.readings import MetricSource, percentile, read
 
 PATH = "builder: line, rate: 5Mbit, rtt: 20ms, buffer: 50p"
 FLOW = "flows: [{cc: cubic}]"
@@ -319,7 +319,7 @@ def test_a_transfer_that_outlasts_its_load_has_no_completion_time(tmp_path):
 
 @pytest.mark.parametrize("source", [{"json": "errors.*.code"}, {"csv": "code"}])
 def test_no_output_is_not_a_count_of_nothing(source):
-    reading = Reading.model_validate({**source, "take": "count"})
+    reading = MetricSource.model_validate({**source, "take": "count"})
     assert read(reading, "errors", '{"errors": []}' if "json" in source else "code\n") == 0
     with pytest.raises(ValueError, match="has no"):
         read(reading, "errors", "")

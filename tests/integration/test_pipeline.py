@@ -12,7 +12,7 @@ from hosts import hosts_for
 from packages import shares
 from support import COMMAND, fabrepro, needs_snakemake, rows, verdicts, wait_until
 
-from fabrepro import places
+from fabrepro.core import environment
 from fabrepro.plan.builders import builder
 
 pytestmark = needs_snakemake
@@ -209,7 +209,7 @@ def test_on_a_host_it_goes_on_without_its_controller(study, tmp_path):
     node = builder("single_node")
     with hosts_for(node.build(node.Settings()), tmp_path / "hosts") as hosts:
         # The host has no network, so it is lent this machine's Snakemake.
-        lent = f"/proc/{os.getpid()}/root{places.cache()}/environments"
+        lent = f"/proc/{os.getpid()}/root{environment.cache()}/environments"
         hosts.on("node", f"mkdir /var/lib/fabrepro-software; ln -s {lent} /var/lib/fabrepro-software")
         remote = ["--backend=ssh", f"--inventory={hosts.inventory}"]
         (study / "work.py").write_text(

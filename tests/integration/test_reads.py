@@ -12,10 +12,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import ROOT, fabrepro, needs_snakemake, rows
 
-from fabrepro import places
-from fabrepro.data import geo, inventory
-from fabrepro.data.sheet import read_sheet
-from fabrepro.errors import BadInput
+from fabrepro.core import environment
+from fabrepro.core.errors import BadInput
+from fabrepro.pipelines import data as inventory
+from fabrepro.pipelines import sample_sheet
+from fabrepro.pipelines.sample_sheet import read_sheet
 from fabrepro.study.pipeline import Data
 
 FILES = {
@@ -73,8 +74,8 @@ def archive(monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Archive) as server:
         server.asked, server.cuts, server.knows_ranges, server.files = [], [], True, dict(FILES)
         server.url = f"http://127.0.0.1:{server.server_port}"
-        monkeypatch.setattr(geo, "GEO", f"{server.url}/geo/series")
-        monkeypatch.setattr(geo, "ENA", f"{server.url}/filereport")
+        monkeypatch.setattr(sample_sheet, "GEO", f"{server.url}/geo/series")
+        monkeypatch.setattr(sample_sheet, "ENA", f"{server.url}/filereport")
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()
@@ -177,7 +178,7 @@ def test_a_sheet_reads_the_same_however_it_was_saved(tmp_path_factory, mark, ord
 @needs_snakemake
 def test_only_the_samples_of_the_chosen_stages_are_downloaded(archive, tmp_path, monkeypatch):
     (tmp_path / "cache").mkdir()
-    (tmp_path / "cache/environments").symlink_to(places.cache() / "environments")
+    (tmp_path / "cache/environments").symlink_to(environment.cache() / "environments")
     monkeypatch.setenv("FABREPRO_CACHE", str(tmp_path / "cache"))
     inventory.fetch(Data.model_validate(SERIES))
     stage = "{run: [sh, -c, 'cat reads/*.gz > all'], inputs: {reads: %s}, outputs: all}"

@@ -9,7 +9,7 @@ import statistics
 import pytest
 from support import HOSTILE, LOSS_STUDY, SHARED, fabrepro, opened, rows, verdicts
 
-from fabrepro.report import markdown
+from fabrepro.report import blocks
 from fabrepro.report.blocks import Paragraph
 
 FIGURES = """
@@ -163,7 +163,7 @@ def test_markdown_shows_text_as_it_was_typed(text):
 
     from markdown_it import MarkdownIt
 
-    page = MarkdownIt().render(markdown.render([Paragraph(text)]))
+    page = MarkdownIt().render(blocks.to_markdown([Paragraph(text)]))
     assert page.count("<") == 2 and unescape(page) == f"<p>{' '.join(text.split())}</p>\n"
 
 

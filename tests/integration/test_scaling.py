@@ -10,24 +10,23 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import SHARED, fabrepro, plan_of, rows, verdicts
 
-from fabrepro.claims import amdahl
 from fabrepro.claims.measures import Measurer
 from fabrepro.claims.reasons import explain
 from fabrepro.claims.verdicts import judge_claims
-from fabrepro.errors import BadInput
+from fabrepro.core.errors import BadInput
 from fabrepro.plan.cell import metrics_of
 from fabrepro.plan.plan import make_plan
+from fabrepro.record.contents import with_speedups
 from fabrepro.record.evidence import Run, evidence_of
-from fabrepro.record.importing.options import Imported
 from fabrepro.record.importing.reading import read_table
-from fabrepro.record.manifest import wording
-from fabrepro.record.speedup import with_speedups
+from fabrepro.record.manifest import Imported, wording
 from fabrepro.record.store import StoredRun
+from fabrepro.report.sections import scaling
 from fabrepro.study.load import load
-from fabrepro.testbed.capacity import Capacity
 from fabrepro.testbed.job import Facts
-from fabrepro.workloads.lammps.benchmarks import BENCHMARKS, box
-from fabrepro.workloads.seam import Judgement
+from fabrepro.testbed.topology import Capacity
+from fabrepro.workloads.base import Judgement
+from fabrepro.workloads.lammps.settings import BENCHMARKS, box
 
 JURECA = SHARED / "data/lammps/jureca"
 CLUSTER = Capacity({"head": 32, **{f"worker{n}": 16 for n in range(1, 5)}})
@@ -65,7 +64,7 @@ def judged(plan, runs=None):
 
 
 def test_two_cores_cannot_decide_a_claim_about_96():
-    plan = make_plan(load("lammps-scaling"), ()).on(Capacity({"head": 2}))
+    plan = make_plan(load("lammps-scaling"), ()).limited_to(Capacity({"head": 2}))
     assert {cell.counts["ranks"] for cell in plan.chosen} == {1, 2}
     (first, why), second, third, (fourth, its_why) = judged(plan)
     assert first == "undecided" and "leans for" in why and "96 cores, and the machines have 2 cores" in why
@@ -88,7 +87,7 @@ def test_the_whole_cluster_is_still_a_stand_in_for_gpus():
 
 def test_ranks_fill_the_nodes_in_order_and_gpus_keep_to_the_first():
     capacity = Capacity(CLUSTER.cores, gpus=8)
-    plan = make_plan(load("lammps-scaling"), ["gpu"]).on(capacity)
+    plan = make_plan(load("lammps-scaling"), ["gpu"]).limited_to(capacity)
     commands = {
         tuple(map(str, cell.values.values())): " ".join(
             cell.workload.job("key", 1, cell.settings, cell.topology, Facts({}, {}, {}, capacity=capacity))
@@ -109,9 +108,9 @@ def test_ranks_fill_the_nodes_in_order_and_gpus_keep_to_the_first():
 def test_fewer_nodes_never_stand_in_where_their_number_is_swept():
     text = "topology: {builder: mpi_cluster, workers: $n}\nsweep: {n: [1, 2]}\n"
     text += "workload: {kind: lammps, benchmark: lj}"
-    assert [cell.columns for cell in plan_of(text).on(Capacity({"head": 9, "worker1": 9})).chosen] == [
-        {"n": 1}
-    ]
+    assert [
+        cell.columns for cell in plan_of(text).limited_to(Capacity({"head": 9, "worker1": 9})).chosen
+    ] == [{"n": 1}]
 
 
 def test_efficiency_is_against_the_smallest_cell_or_not_at_all():
@@ -171,9 +170,9 @@ def test_more_ranks_than_cores_are_refused_and_fabric_gets_the_papers_cluster(tm
 @settings(derandomize=True, max_examples=40, deadline=None)
 @given(st.floats(0, 0.9), st.floats(0.01, 1000), st.sets(st.integers(1, 240), min_size=4, max_size=10))
 def test_amdahls_law_is_recovered(serial, total_s, counts):
-    found = amdahl.fit({ranks: total_s * (serial + (1 - serial) / ranks) for ranks in counts})
+    found = scaling.fit_amdahl({ranks: total_s * (serial + (1 - serial) / ranks) for ranks in counts})
     assert found.serial_fraction == pytest.approx(serial, abs=1e-6)
-    assert amdahl.fit(dict.fromkeys(list(counts)[:3], 1.0)) is None
+    assert scaling.fit_amdahl(dict.fromkeys(list(counts)[:3], 1.0)) is None
 
 
 @settings(derandomize=True, max_examples=40)
@@ -226,7 +225,7 @@ def test_the_series_from_jureca(tmp_path):
 
 def test_the_smallest_cell_is_no_evidence_of_efficiency():
     every = OWN.replace("where: ranks == 4, ", "")
-    assert judged(plan_of(every).on(Capacity({"node": 1})))[0][0] == "undecided"
+    assert judged(plan_of(every).limited_to(Capacity({"node": 1})))[0][0] == "undecided"
     faster = every.replace("{value: efficiency}", "{value: speedup}").replace(">= 50%", "> 1")
     assert judged(plan_of(faster))[0][0] == "supported"
     for text in (OWN.replace("ranks == 4", "ranks == 1"), every.replace("ranks: $ranks", "threads: $ranks")):

@@ -22,7 +22,7 @@ from support import LOSS_STUDY, rows, verdicts
 
 import fabrepro
 from fabrepro.backends.lab.backend import Lab
-from fabrepro.sharing import archive, checksums, crate, export
+from fabrepro.sharing import archive, export, metadata
 from fabrepro.sharing.layout import files_in
 
 # It names its author in its text, its code and its output, and leaves a trace of any code that runs.
@@ -72,11 +72,11 @@ def mend(folder, crate_too=True):
     files = [file for file in (*files_in(folder), *folder.glob(".*")) if file.name != "SHA256SUMS"]
     if crate_too:
         data = json.loads((folder / "ro-crate-metadata.json").read_text())
-        parts = crate._parts(checksums.of_files(folder, files))
+        parts = metadata._parts(archive.of_files(folder, files))
         for entity in (each for each in data["@graph"] if "identifier" in each):
             entity["identifier"] = f"sha256:{parts.get(entity['name'])}"
         (folder / "ro-crate-metadata.json").write_text(json.dumps(data))
-    checksums.write(folder, checksums.of_files(folder, files))
+    archive.write(folder, archive.of_files(folder, files))
 
 
 def differing(folder, *options):
@@ -339,7 +339,7 @@ def test_what_must_not_be_published_stops_the_export(record, own, monkeypatch):
         assert not list(record.with_name("out").iterdir())
         return said
 
-    monkeypatch.setattr(export, "MOST_BYTES", 100_000)
+    monkeypatch.setattr(export, "MAX_BYTES", 100_000)
     assert "Artifact Manager takes 0.1 MB" in refused(status=1)
     monkeypatch.setenv("SOME_TOKEN", "made-up-for-this-test")
     leak = next(record.glob("runs/*")) / "client1.out"

@@ -8,7 +8,7 @@ from packages import run
 from stored import stored
 from support import ROOT, fabrepro, rows, verdicts
 
-from fabrepro.verdict import RULES_VERSION
+from fabrepro.study.claim import RULES_VERSION
 
 
 @pytest.mark.parametrize("name", ["format-1", "format-1-flows"])

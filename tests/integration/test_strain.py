@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 from support import plan_of, run_cells, with_step
 
-from fabrepro.testbed import strain
+from fabrepro.testbed import real_hosts
 from fabrepro.testbed.job import Command, Cost, Job, Outcome
 
 STUDY = """
@@ -18,7 +18,7 @@ sweep: {loss: [0%, 3%]}
 
 
 def watchers(topology):
-    return tuple(start(0.0) for start in strain.watch(replace(topology, is_real=True), 4))
+    return tuple(start(0.0) for start in real_hosts.watch_strain(replace(topology, is_real=True), 4))
 
 
 def finished(job):
@@ -74,10 +74,25 @@ def test_a_busy_core_is_a_fault_only_where_the_link_was_not_filled(shares, used,
         queues = {port.name: queue for port in topology.ports(step.node) if port.bottleneck}
         (tmp_path / f"{step.name}.out").write_text(json.dumps({"queues": queues, "cores": cores}))
     job = Job("job", 1, topology, {}, steps, 60, Cost(4))
-    found = "; ".join(strain.faults(job, tmp_path))
+    found = "; ".join(real_hosts.strain_faults(job, tmp_path))
     assert said in found and bool(said) == bool(found)
 
     (tmp_path / "router-strain.out").unlink()
-    assert list(strain.faults(job, tmp_path)) == ["the load of router was not read back"]
+    assert list(real_hosts.strain_faults(job, tmp_path)) == ["the load of router was not read back"]
     stored_without = replace(job, steps=(Command("ping", "sender", ("ping",)),))
-    assert not list(strain.faults(stored_without, tmp_path))
+    assert not list(real_hosts.strain_faults(stored_without, tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("times_s", "said"), [([0.5, 1.1, 3.0, 3.6], "sender stood still for 45%"), ([0.5, 1.2, 2.0, 2.7], "")]
+)
+def test_a_node_that_was_paused_is_a_fault(times_s, said, tmp_path):
+    """The watchers' output is synthetic."""
+    topology = plan_of(STUDY).cells[0].topology
+    for step in (steps := watchers(topology)):
+        queue = [[n / 50, 0, 25_000 * n] for n in range(200)]
+        cores = [[at_s, *IDLE] for at_s in (times_s if step.node == "sender" else (0.5, 1, 1.5))]
+        queues = {port.name: queue for port in topology.ports(step.node) if port.bottleneck}
+        (tmp_path / f"{step.name}.out").write_text(json.dumps({"queues": queues, "cores": cores}))
+    found = "; ".join(real_hosts.strain_faults(Job("job", 1, topology, {}, steps, 60, Cost(4)), tmp_path))
+    assert said in found and bool(said) == bool(found)

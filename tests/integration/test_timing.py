@@ -9,15 +9,15 @@ from dataclasses import asdict, replace
 import pytest
 from support import fabrepro, plan_of, run_cells, verdicts
 
+from fabrepro.pipelines import stages
 from fabrepro.record.evidence import Run, evidence_of
 from fabrepro.record.store import Record
 from fabrepro.study.pipeline import Stage
 from fabrepro.testbed import watching
+from fabrepro.testbed.cores import Usage
 from fabrepro.testbed.job import Cost, Job, Outcome
-from fabrepro.testbed.usage import Usage
-from fabrepro.workloads import pipeline
+from fabrepro.workloads.base import Judgement, Obstacle
 from fabrepro.workloads.common.timing import with_obstacles
-from fabrepro.workloads.seam import Judgement, Obstacle
 
 # Nothing in the study says that `n` counts processes.
 STUDY = """
@@ -210,5 +210,5 @@ def test_a_stages_timing_needs_its_cores(result, value, threads, used, said, tmp
     task = {"status": 0, "fault": "", "said": "", "wall_s": 1, "cpu_s": 1, "peak_memory_bytes": 1}
     task |= {"versions": {}, "read": {}, "wrote": {}, "usage": asdict(used), "threads": min(threads, 4)}
     (tmp_path / "stage.json").write_text(json.dumps({"bench": task}))
-    found = pipeline.timing_obstacle(stage, result, [value], [(stage, tmp_path)])
+    found = stages.timing_obstacle(stage, result, [value], [(stage, tmp_path)])
     assert said in found and bool(said) == bool(found)

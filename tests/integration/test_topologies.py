@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import fabrepro, plan_of, rows, run_cells, with_step
 
-from fabrepro.errors import BadInput
-from fabrepro.testbed.fit import fitted, why_impossible
+from fabrepro.core.errors import BadInput
 from fabrepro.testbed.graph import merged
 from fabrepro.testbed.job import Wiring
+from fabrepro.testbed.real_hosts import fitted, why_impossible
 
 PATH = "rate: 20Mbit, rtt: 20ms, buffer: 200KB"
 

@@ -11,13 +11,13 @@ from fabric_stand_in import behind, slivers
 from hosts import line_of_hosts
 from support import ROOT, plan_of
 
+from fabrepro.backends.base import Request
 from fabrepro.backends.fabric.backend import Fabric
 from fabrepro.backends.lab.backend import Lab
-from fabrepro.backends.local.backend import Local
-from fabrepro.backends.seam import Request
+from fabrepro.backends.local import Local
 from fabrepro.backends.ssh.backend import Ssh
-from fabrepro.testbed.fit import fitted
 from fabrepro.testbed.job import Command, Cost, Job, Read, Wait, files_read, output_of, sysctl_path
+from fabrepro.testbed.real_hosts import fitted
 
 # One flow: on a busy machine a second may start late, which rightly makes so short a run invalid.
 STUDY = """
@@ -51,7 +51,13 @@ def test_jobs_are_carried_out_as_given(name, tmp_path):
 
 def test_jobs_are_carried_out_as_given_on_this_machine(tmp_path):
     plan = plan_of("topology: {builder: single_node}\nworkload: {kind: lammps, benchmark: lj}")
-    request = Request(plan.programs(), topologies=plan.topologies(), files=files_in(tmp_path))
+    request = Request(
+        plan.programs(),
+        topologies=plan.topologies(),
+        files=files_in(tmp_path),
+        software=plan.software(),
+        confirm=print,
+    )
     with Local().acquire(request) as lease:
         jobs = plain_jobs(plan.cells[0].topology, {}, "node", "node", "node")
         check_plain_jobs(tmp_path, {job.key: outcome for job, outcome in lease.execute(jobs, tmp_path)})
@@ -101,7 +107,9 @@ def check(backend, tmp_path):
     plan = plan_of(STUDY)
     [cell], into = plan.cells, tmp_path / "scratch"
     into.mkdir()
-    request = Request(plan.programs(), into, tmp_path, plan.topologies(), cell.needs, plan.costs())
+    request = Request(
+        plan.programs(), into, tmp_path, plan.topologies(), cell.needs, plan.costs(), confirm=print
+    )
     with backend.acquire(replace(request, files=files_in(tmp_path))) as lease:
         [kernel] = lease.kernels
         [facts] = lease.boot(kernel)

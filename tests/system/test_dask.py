@@ -19,13 +19,15 @@ import psutil
 import pytest
 from support import ROOT, fabrepro, wait_until
 
-from fabrepro import backends, places
-from fabrepro.backends.dask import parcel, survey
+from fabrepro import backends
+from fabrepro.backends.base import BackendOptions, Request
+from fabrepro.backends.dask import worker
 from fabrepro.backends.dask.backend import LabOnDask
 from fabrepro.backends.lab import build, host
 from fabrepro.backends.lab.backend import Lab
-from fabrepro.backends.seam import Request
-from fabrepro.errors import BadInput, Failure
+from fabrepro.core import environment
+from fabrepro.core.errors import BadInput, Failure
+from fabrepro.study.model import Study
 from fabrepro.testbed.job import Command, Cost, Job, output_of
 from fabrepro.testbed.topology import Topology
 
@@ -60,7 +62,7 @@ class Cluster:
         """Only one with a lab has the kernel and the helpers."""
         (home := self.folder / name).mkdir(exist_ok=True)
         for built in (build.kernel_folder(), build.helpers_folder()) * has_lab:
-            shutil.copytree(built, home / "cache" / built.relative_to(places.cache()))
+            shutil.copytree(built, home / "cache" / built.relative_to(environment.cache()))
         argv = [sys.executable, "-c", DASK, "worker", self.address, "--name", name, "--host", "127.0.0.1"]
         argv += ["--no-nanny", "--nthreads", "1", "--local-directory", home]
         argv += ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
@@ -178,7 +180,7 @@ def test_a_sweep_from_a_mac_outlasts_its_client_and_equals_a_local_one(cluster, 
     manifests = [json.loads((each / "record.json").read_text()) for each in (record, finished_record)]
     for key in ("backend", "kernel", "versions", "hosts", "arguments"):
         assert manifests[0][key] == manifests[1][key]
-    assert not any(cluster.address.encode() in content for content in parcel.pack(record).values())
+    assert not any(cluster.address.encode() in content for content in worker.pack(record).values())
 
 
 def test_a_worker_that_joins_with_another_iperf3_is_refused(cluster, tmp_path, capsys):
@@ -218,12 +220,12 @@ def test_guests_of_two_workers_have_a_core_each_and_the_studys_files(cluster, tm
 
 def test_a_result_cannot_leave_its_folder(cluster, tmp_path, capsys):
     def misbehave(on):
-        from fabrepro.backends.dask import parcel
+        from fabrepro.backends.dask import worker
 
         if on:
-            parcel.honest, parcel.pack = parcel.pack, lambda folder: {"../escaped": b"x"}
+            worker.honest, worker.pack = worker.pack, lambda folder: {"../escaped": b"x"}
         else:
-            parcel.pack = parcel.honest
+            worker.pack = worker.honest
 
     with lease_on(cluster.address, tmp_path, wait_s=0.01) as lease:
         cluster.client.run(misbehave, True)
@@ -235,12 +237,12 @@ def test_a_result_cannot_leave_its_folder(cluster, tmp_path, capsys):
     assert not list(tmp_path.iterdir()) and "would lie outside" in capsys.readouterr().err
     for name in (str(tmp_path / "escaped"), "a/../../escaped", ""):
         with pytest.raises(Failure, match="would lie outside"):
-            parcel.unpack({name: b"x"}, tmp_path / "run")
+            worker.unpack({name: b"x"}, tmp_path / "run")
 
 
 def test_workers_with_other_code_are_refused_at_once(cluster, tmp_path, capsys, monkeypatch):
     lab = LabOnDask(Lab(), cluster.address, like_workers=True)
-    monkeypatch.setitem(survey.CODE, "backends/lab/guest.py", "edited")
+    monkeypatch.setitem(worker.CODE, "backends/lab/guest.py", "edited")
     with pytest.raises(Failure, match="no usable worker"), lab.acquire(Request(IPERF3, tmp_path)):
         pass
     assert capsys.readouterr().err.count("differs from this one in backends/lab/guest.py") == 2
@@ -262,13 +264,13 @@ def test_a_killed_worker_leaves_no_guest_and_its_run_goes_to_another(cluster, tm
 
 
 def test_which_worker_the_others_must_be_like():
-    usual = survey.Survey("a", {"iperf3": "3.12"}, "kernel", "helpers", "/cache/helpers")
+    usual = worker.Survey("a", {"iperf3": "3.12"}, "kernel", "helpers", "/cache/helpers")
     new, bare = replace(usual, tools={"iperf3": "3.18"}), replace(usual, kernel="", helpers="")
-    assert survey.most_typical([new, bare, usual], {}) is usual
-    assert survey.most_typical([usual, bare, new], {"iperf3": "3.18"}) is new
-    assert survey.most_typical([bare], {}) is None
+    assert worker.most_typical([new, bare, usual], {}) is usual
+    assert worker.most_typical([usual, bare, new], {"iperf3": "3.18"}) is new
+    assert worker.most_typical([bare], {}) is None
     with pytest.raises(Failure, match="another build than this machine's\n  Delete /cache/helpers there"):
-        survey.require_alike(replace(usual, helpers="other"), usual, "this machine's", "")
+        worker.require_alike(replace(usual, helpers="other"), usual, "this machine's", "")
 
 
 def test_no_worker_and_no_scheduler_are_no_hang(tmp_path, capsys, monkeypatch):
@@ -320,7 +322,7 @@ def test_a_local_cluster_listens_on_loopback_and_only_to_its_own(tmp_path):
 )
 def test_bad_options(backend, choice, said):
     with pytest.raises(BadInput, match=said) as refusal:
-        backends.choose(backend, backends.Choice(**choice))
+        backends.create(backend, BackendOptions(**choice), Study())
     assert "secret" not in str(refusal.value)
 
 

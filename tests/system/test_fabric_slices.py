@@ -13,11 +13,11 @@ import yaml
 from fabric_stand_in import hours_until, in_hours, make_key, resolve_locally, stand_in
 from support import LOSS_STUDY, plan_of
 
-from fabrepro.backends.fabric import access, doctor, held, slices
+from fabrepro.backends.fabric import access, reservation
 from fabrepro.backends.fabric.account import Account, read_settings
-from fabrepro.backends.fabric.holding import holding
-from fabrepro.backends.fabric.shape import lease_hours, shape_of
-from fabrepro.errors import Failure
+from fabrepro.backends.fabric.backend import holding
+from fabrepro.backends.fabric.placement import lease_hours, shape_of
+from fabrepro.core.errors import Failure
 from fabrepro.plan.builders import builder
 from fabrepro.plan.plan import make_plan
 from fabrepro.study.load import load
@@ -49,7 +49,7 @@ def services(tmp_path_factory):
 def fabric(services, monkeypatch):
     services.reset()
     monkeypatch.setattr(socket, "getaddrinfo", resolve_locally)
-    monkeypatch.setattr(slices, "LONGEST_POLL_S", 0.05)
+    monkeypatch.setattr(reservation, "LONGEST_POLL_S", 0.05)
     with mock.patch.dict(os.environ, services.environment(), clear=True):
         yield services
 
@@ -59,7 +59,7 @@ def account():
 
 
 def obtain(folder, site="A", shape=LINE, hours=25):
-    return slices.obtain(account(), folder, shape, site, hours)
+    return reservation.obtain(account(), folder, shape, site, hours)
 
 
 def failure_of(action, *arguments, **options):
@@ -84,7 +84,7 @@ def test_the_slice_is_the_topology_and_is_given_back(fabric, tmp_path):
     assert made["ssh_keys"] == [(fabric.config / "slice_key.pub").read_text().strip()]
     assert round(hours_until(made["lease_end_time"])) == 25
 
-    access.write(read_settings(), tmp_path, slices.with_machines(account(), tmp_path, note))
+    access.write(read_settings(), tmp_path, reservation.with_machines(account(), tmp_path, note))
     router = yaml.safe_load(access.inventory(tmp_path, 0).read_text())["all"]["hosts"]["router"]
     assert (router["fabrepro_data0"], router["fabrepro_data1"]) == ("02:ab:00:00:02:00", "02:ab:00:00:02:01")
     # As ssh itself reads the file, with no connection made.
@@ -94,7 +94,7 @@ def test_the_slice_is_the_topology_and_is_given_back(fabric, tmp_path):
     assert wanted <= set(options)
 
     (tmp_path / ".held-ssh.json").write_text("{}")
-    slices.give_back(account(), tmp_path, note)
+    reservation.give_back(account(), tmp_path, note)
     assert not fabric.live()
     assert not any(tmp_path.iterdir())
 
@@ -179,7 +179,7 @@ def test_a_create_that_answers_5xx_but_made_the_slice(fabric, tmp_path):
 def test_a_create_with_no_clear_answer_is_remembered_and_sent_again_by_its_name(fabric, tmp_path):
     fabric.state(mishaps={"POST /slices/creates": [[504, False]] * 4})
     assert "upstream trouble" in failure_of(obtain, tmp_path)
-    name = held.load(tmp_path).name
+    name = reservation.load_note(tmp_path).name
     assert obtain(tmp_path).name == name == fabric.live()[0]["name"]
 
 
@@ -202,14 +202,14 @@ def test_a_failed_sliver_is_explained_and_its_slice_deleted(fabric, tmp_path):
 def test_a_slice_that_is_slow_to_start_is_found_again_or_released(fabric, tmp_path, monkeypatch):
     fabric.state(slow_looks=10**6)
     with monkeypatch.context() as patch:
-        patch.setattr(slices, "PATIENCE_S", 0)
+        patch.setattr(reservation, "PATIENCE_S", 0)
         assert "goes on waiting" in failure_of(obtain, tmp_path)
-    note = held.load(tmp_path)
+    note = reservation.load_note(tmp_path)
     fabric.change_slice(note.name, looks_left=3)
     assert obtain(tmp_path, site=None).name == note.name
     fabric.change_slice(note.name, looks_left=3)
     fabric.state(mishaps={"GET /slices": [[408, False]]})
-    slices.give_back(account(), tmp_path, note)
+    reservation.give_back(account(), tmp_path, note)
     assert [each["state"] for each in fabric.state()["slices"].values()] == ["Dead"]
 
 
@@ -223,13 +223,16 @@ def test_a_lease_near_its_end_is_renewed_on_resume_and_during_the_sweep(fabric, 
     fabric.state(token_hours=0.5)
     signed_in = account()
     fabric.state(token_hours=4, id_tokens={})
-    monkeypatch.setattr(slices, "KEEP_ALIVE_EVERY_S", 0.01)
-    with slices.kept_alive(signed_in, tmp_path, note):
-        for _ in slices.pauses(60):
+    monkeypatch.setattr(reservation, "KEEP_ALIVE_EVERY_S", 0.01)
+    with reservation.kept_alive(signed_in, tmp_path, note):
+        for _ in reservation.pauses(60):
             if hours_until(fabric.live()[0]["lease_end_time"]) > 1:
                 break
     assert round(hours_until(fabric.live()[0]["lease_end_time"])) == 24
-    assert f"{held.load(tmp_path).lease_end:%Y-%m-%d %H:%M:%S %z}" == fabric.live()[0]["lease_end_time"]
+    assert (
+        f"{reservation.load_note(tmp_path).lease_end:%Y-%m-%d %H:%M:%S %z}"
+        == fabric.live()[0]["lease_end_time"]
+    )
 
 
 def test_a_refused_renewal_warns_and_goes_on(fabric, tmp_path, capsys):
@@ -252,25 +255,25 @@ def test_other_slices_are_left_alone(fabric, tmp_path):
         (tmp_path / name).mkdir()
     theirs, ours = obtain(tmp_path / "theirs"), obtain(tmp_path / "ours")
     fabric.change_slice(theirs.name, name=f"{ours.name}-copy")
-    slices.give_back(account(), tmp_path / "ours", ours)
-    slices.give_back(account(), tmp_path / "ours", ours)  # with only the other one left to find
+    reservation.give_back(account(), tmp_path / "ours", ours)
+    reservation.give_back(account(), tmp_path / "ours", ours)  # with only the other one left to find
     assert [each["name"] for each in fabric.live()] == [f"{ours.name}-copy"]
 
     (tmp_path / "ours/.held-fabric.json").write_text(ours.model_dump_json().replace(ours.name, "thesis"))
-    assert "damaged" in failure_of(held.load, tmp_path / "ours")
+    assert "damaged" in failure_of(reservation.load_note, tmp_path / "ours")
 
 
 def test_a_live_slice_is_never_forgotten_for_a_new_one(fabric, tmp_path):
     note = obtain(tmp_path)
     assert "holds a slice at A, not B" in failure_of(obtain, tmp_path, "B")
     assert "lacks nodes, links or memory" in failure_of(obtain, tmp_path, shape=LARGE)
-    held.save(tmp_path, note.model_copy(update={"project": "another"}))
+    reservation.save(tmp_path, note.model_copy(update={"project": "another"}))
     assert "belongs to project another" in failure_of(obtain, tmp_path)
-    held.save(tmp_path, note)
+    reservation.save(tmp_path, note)
     fabric.state(slices={})
     assert "lists no slice" in failure_of(obtain, tmp_path)
     assert "--force" in failure_of(holding(tmp_path).release, force=False)
-    assert held.load(tmp_path) == note
+    assert reservation.load_note(tmp_path) == note
     holding(tmp_path).release(force=True)
     assert holding(tmp_path) is None
 
@@ -288,9 +291,7 @@ def test_doctor_leads_from_no_settings_to_a_token(fabric, monkeypatch):
     monkeypatch.setattr(access, "require_bastion", lambda settings: None)
 
     def lacking():
-        return {
-            each.subject: f"{each.detail} {each.way_out}" for each in doctor.findings(None) if not each.ok
-        }
+        return {each.subject: f"{each.detail} {each.hint}" for each in access.findings(None) if not each.ok}
 
     assert not lacking()
     fabric.reset(project_id="")
@@ -352,7 +353,7 @@ def test_a_study_chooses_the_image_the_nic_and_distinct_hosts(fabric, tmp_path):
     assert "Did you mean 'default_rocky_9'?" in failure_of(obtain, tmp_path, shape=absent)
     assert nothing_was_asked(fabric, tmp_path)
 
-    note = slices.with_machines(account(), tmp_path, obtain(tmp_path, None, shape))
+    note = reservation.with_machines(account(), tmp_path, obtain(tmp_path, None, shape))
     (made,) = fabric.live()
     assert sorted(host for _, host in made["hosts"].values()) == ["b-w1", "b-w2", "b-w3"]
     assert {image for image, *_ in made["nodes"].values()} == {"default_rocky_9"}
@@ -392,7 +393,7 @@ def test_copies_are_separate_networks_and_stay_when_fewer_are_asked_for(fabric, 
 
 
 def test_what_a_record_says_of_its_logins_is_not_used(fabric, tmp_path):
-    note = slices.with_machines(account(), tmp_path, obtain(tmp_path))
+    note = reservation.with_machines(account(), tmp_path, obtain(tmp_path))
     (tmp_path / ".held-fabric/host_vars").mkdir(parents=True)
     access.ssh_config(tmp_path).write_text("ProxyCommand planted\n")
     holding(tmp_path).login("router")

@@ -8,9 +8,9 @@ import sys
 import pytest
 from support import ROOT, SHARED, UPSTREAM, fabrepro, needs_snakemake, rows, verdicts
 
-from fabrepro import places
-from fabrepro.claims.stages import Results, judge_claim
-from fabrepro.cli.inventory import take_inventory
+from fabrepro.core.environment import cache
+from fabrepro.pipelines.kind import _take_inventory
+from fabrepro.pipelines.verdicts import Results, judge_claim
 from fabrepro.study.load import load
 
 NAME = "genomics-proteostasis"
@@ -20,7 +20,7 @@ needs_data = pytest.mark.skipif(not UPSTREAM.is_dir(), reason="the authors' data
 
 
 def planned(profile=None):
-    return take_inventory(load(NAME), (profile, None, 1, None), fetch=False)[0]
+    return _take_inventory(load(NAME), (profile, None, 1, None), fetch=False)[0]
 
 
 @needs_snakemake
@@ -53,7 +53,7 @@ def test_quick_recovers_what_was_planted_and_supports_nothing(tmp_path, browser)
 @needs_snakemake
 def test_the_methods_checks():
     lock = load(NAME).files["statistics.lock"]
-    (python,) = places.cache().glob(f"environments/{lock[:16]}-python3.{sys.version_info.minor}/bin/python")
+    (python,) = cache().glob(f"environments/{lock[:16]}-python3.{sys.version_info.minor}/bin/python")
     argv = [python, "-m", "pytest", "-q", "-ra", "-p", "no:cacheprovider", *STUDY.glob("checks/check_*.py")]
     environment = {**os.environ, "OMP_NUM_THREADS": "1", "PYTHONDONTWRITEBYTECODE": ""}
     done = subprocess.run(argv, capture_output=True, text=True, env=environment)

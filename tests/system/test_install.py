@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from support import ROOT, fabrepro, rows
 
-from fabrepro import places
+from fabrepro.core import environment
 
 NOBODY = 65534
 
@@ -44,7 +44,7 @@ def install(what, folder):
 
 def as_ordinary_user(folder):
     home = folder / "home"
-    shutil.copytree(places.cache() / "lab", home / ".cache/fabrepro/lab")
+    shutil.copytree(environment.cache() / "lab", home / ".cache/fabrepro/lab")
     options = {"cwd": home, "env": {"HOME": str(home), "PATH": "/usr/bin:/bin", "FABREPRO_OFFLINE": "1"}}
     if os.geteuid():
         return options

@@ -13,15 +13,16 @@ import pytest
 from packages import shares
 from support import fabrepro, rows, verdicts
 
+from fabrepro.backends.base import Request
 from fabrepro.backends.lab import build
 from fabrepro.backends.lab.backend import Guests, Lab
-from fabrepro.backends.lab.trees import Tree
-from fabrepro.backends.seam import Request
-from fabrepro.errors import Failure
+from fabrepro.backends.lab.build import Tree
+from fabrepro.core.errors import Failure
 from fabrepro.plan.plan import make_plan
 from fabrepro.record.store import writing
+from fabrepro.run.resume import begin
+from fabrepro.run.sweep import run_sweep
 from fabrepro.study.load import from_text
-from fabrepro.sweep import begin
 from fabrepro.testbed import congestion
 from fabrepro.testbed.job import Kernel
 
@@ -145,7 +146,7 @@ def test_a_kernel_that_cannot_be_installed_costs_only_its_own_cells(optional, tm
         lease = WithABrokenKernel(**vars(guests))
         sweep = begin(record, plan, "lab", lease, ["s.yaml"])
         with contextlib.nullcontext() if optional else pytest.raises(Failure, match="too new"):
-            sweep.run(lease, lambda _: reports.append(len(sweep.runs)), to_confirm=dict)
+            run_sweep(sweep, lease, lambda _: reports.append(len(sweep.runs)), to_confirm=dict)
     assert reports == [2] and sweep.lacking() == (not optional)
     fabrepro("report", tmp_path)
     assert ("could not be installed: gcc is too new" in (tmp_path / "report.md").read_text()) == optional

@@ -8,7 +8,7 @@ import pytest
 from hosts import hosts_for
 from support import fabrepro, rows, verdicts
 
-from fabrepro.backends.seam import Request
+from fabrepro.backends.base import Request
 from fabrepro.backends.ssh.inventory import read_hosts
 from fabrepro.backends.ssh.site import Site
 from fabrepro.plan.builders import builder

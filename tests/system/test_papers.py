@@ -10,8 +10,8 @@ from fabrepro.plan.cell import metrics_of
 from fabrepro.plan.plan import make_plan
 from fabrepro.plan.scope import groups
 from fabrepro.record.evidence import CellEvidence, evidence_of
-from fabrepro.record.importing.options import Imported
 from fabrepro.record.importing.reading import read_table
+from fabrepro.record.manifest import Imported
 from fabrepro.study import analysis
 from fabrepro.study.load import load
 from fabrepro.testbed.congestion import KNOWN, MAINLINE

@@ -15,13 +15,13 @@ import pytest
 from hosts import NODES, hosts_for, keygen, line_of_hosts
 from support import COMMAND, ROOT, fabrepro, plan_of, rows, verdicts, wait_until
 
-from fabrepro.backends.seam import Request
+from fabrepro.backends.base import Request
 from fabrepro.backends.ssh.backend import Ssh
 from fabrepro.backends.ssh.connection import Channel
 from fabrepro.backends.ssh.inventory import read_hosts
 from fabrepro.backends.ssh.provision import provision, tidy
 from fabrepro.backends.ssh.site import look_at
-from fabrepro.errors import Failure
+from fabrepro.core.errors import Failure
 from fabrepro.plan.builders import builder
 from fabrepro.testbed.job import Command, Cost, Job
 
@@ -158,7 +158,7 @@ def test_a_clusters_network_is_measured_and_a_single_node_takes_jobs(tmp_path):
         alone = builder("single_node").build(builder("single_node").Settings())
         cluster.inventory.write_text(cluster.inventory.read_text().replace("worker2 ", "node "))
         job = Job("alone", 1, alone, {}, (Command("hello", "node", ("echo", "hello")),), 60, Cost(1))
-        with Ssh(cluster.inventory).acquire(Request({}, tmp_path, tmp_path, [alone])) as lease:
+        with Ssh(cluster.inventory).acquire(Request({}, tmp_path, tmp_path, [alone], confirm=print)) as lease:
             assert len(list(lease.execute([job], tmp_path))) == 1
     assert (tmp_path / "alone/hello.out").read_text() == "hello\n"
 

@@ -4,9 +4,9 @@ import pytest
 from click.testing import CliRunner
 from support import plan_of
 
-from fabrepro.cli.plan import plan as plan_command
-from fabrepro.errors import BadInput
-from fabrepro.plan.metric_checks import check_metrics
+from fabrepro.cli.reproduce import plan as plan_command
+from fabrepro.core.errors import BadInput
+from fabrepro.plan.cell_checks import check_metrics
 
 PATH = "builder: line, rate: 8Mbit, rtt: 30ms, buffer: 40p"
 SIZED = "flows: [{cc: reno, size: 30KB}]"
@@ -49,7 +49,7 @@ def test_a_metric_that_cannot_be_had_is_refused_at_its_line(text, said):
     # A stored record of such a study still has a plan, and so still opens.
     plan = plan_of(text)
     with pytest.raises(BadInput) as refusal:
-        check_metrics(plan)
+        check_metrics(plan.source, plan.full, plan.known_names)
     assert said in str(refusal.value) and refusal.value.place == "study.yaml:3"
 
 
@@ -63,7 +63,8 @@ def test_a_metric_that_cannot_be_had_is_refused_at_its_line(text, said):
     ],
 )
 def test_a_metric_that_enough_cells_have_is_accepted(more):
-    assert check_metrics(plan_of(study(SWEPT, more + "\nsweep: {k: [0, 1]}"))) is None
+    plan = plan_of(study(SWEPT, more + "\nsweep: {k: [0, 1]}"))
+    assert check_metrics(plan.source, plan.full, plan.known_names) is None
 
 
 def test_the_plan_command_refuses_it(tmp_path):

@@ -7,9 +7,9 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from fabrepro import downloads
-from fabrepro.backends.lab import build, source
-from fabrepro.errors import Failure
+from fabrepro.backends.lab import build
+from fabrepro.core import downloads
+from fabrepro.core.errors import Failure
 
 CONTENT = b"some bytes"
 SHA256 = hashlib.sha256(CONTENT).hexdigest()
@@ -49,13 +49,13 @@ def test_a_wrong_or_absent_file_is_refused_and_not_kept(path, sha256, said, serv
 
 
 def test_without_apt_the_kernel_source_is_the_verified_release(server, tmp_path, monkeypatch):
-    monkeypatch.setattr(source.host, "find", lambda program: None)
-    monkeypatch.setattr(source, "RELEASE_URL", f"{server}/owner/name/commit/file")
+    monkeypatch.setattr(build.host, "find", lambda program: None)
+    monkeypatch.setattr(build, "RELEASE_URL", f"{server}/owner/name/commit/file")
     with pytest.raises(Failure, match="does not have the SHA-256"):
-        source.fetch(tmp_path)
-    monkeypatch.setattr(source, "RELEASE_SHA256", SHA256)
-    tarball, origin = source.fetch(tmp_path)
-    assert (tarball.read_bytes(), origin) == (CONTENT, f"kernel.org {source.RELEASE}")
+        build.fetch(tmp_path)
+    monkeypatch.setattr(build, "RELEASE_SHA256", SHA256)
+    tarball, origin = build.fetch(tmp_path)
+    assert (tarball.read_bytes(), origin) == (CONTENT, f"kernel.org {build.RELEASE}")
 
 
 def test_an_option_that_kconfig_dropped_is_noticed():

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 from support import fabrepro, plan_of
 
-from fabrepro.testbed.fit import fitted, why_impossible
 from fabrepro.testbed.job import Wiring
+from fabrepro.testbed.real_hosts import fitted, why_impossible
 
 STUDY = """\
 topology: {builder: line, rate: 100Mbit, rtt: 50ms, buffer: 1bdp, loss: 1%}

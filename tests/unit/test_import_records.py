@@ -7,15 +7,15 @@ from contextlib import suppress
 import pytest
 from click.testing import CliRunner
 
-from fabrepro.cli.importing import import_table
-from fabrepro.errors import BadInput
+from fabrepro.cli.tables import import_table
+from fabrepro.compare import build, comparison, pairs
+from fabrepro.core.errors import BadInput
 from fabrepro.plan.plan import make_plan
+from fabrepro.record import contents
 from fabrepro.record.contents import read_contents
-from fabrepro.record.importing import stored
-from fabrepro.record.importing.options import RULES, TABLE, Imported
-from fabrepro.record.manifest import imported_manifest
+from fabrepro.record.manifest import RULES, TABLE, Imported, imported_manifest
 from fabrepro.record.store import Record, writing
-from fabrepro.report.compare import comparison, largest, records, summary
+from fabrepro.run.kinds import stored_plan
 from fabrepro.study.load import from_text
 
 STUDY = """\
@@ -31,16 +31,16 @@ OLD, NEW = (f"rtt_ms,goodput_mbps\n10,{goodput}\n" for goodput in (40, 20))
 def commit(folder, table, credit="", study=STUDY):
     """Import a table as the command does, but draw no report."""
     plan, raw = make_plan(from_text("study", study, None, "study.yaml"), {"reno"}), table.encode()
-    options = Imported(file="t.csv", credit=credit, rules=RULES, staged=stored.staged_name(raw))
+    options = Imported(file="t.csv", credit=credit, rules=RULES, staged=contents.staged_name(raw))
     with writing(folder) as record:
-        stored.commit(record, imported_manifest(plan, "study.yaml", options, {"reno"}, None), raw)
+        contents.commit(record, imported_manifest(plan, "study.yaml", options, {"reno"}, None), raw)
     return folder
 
 
 def held(folder):
     record = Record(folder)
     manifest = record.require_runs()
-    [run] = read_contents(record, manifest, manifest.plan(folder)).runs
+    [run] = read_contents(record, manifest, stored_plan(manifest, folder)).runs
     return manifest.imported.credit, run.judgement.metrics["goodput_bps"]
 
 
@@ -58,12 +58,12 @@ def test_rows_and_credit_change_together(tmp_path, monkeypatch, writes, is_kille
     with monkeypatch.context() as patch, suppress(OSError):
         patch.setattr(Record, "write", until_full)
         if is_killed:
-            patch.setattr(stored, "settle", lambda record: None)
+            patch.setattr(contents, "settle", lambda record: None)
         commit(tmp_path, NEW, "second")
     expected = ("first", 40e6) if writes < 2 else ("second", 20e6)
     assert held(tmp_path) == expected
     with writing(tmp_path) as record:
-        stored.settle(record)
+        contents.settle(record)
     assert held(tmp_path) == expected and not list(tmp_path.glob(".table*"))
 
 
@@ -98,7 +98,7 @@ def test_another_study_or_table_does_not_replace_a_record(tmp_path, name, study,
 
 def compared(tmp_path, study, *tables):
     folders = [commit(tmp_path / str(n), table, study=study) for n, table in enumerate(tables)]
-    return comparison.compare(records.judge(folders, records.read_manifests(folders), lambda *_: {}))
+    return comparison.compare(pairs.judge(folders, pairs.read_manifests(folders), lambda *_: {}))
 
 
 @pytest.mark.parametrize(("study", "repeats"), [(STUDY + CLAIM, 5), (STUDY + CLAIM, 1), (STUDY, 1)])
@@ -110,25 +110,25 @@ def test_a_comparison_leads_with_the_largest_difference(tmp_path, study, repeats
         return "rtt_ms,goodput_mbps\n" + "".join(rows)
 
     found = compared(tmp_path, study, table(20, 45), table(44, 1.5))
-    assert summary.headline(found).startswith(
+    assert build.headline(found).startswith(
         "The records differ by a factor of 1.5 or more in 2 shared cells. The largest differences:"
         " B has 30 times lower goodput than A at rtt 90 ms (1.5 Mbit/s against 45"
     )
-    assert "none of" not in summary.headline(found)
-    sizes = [row[2] for row in largest.table(found.gaps).rows]
+    assert "none of" not in build.headline(found)
+    sizes = [row[2] for row in comparison.table(found.gaps).rows]
     assert sizes == ["B is 30 times lower than A", "B is 2.2 times higher than A"]
 
 
 def test_a_wide_gap_in_any_metric_is_named_and_a_stray_count_is_not(tmp_path):
     heading = "rtt_ms,goodput_mbps,retransmits,mean_rtt_ms\n"
     found = compared(tmp_path, STUDY, heading + "10,40,0,11", heading + "10,41,1,220")
-    assert "differences: B has 20 times higher RTT under load than A" in summary.headline(found)
-    assert "retransmissions" not in summary.headline(found)
+    assert "differences: B has 20 times higher RTT under load than A" in build.headline(found)
+    assert "retransmissions" not in build.headline(found)
 
 
 def test_close_records_get_the_size_of_their_largest_difference(tmp_path):
     found = compared(tmp_path, STUDY, OLD, OLD.replace("40", "41"))
-    assert summary.headline(found).startswith("The largest difference: B has 2.5% higher goodput")
+    assert build.headline(found).startswith("The largest difference: B has 2.5% higher goodput")
 
 
 def test_a_cell_is_shared_whatever_else_its_study_sweeps(tmp_path):
@@ -136,6 +136,6 @@ def test_a_cell_is_shared_whatever_else_its_study_sweeps(tmp_path):
     table = OLD.replace("10,", "90,")
     # The small buffer at 10 ms turns offload off for the whole of the wider sweep.
     folders = [commit(tmp_path / str(n), table, study=study) for n, study in enumerate((STUDY, alone))]
-    entries = records.judge(folders, records.read_manifests(folders), lambda *_: {})
+    entries = pairs.judge(folders, pairs.read_manifests(folders), lambda *_: {})
     assert [entry.findings.runs[0].cell.topology.offload for entry in entries] == [False, True]
     assert comparison.compare(entries).share_cells

@@ -6,13 +6,13 @@ from functools import cache
 import pytest
 from support import plan_of
 
-from fabrepro.cli.parse import COLUMNS
-from fabrepro.csvfile import as_csv
-from fabrepro.errors import BadInput
+from fabrepro.cli.tables import COLUMNS
+from fabrepro.core.errors import BadInput
+from fabrepro.core.table import as_csv
+from fabrepro.record import upgrade
 from fabrepro.record.evidence import evidence_of
-from fabrepro.record.importing import first_rules
-from fabrepro.record.importing.options import Imported
 from fabrepro.record.importing.reading import read_table
+from fabrepro.record.manifest import Imported
 
 FIXED = """
 topology: {builder: line, rate: 50Mbit, rtt: 40ms, buffer: 64KiB}
@@ -287,7 +287,7 @@ def test_every_valid_row_counts_whatever_its_number(numbers):
 )
 def test_a_table_of_the_first_release_keeps_its_runs_and_wrong_ones_decide_nothing(extra, fields, doubted):
     table = f"cc,{extra},goodput_bps\nreno,{fields[0]},1e6\nbbr1,{fields[1]},2e6\nBBRv1,{fields[0]},3e6"
-    reading = read(table, reader=first_rules.read_again)
+    reading = read(table, reader=upgrade.read_again)
     assert [(run.line, run.stored.repeat, run.is_valid) for run in reading.runs] == [
         (2, 1, True),
         (3, 1, True),
@@ -297,5 +297,5 @@ def test_a_table_of_the_first_release_keeps_its_runs_and_wrong_ones_decide_nothi
 
 
 def test_the_first_release_took_one_algorithms_row_for_a_run_of_a_mix():
-    [run] = read("cc,goodput_bps\nreno,1e6", MIXED, first_rules.read_again).runs
-    assert run.is_valid and run.obstacles["goodput_bps"] == first_rules.IN_DOUBT
+    [run] = read("cc,goodput_bps\nreno,1e6", MIXED, upgrade.read_again).runs
+    assert run.is_valid and run.obstacles["goodput_bps"] == upgrade.IN_DOUBT

@@ -9,13 +9,13 @@ from support import LOSS_STUDY, plan_of
 
 from fabrepro.claims.measures import Measurer
 from fabrepro.claims.verdicts import judge_claims
-from fabrepro.errors import BadInput
+from fabrepro.core.errors import BadInput
 from fabrepro.plan.cell import metrics_of
 from fabrepro.record import published
 from fabrepro.record.evidence import evidence_of
-from fabrepro.record.importing import numbers
-from fabrepro.record.importing.options import Imported
+from fabrepro.record.importing.columns import split
 from fabrepro.record.importing.reading import read_table
+from fabrepro.record.manifest import Imported
 
 TABLE = """\
 cc,loss_fraction,repeat,goodput_bps
@@ -120,7 +120,7 @@ def test_the_decimal_mark_can_be_given(decimal, goodput):
 @given(st.integers(0, 10**12), st.integers(0, 999), st.sampled_from([",.", ".,", " ,", "'."]))
 def test_grouped_numbers_keep_their_value(whole, part, marks):
     field = f"{whole:,}".replace(",", marks[0]) + f"{marks[1]}{part}"
-    assert numbers.split(field, marks[1]) == (f"{whole}.{part}", "")
+    assert split(field, marks[1]) == (f"{whole}.{part}", "")
 
 
 def test_a_row_that_fits_two_experiments_is_refused():

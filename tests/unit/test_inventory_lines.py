@@ -4,7 +4,7 @@ import pytest
 
 from fabrepro.backends.ssh.inventory import _host, read_hosts
 from fabrepro.backends.ssh.inventory_lines import first_mistake
-from fabrepro.errors import BadInput
+from fabrepro.core.errors import BadInput
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,8 @@ from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fabrepro.cli.parse import COLUMNS, LIMIT_MIB, parse
-from fabrepro.errors import BadInput
+from fabrepro.cli.tables import COLUMNS, LIMIT_MIB, parse
+from fabrepro.core.errors import BadInput
 from fabrepro.workloads.iperf3.parse import parse_output
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "iperf3"

@@ -3,7 +3,7 @@
 import pytest
 from support import plan_of
 
-from fabrepro.errors import BadInput
+from fabrepro.core.errors import BadInput
 from fabrepro.plan import offload
 from fabrepro.plan.plan import make_plan
 from fabrepro.study.load import from_text

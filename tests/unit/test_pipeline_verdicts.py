@@ -5,16 +5,17 @@ import json
 
 import pytest
 
-from fabrepro.claims.stages import Results, judge_claim
-from fabrepro.data.inventory import Stock, look_for
-from fabrepro.errors import BadInput
-from fabrepro.plan.pipeline import plan_pipeline
+from fabrepro.core.errors import BadInput
+from fabrepro.pipelines.data import look_for
+from fabrepro.pipelines.plan import plan_pipeline
+from fabrepro.pipelines.report import _comparison_rows
+from fabrepro.pipelines.stages import judge_stage
+from fabrepro.pipelines.verdicts import Results, judge_claim
 from fabrepro.record.evidence import Run
 from fabrepro.record.manifest import wording
 from fabrepro.record.store import StoredRun
-from fabrepro.report.pipeline.published import compared
 from fabrepro.study.load import from_text, load
-from fabrepro.workloads.pipeline import judge
+from fabrepro.study.pipeline import Stock
 
 STUDY = f"""\
 pipeline:
@@ -65,7 +66,7 @@ def judged(cell, folder, lines, **more):
     account |= {"read": {}, "wrote": {"results.csv": hashlib.sha256(text.encode()).hexdigest()}}
     (folder / "stage.json").write_text(json.dumps({"a part": account | more, cell.name: account}))
     (folder / "results.csv").write_text(text)
-    return judge(cell.settings, cell.name, folder)
+    return judge_stage(cell.settings, cell.name, folder)
 
 
 def results_of(plan, values, folder, **more):
@@ -107,8 +108,8 @@ def test_verdicts(keys, groups, profile, values, verdict, tested, said, tmp_path
 )
 def test_a_difference_from_the_paper_is_explained_or_said_not_to_be(keys, values, difference, tmp_path):
     plan = plan_of(STUDY.replace("paper: 2", f"{keys} paper: 2"))
-    assert [row["difference"] for row in compared(results_of(plan, values, tmp_path))] == [difference]
-    assert not compared(results_of(plan_of(profile="fake"), values, tmp_path))
+    assert [row["difference"] for row in _comparison_rows(results_of(plan, values, tmp_path))] == [difference]
+    assert not _comparison_rows(results_of(plan_of(profile="fake"), values, tmp_path))
 
 
 def test_a_stage_that_leaves_data_out_is_a_stand_in(tmp_path):
@@ -131,7 +132,8 @@ def test_an_edited_result_or_a_percentage_makes_the_run_invalid(tmp_path):
     assert judged(cell, tmp_path, ["gain,1,0.1"]).status == "valid"
     (tmp_path / "results.csv").write_text("result,repeat,value\ngain,1,0.9")
     assert (
-        judge(cell.settings, cell.name, tmp_path).reason == "results.csv has changed since the stage wrote it"
+        judge_stage(cell.settings, cell.name, tmp_path).reason
+        == "results.csv has changed since the stage wrote it"
     )
 
 

@@ -7,7 +7,7 @@ import pytest
 import yaml
 from support import ROOT, fabrepro, plan_of
 
-from fabrepro.errors import BadInput
+from fabrepro.core.errors import BadInput
 from fabrepro.plan.cell import label
 from fabrepro.plan.checks import measure_kind
 from fabrepro.plan.expand import Expansion

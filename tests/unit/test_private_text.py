@@ -9,8 +9,8 @@ import zipfile
 
 import pytest
 
-from fabrepro.errors import BadInput
-from fabrepro.sharing import homes
+from fabrepro.core.errors import BadInput
+from fabrepro.sharing import names
 from fabrepro.sharing.secrets import refuse_secrets
 
 
@@ -32,13 +32,13 @@ from fabrepro.sharing.secrets import refuse_secrets
     ],
 )
 def test_a_home_folder_goes_with_its_owners_name(text, left, owner):
-    assert homes.without_homes(text.encode(), b"~").decode() == left
-    assert homes.owners(text.encode()) == [owner]
+    assert names.without_homes(text.encode(), b"~").decode() == left
+    assert names.owners(text.encode()) == [owner]
 
 
 def test_text_that_has_no_home_folder_stays():
     text = b"/usr/bin/python /proc/sys/user/max homework/a https://example.org/u/1 bytes/users"
-    assert homes.without_homes(text, b"~") == text
+    assert names.without_homes(text, b"~") == text
 
 
 def key(body):

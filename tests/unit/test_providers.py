@@ -5,9 +5,8 @@ import socket
 import pytest
 
 from fabrepro.assistant.calls import BadReply, Caller, one_of, record_of, text_of
-from fabrepro.assistant.providers import provider
-from fabrepro.assistant.providers.seam import Question
-from fabrepro.errors import BadInput, Failure
+from fabrepro.assistant.providers import Question, provider
+from fabrepro.core.errors import BadInput, Failure
 
 QUESTION = Question(
     "test", "Be brief.", "Which?", record_of(pick=one_of("a", "b"), why=text_of(5)), [("This?", "{}")]

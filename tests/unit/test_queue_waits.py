@@ -6,7 +6,7 @@ from random import Random
 import pytest
 
 from fabrepro.testbed.watching import QueueSample
-from fabrepro.workloads.common.waits import mean_wait_s
+from fabrepro.workloads.common.path import mean_wait_s
 
 STEPS_PER_S = 1000
 

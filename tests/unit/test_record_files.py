@@ -8,12 +8,13 @@ from pathlib import Path
 import pytest
 from stored import stored
 
-from fabrepro.errors import BadInput
+from fabrepro.core.errors import BadInput
 from fabrepro.record.evidence import read_runs
-from fabrepro.record.files import Ledger, checksums_in, install
-from fabrepro.record.recovery import recover_manifest
+from fabrepro.record.ledger import Ledger, checksums_in, install
 from fabrepro.record.store import Record, writing
-from fabrepro.sharing.evidence import evidence_files, stray_files
+from fabrepro.run.kinds import stored_plan
+from fabrepro.run.resume import recover_manifest
+from fabrepro.sharing.export import evidence_files, stray_files
 
 
 @pytest.fixture
@@ -92,7 +93,10 @@ def test_a_damaged_manifest_is_restored_from_its_backup(damage, folder):
 
 def test_without_a_backup_the_manifest_is_made_again_for_the_same_study_only(folder, tmp_path):
     before = Record(folder).manifest()
-    plan, other = before.plan(folder), Record(stored("queue", tmp_path)).manifest().plan(folder)
+    plan, other = (
+        stored_plan(before, folder),
+        stored_plan(Record(stored("queue", tmp_path)).manifest(), folder),
+    )
     (folder / "record.json").write_bytes(b"")
     with pytest.raises(BadInput, match="The runs are kept"):
         Record(folder).require_runs()
@@ -103,7 +107,8 @@ def test_without_a_backup_the_manifest_is_made_again_for_the_same_study_only(fol
         after = record.require_runs()
     assert (after.kernel, after.versions, after.seed) == (before.kernel, before.versions, before.seed)
     assert (
-        after.recovered and [run.is_valid for run in read_runs(record, after.plan(folder))[0]] == [True] * 3
+        after.recovered
+        and [run.is_valid for run in read_runs(record, stored_plan(after, folder))[0]] == [True] * 3
     )
 
 
@@ -129,7 +134,7 @@ def test_notes_among_the_runs_are_no_evidence_and_all_raw_files_are(folder):
     notes = [listed / "notes.txt", unlisted / "mine.out", folder / "runs/ideas/a", folder / "runs/todo.md"]
     for file in notes:
         file.write_text("private")
-    found = evidence_files(record, record.manifest().plan(folder))
+    found = evidence_files(record, stored_plan(record.manifest(), folder))
     assert found == raw
     named = [*notes[:2], folder / "runs/ideas", notes[3]]
     assert {folder / name for name in stray_files(record, found)} == set(named)

@@ -10,8 +10,8 @@ import json
 import pytest
 from support import ROOT
 
+from fabrepro.pipelines.plan import plan_pipeline
 from fabrepro.plan.cell import digest
-from fabrepro.plan.pipeline import plan_pipeline
 from fabrepro.plan.plan import make_plan, run_key, run_seed
 from fabrepro.study.load import load
 from fabrepro.testbed import congestion

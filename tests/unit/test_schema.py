@@ -9,9 +9,9 @@ import yaml
 from jsonschema import Draft7Validator
 from support import ROOT, SHARED, fabrepro, plan_of
 
-from fabrepro.errors import BadInput
+from fabrepro.core.errors import BadInput
 from fabrepro.plan.expand import Expansion
-from fabrepro.schema import docstrings, patterns
+from fabrepro.schema import json_schema
 from fabrepro.schema.json_schema import study_schema
 from fabrepro.study import units
 from fabrepro.study.fields import Model
@@ -88,8 +88,9 @@ def test_every_field_is_described_and_listed():
     listed = {(key.owner, key.name) for table in write_reference.tables() for key in table.keys}
     for model in (model for model in below(Model) if re.match(ours, model.__module__)):
         for name, field in model.model_fields.items():
-            assert docstrings.meaning(model, name).endswith("."), (model, name)
-            assert (docstrings.owner(model, name), field.alias or name) in listed
+            assert field.description.endswith("."), (model, name)
+            owner = next(base for base in model.__mro__ if name in vars(base).get("__annotations__", {}))
+            assert (owner, field.alias or name) in listed
 
 
 def test_it_is_a_schema():
@@ -189,7 +190,7 @@ def test_both_take_the_same_units(kind):
         except ValueError:
             is_taken = False
         # The capital of µ is a Greek letter that nobody means by it.
-        assert "Μ" in text or bool(re.fullmatch(patterns.amount(kind), text)) == is_taken, text
+        assert "Μ" in text or bool(re.fullmatch(json_schema.amount(kind), text)) == is_taken, text
 
 
 def test_new_writes_the_schema_beside_the_study(tmp_path):

@@ -9,7 +9,7 @@ import yaml
 from support import ROOT
 
 from fabrepro.assistant.drafting.generate import _Dumper
-from fabrepro.plan.pipeline import plan_pipeline
+from fabrepro.pipelines.plan import plan_pipeline
 from fabrepro.record.manifest import StoredStudy
 from fabrepro.study.load import from_text
 

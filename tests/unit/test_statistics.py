@@ -10,9 +10,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from fabrepro.claims.decide import decide, required
-from fabrepro.claims.intervals import Interval, Level, interval
-from fabrepro.claims.propagation import propagate
-from fabrepro.claims.samples import Sample, sample_interval
+from fabrepro.claims.intervals import Interval, Level, Sample, interval, propagate, sample_interval
 from fabrepro.study.claim import Bound
 from fabrepro.study.units import Quantity
 

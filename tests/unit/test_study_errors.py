@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import fabrepro, plan_of
 
-from fabrepro.errors import BadInput
+from fabrepro.core.errors import BadInput
 from fabrepro.plan.plan import make_plan
 from fabrepro.study import analysis
 from fabrepro.study.load import from_text, load
@@ -49,13 +49,13 @@ def edited(line, text):
     return "\n".join(lines)
 
 
-def assert_refused(text, line, cause, way_out, **options):
+def assert_refused(text, line, cause, hint, **options):
     with pytest.raises(BadInput) as caught:
         plan_of(text, **options)
     error = caught.value
     assert error.place == f"study.yaml:{line}", str(error)
     assert cause in error.cause
-    assert way_out in error.way_out
+    assert hint in error.hint
     assert len(str(error)) < 500
 
 
@@ -171,11 +171,9 @@ AT_THEIR_LINE = [
 ]
 
 
-@pytest.mark.parametrize(
-    ("line", "text", "cause", "way_out"), AT_THEIR_LINE, ids=[m[1] for m in AT_THEIR_LINE]
-)
-def test_a_mistake_on_one_line(line, text, cause, way_out):
-    assert_refused(edited(line, text), line, cause, way_out)
+@pytest.mark.parametrize(("line", "text", "cause", "hint"), AT_THEIR_LINE, ids=[m[1] for m in AT_THEIR_LINE])
+def test_a_mistake_on_one_line(line, text, cause, hint):
+    assert_refused(edited(line, text), line, cause, hint)
 
 
 BUNDLED = edited(4, "rate: $rate").replace(
@@ -314,7 +312,7 @@ def test_a_bad_option_is_not_blamed_on_the_file(options, place, words):
 
 
 @pytest.mark.parametrize(
-    ("raw", "line", "way_out"),
+    ("raw", "line", "hint"),
     [
         pytest.param(edited(18, "says: Café").encode("cp1252"), 18, "UTF-8", id="cp1252"),
         pytest.param(STUDY.encode("utf-16-le"), 1, "UTF-8", id="UTF-16 without a mark"),
@@ -322,9 +320,9 @@ def test_a_bad_option_is_not_blamed_on_the_file(options, place, words):
         pytest.param(b"#" * 256_001, 1, "Split", id="too long"),
     ],
 )
-def test_bytes(tmp_path, raw, line, way_out):
+def test_bytes(tmp_path, raw, line, hint):
     (file := tmp_path / "study.yaml").write_bytes(raw)
-    with pytest.raises(BadInput, match=way_out) as caught:
+    with pytest.raises(BadInput, match=hint) as caught:
         make_plan(load(str(tmp_path)), MAINLINE)
     assert caught.value.place == f"{file}:{line}"
 
@@ -369,11 +367,11 @@ def test_any_slip_gives_a_plan_or_a_line_and_a_way_out(start, length, typed):
         assert plan_of(text).chosen
     except BadInput as error:
         assert 1 <= int(error.place.removeprefix("study.yaml:")) <= text.count("\n") + 1
-        assert error.way_out
+        assert error.hint
 
 
 @pytest.mark.parametrize(
-    ("line", "text", "way_out"),
+    ("line", "text", "hint"),
     [
         (15, "repaets: 3", "Did you mean 'repeats'?"),
         (4, "rate: 100", "Give a rate, such as 100Mbit."),
@@ -381,12 +379,12 @@ def test_any_slip_gives_a_plan_or_a_line_and_a_way_out(start, length, typed):
         (1, "title: !!python/object/apply:os.mkdir [ran]", "Remove it, or quote the text."),
     ],
 )
-def test_the_command_exits_2(tmp_path, line, text, way_out):
+def test_the_command_exits_2(tmp_path, line, text, hint):
     (tmp_path / "study.yaml").write_text(edited(line, text))
     done = fabrepro("plan", "study.yaml", status=2, cwd=tmp_path)
     first, second = done.stderr.splitlines()
     assert first.startswith(f"Error: study.yaml:{line}: ")
-    assert (second.strip(), done.stdout) == (way_out, "")
+    assert (second.strip(), done.stdout) == (hint, "")
     assert [file.name for file in tmp_path.iterdir()] == ["study.yaml"]
 
 

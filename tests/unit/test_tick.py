@@ -10,10 +10,10 @@ from support import ROOT, plan_of
 
 from fabrepro.backends.lab import build
 from fabrepro.backends.lab.backend import Lab
-from fabrepro.errors import BadInput
-from fabrepro.record import pooling
+from fabrepro.core.errors import BadInput
 from fabrepro.record.store import Record
-from fabrepro.testbed import congestion, tick
+from fabrepro.run import resume
+from fabrepro.testbed import congestion, roles
 from fabrepro.testbed.job import by_path
 
 
@@ -31,23 +31,23 @@ def min_rto(microseconds):
 
 
 def test_the_lab_refuses_a_time_that_its_tick_would_round_up():
-    assert "tcp_rto_min_us of 0.3 ms would act as 1 ms" in Lab().obstacle(min_rto(300))
-    assert "would act as 2 ms" in Lab().obstacle(min_rto(1400))
-    assert "tupdate of 0.5 ms" in Lab().obstacle(topology("queue: {kind: pie, tupdate: 500us}"))
+    assert "tcp_rto_min_us of 0.3 ms would act as 1 ms" in Lab().why_unsupported(min_rto(300))
+    assert "would act as 2 ms" in Lab().why_unsupported(min_rto(1400))
+    assert "tupdate of 0.5 ms" in Lab().why_unsupported(topology("queue: {kind: pie, tupdate: 500us}"))
     for kept in (
         min_rto(1000),
         min_rto(3000),
         min_rto(200_500),
         topology("queue: {kind: pie, tupdate: 15ms}"),
     ):
-        assert not Lab().obstacle(kept)
+        assert not Lab().why_unsupported(kept)
 
 
 def test_a_real_hosts_tick_is_read_from_its_kernel():
     said = subprocess.run(congestion.probe(sys.executable), capture_output=True, text=True, check=True).stdout
-    assert pytest.approx(1 / tick.tick_of(by_path(said)), rel=0.01) in (100, 250, 300, 1000)
+    assert pytest.approx(1 / roles.tick_of(by_path(said)), rel=0.01) in (100, 250, 300, 1000)
     with pytest.raises(BadInput, match="of 5 ms would act as 8 ms"):
-        tick.require_coarse_enough([min_rto(5000)], by_path("timer tick in seconds:0.004"))
+        roles.require_coarse_enough([min_rto(5000)], by_path("timer tick in seconds:0.004"))
 
 
 def test_a_tree_gets_the_tick_without_a_write_through_its_links(tmp_path):
@@ -56,7 +56,7 @@ def test_a_tree_gets_the_tick_without_a_write_through_its_links(tmp_path):
     (tmp_path / "arch/um").mkdir(parents=True)
     (tmp_path / "arch/um/Kconfig").symlink_to(own)
     build.set_tick(tmp_path)
-    assert (tmp_path / "arch/um/Kconfig").read_text().split()[4] == str(round(1 / tick.LAB_TICK_S))
+    assert (tmp_path / "arch/um/Kconfig").read_text().split()[4] == str(round(1 / roles.LAB_TICK_S))
     assert own.read_text().split()[4:] == ["100"]
     assert "CONFIG_HZ=1000" in build.options_lost("CONFIG_HZ=100\n")
 
@@ -69,7 +69,7 @@ def test_an_option_that_older_trees_keep_as_a_number_is_off_when_it_is_0():
 def test_runs_with_the_present_tick_never_join_a_record_from_before_it(tmp_path):
     shutil.unpack_archive(ROOT / "tests/fixtures/records/format-1.tar.xz", tmp_path)
     with pytest.raises(BadInput, match="tick of 10 ms, and the lab now has 1 ms"):
-        pooling.refuse_older_method(Record(tmp_path / "record"))
+        resume.refuse_older_method(Record(tmp_path / "record"))
 
 
 def test_runs_on_hosts_never_join_runs_that_were_measured_in_an_earlier_way(tmp_path):
@@ -77,4 +77,4 @@ def test_runs_on_hosts_never_join_runs_that_were_measured_in_an_earlier_way(tmp_
     for file in tmp_path.glob("record/runs/*/run.json"):
         file.write_text(json.dumps(json.loads(file.read_text()) | {"backend": "ssh"}))
     with pytest.raises(BadInput, match="measured goodput in another way"):
-        pooling.refuse_older_method(Record(tmp_path / "record"))
+        resume.refuse_older_method(Record(tmp_path / "record"))

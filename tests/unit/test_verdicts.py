@@ -8,11 +8,10 @@ from dataclasses import dataclass
 import pytest
 
 from fabrepro.claims.completeness import Gap
-from fabrepro.claims.confirming import repeats_to_confirm
 from fabrepro.claims.measures import Measurer
 from fabrepro.claims.reasons import Reason, explain
-from fabrepro.claims.verdicts import ClaimResult, judge_claims, overall
-from fabrepro.errors import BadInput
+from fabrepro.claims.verdicts import ClaimResult, judge_claims, overall, repeats_to_confirm
+from fabrepro.core.errors import BadInput
 from fabrepro.plan.cell import metrics_of
 from fabrepro.plan.plan import Plan, make_plan
 from fabrepro.record.evidence import CellEvidence

@@ -23,7 +23,7 @@ def test_hosts_agree_with_the_lab(tmp_path):
         assert "netem" not in guests.ssh(inventory, "router", "/sbin/tc", "qdisc", "show")
 
     pairs = list(zip(rows(tmp_path / "lab/cells.csv"), rows(tmp_path / "ssh/cells.csv"), strict=True))
-    assert [ssh["repeats"] for _, ssh in pairs] == ["3"] * 12
+    assert {ssh["repeats"] for _, ssh in pairs} == {"3"}
     for lab, ssh in pairs:
         print(lab["cc"], lab["metric"], *(f"{r['mean']} ({r['low']} to {r['high']})" for r in (lab, ssh)))
     for lab, ssh in pairs:

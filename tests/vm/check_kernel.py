@@ -12,11 +12,11 @@ import image
 import pytest
 import stand_in_kernel
 
-from fabrepro import places
+from fabrepro.core import environment
 
 pytestmark = pytest.mark.timeout(1800)
 
-SCRIPTS = places.bundled("playbooks") / "kernel"
+SCRIPTS = environment.bundled("playbooks") / "kernel"
 
 # Stands in for a kernel tree. What it "builds" is a package whose kernel is a line of text.
 STUB_CONFIG = '#!/bin/sh\nif [ "$1" = --enable ]; then echo "CONFIG_$2=y" >> .config; fi\n'

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from support import fabrepro, rows
 
-from fabrepro import places
+from fabrepro.core import environment
 
 pytestmark = pytest.mark.timeout(7200)
 
@@ -21,7 +21,7 @@ repeats: 3
 
 @pytest.fixture(scope="module")
 def package():
-    folder = places.cache() / "test-trees"
+    folder = environment.cache() / "test-trees"
     folder.mkdir(parents=True, exist_ok=True)
     if not list(folder.glob("*.deb")):
         subprocess.run(["apt-get", "download", "linux-source-6.1"], cwd=folder, check=True)

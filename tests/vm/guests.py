@@ -24,7 +24,7 @@ from pathlib import Path
 import image
 import yaml
 
-from fabrepro import places
+from fabrepro.core import environment
 
 _BOOT_SECONDS = 600
 _NOWHERE = "nowhere"
@@ -110,7 +110,7 @@ def ansible(inventory: Path, program: str, *arguments: str | Path) -> subprocess
 
 def play(inventory: Path, *playbooks: str, **variables: object) -> Play:
     """Run bundled playbooks on the host of `alone`."""
-    paths = [places.bundled("playbooks") / name for name in playbooks]
+    paths = [environment.bundled("playbooks") / name for name in playbooks]
     done = ansible(inventory, "ansible-playbook", *paths, "-e", json.dumps(variables))
     print(done.stdout)
     changes = re.findall(r"^guest +: ok=\d+ +changed=(\d+) +unreachable=0", done.stdout, re.MULTILINE)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from fabrepro import places
+from fabrepro.core import environment
 
 SUITE = "bookworm"
 USER = "tester"
@@ -64,7 +64,7 @@ _UNWANTED_UNITS = ("apt-daily.timer", "apt-daily-upgrade.timer", "e2scrub_reap.s
 def get() -> Path:
     """The folder that holds disk.qcow2, the user's `key`, and `host_key.pub`."""
     recipe = repr((SUITE, _PACKAGES, _FILES, _UNWANTED_UNITS))
-    folder = places.cache() / "test-vm" / hashlib.sha256(recipe.encode()).hexdigest()[:12]
+    folder = environment.cache() / "test-vm" / hashlib.sha256(recipe.encode()).hexdigest()[:12]
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.parent / "lock"):
         if not folder.exists():

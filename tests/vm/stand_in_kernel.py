@@ -15,10 +15,10 @@ import yaml
 from filelock import FileLock
 from image import run
 
-from fabrepro import places
+from fabrepro.core import environment
 
 _SOURCE = "linux-source-6.1"
-_SCRIPTS = places.bundled("playbooks") / "kernel"
+_SCRIPTS = environment.bundled("playbooks") / "kernel"
 # What the guests need on top of allnoconfig. build.sh adds the queues and congestion controls.
 _BUILT_IN = (  # noqa: SIM905
     "64BIT ACPI PCI PCI_MSI DMIID HIGH_RES_TIMERS NO_HZ_IDLE HZ_250 CC_OPTIMIZE_FOR_SIZE"
@@ -35,7 +35,7 @@ _MODULES = ("VIRTIO_NET", "XFS_FS")
 def package() -> Path:
     """The kernel's .deb. Its release ends with `-fabrepro-standin`."""
     recipe = repr((_SOURCE, _BUILT_IN, _MODULES, _LOADED, (_SCRIPTS / "build.sh").read_text()))
-    folder = places.cache() / "stand-in-kernel"
+    folder = environment.cache() / "stand-in-kernel"
     built = folder / f"{hashlib.sha256(recipe.encode()).hexdigest()[:12]}.deb"
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / "lock"):

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from fabrepro.assistant.calls import BadReply, Caller, list_of, record_of, text_of
 from fabrepro.assistant.drafting.prompts import DATA, shown
 from fabrepro.assistant.drafting.text import Text, tidy
-from fabrepro.assistant.providers.seam import Question
+from fabrepro.assistant.providers import Question
 
 _SYSTEM = (
     "You review the description of an experiment. Find up to three"

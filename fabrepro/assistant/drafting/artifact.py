@@ -11,10 +11,10 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from fabrepro.assistant.drafting.text import read_plain
-from fabrepro.errors import BadInput
+from fabrepro.core.errors import BadInput
 
-MOST_FILES = 20_000
-_MOST_READ = 50_000
+MAX_FILES = 20_000
+_MAX_READ = 50_000
 _DATA = r"\.(csv|tsv|json|h5|hdf5|parquet|npz|npy|fa|fasta|fastq|pcap|dat)(\.gz)?$"
 _CODE = r"\.(py|r|sh|c|cc|cpp|ipynb|jl|nf|smk|m|go|rs)$"
 _DEPOSIT = r"zenodo|figshare|dryad|osf\.io|\b(GSE|PRJ[A-Z]{2}|SRP)\d+"
@@ -33,9 +33,9 @@ class Artifact(BaseModel):
 
 
 def read_artifact(folder: Path) -> Artifact:
-    names = sorted(islice(_files(folder), MOST_FILES + 1))
-    if len(names) > MOST_FILES:
-        raise BadInput(f"the artifact has over {MOST_FILES:,} files", "Name a folder within it.", str(folder))
+    names = sorted(islice(_files(folder), MAX_FILES + 1))
+    if len(names) > MAX_FILES:
+        raise BadInput(f"the artifact has over {MAX_FILES:,} files", "Name a folder within it.", str(folder))
 
     def first(pattern: str, *more: str) -> str | None:
         return next((n for n in names if all(re.search(each, n, re.I) for each in (pattern, *more))), None)
@@ -44,7 +44,7 @@ def read_artifact(folder: Path) -> Artifact:
         if not name:
             return ""
         with (folder / name).open("rb") as stream:
-            return read_plain(stream.read(_MOST_READ))
+            return read_plain(stream.read(_MAX_READ))
 
     def said(pattern: str) -> str | None:
         found = re.search(pattern, readme, re.I)

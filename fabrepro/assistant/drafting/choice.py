@@ -7,14 +7,13 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from fabrepro.assistant.calls import list_of, one_of, record_of
-from fabrepro.assistant.domain import BY_HAND, CANNOT, TOO_VAGUE, Domain
+from fabrepro.assistant.domain import BY_HAND, CANNOT, TOO_VAGUE, Domain, Skill
 from fabrepro.assistant.drafting.intent import Stop
 from fabrepro.assistant.drafting.prompts import DATA, Attempt, shown
 from fabrepro.assistant.drafting.text import Text
 from fabrepro.assistant.mentions import blocks_in, mentions_in
 from fabrepro.assistant.phrases import is_ruled_out, key_of, phrases_in
-from fabrepro.assistant.providers.seam import Question
-from fabrepro.assistant.skills import Skill
+from fabrepro.assistant.providers import Question
 
 
 @dataclass(frozen=True)

@@ -17,16 +17,15 @@ from fabrepro.assistant.drafting.rules import apply_rules
 from fabrepro.assistant.drafting.settings import require_asked, settings_of, take
 from fabrepro.assistant.drafting.text import Text
 from fabrepro.assistant.mentions import mentions_in
-from fabrepro.assistant.quantities import doubtful_in
-from fabrepro.data.inventory import Stock
-from fabrepro.errors import BadInput
+from fabrepro.assistant.phrases import doubtful_in
+from fabrepro.core.errors import BadInput
+from fabrepro.pipelines.plan import plan_pipeline
 from fabrepro.plan.checks import EVERYTHING
-from fabrepro.plan.pipeline import plan_pipeline
 from fabrepro.plan.plan import make_plan
 from fabrepro.study.load import Source, from_text
-from fabrepro.study.pipeline import pipeline_under
+from fabrepro.study.pipeline import Stock, pipeline_under
 
-MOST_REPAIRS = 2
+MAX_REPAIRS = 2
 _AFRESH_TEMPERATURE = 0.3
 _HOW_TO_SAY = (
     "Give each quantity its own noun, as in '40 ms RTT with 5 ms of jitter'. A draft can have one change,"
@@ -54,8 +53,8 @@ def draft(text: Text, domains: Sequence[Domain], caller: Caller) -> Draft:
         raise Stop("questions", *map(_how_to_read, doubtful))
     errors: list[str] = []
     ruled_out: list[str] = []
-    for number in range(MOST_REPAIRS + 2):
-        is_afresh = number > MOST_REPAIRS
+    for number in range(MAX_REPAIRS + 2):
+        is_afresh = number > MAX_REPAIRS
         attempt = (
             Attempt(caller, "", _AFRESH_TEMPERATURE) if is_afresh else Attempt(caller, "".join(errors[-1:]))
         )
@@ -145,7 +144,7 @@ def _planned(study: str, intent: Intent, choice: Choice) -> Source:
             source, {name: Stock(state="absent") for name, each in data.items() if each.optional}
         )
     except BadInput as error:
-        cause = f"the study does not plan: {error.cause}. {error.way_out}"
+        cause = f"the study does not plan: {error.cause}. {error.hint}"
         raise (
             _WrongBlock(choice.block, cause) if error.cause.startswith("no stage") else BadReply(cause)
         ) from None

@@ -16,13 +16,12 @@ from fabrepro.assistant.drafting.prompts import DATA, Attempt, shown
 from fabrepro.assistant.drafting.settings import Taken
 from fabrepro.assistant.drafting.text import Text
 from fabrepro.assistant.mentions import measures_in
-from fabrepro.assistant.phrases import Mention, phrases_in, without
-from fabrepro.assistant.providers.seam import Question
-from fabrepro.assistant.quantities import amounts_in, factor_in, has_factor
+from fabrepro.assistant.phrases import Mention, amounts_in, factor_in, has_factor, phrases_in, without
+from fabrepro.assistant.providers import Question
 from fabrepro.study.units import parse_value
 
 NOTHING = "it only asks to measure or compare"
-_MOST_CLAIMS, _MOST_COMPARED = 8, 5
+_MAX_CLAIMS, _MAX_COMPARED = 8, 5
 _SYSTEM = (
     f"The text describes an experiment. Pick the statement that it"
     f" makes, or asks about, from the list. {DATA}"
@@ -95,7 +94,7 @@ def expectations(
         picked = [{**answer, "sentence": _expecting(text.whole)}] * (answer["statement"] != NOTHING)
     else:
         schema = record_of(
-            claims=list_of(record_of(sentence=text_of(600), statement=one_of(*options)), _MOST_CLAIMS)
+            claims=list_of(record_of(sentence=text_of(600), statement=one_of(*options)), _MAX_CLAIMS)
         )
         prompt = attempt.prompt(text.shown, "Statements:", *options)
         question = Question("claims", _OF_A_DOCUMENT, prompt, schema, (), 2000, attempt.temperature)
@@ -186,7 +185,7 @@ def _options(
                         f"{says} {form} with {parameter}",
                         Expected(form=form, measure=name, parameter=parameter),
                     )
-            for high, low in permutations(own[:_MOST_COMPARED], 2) if is_words or len(own) == 2 else ():
+            for high, low in permutations(own[:_MAX_COMPARED], 2) if is_words or len(own) == 2 else ():
                 expected = Expected(form="higher", measure=name, parameter=parameter, high=high, low=low)
                 first, second = (labelled(parameter, v, package.parameters[parameter]) for v in (high, low))
                 yield f"{first} has higher {says} than {second}", expected

@@ -8,11 +8,11 @@ from typing import Any
 
 import yaml
 
-from fabrepro import places
 from fabrepro.assistant.domain import IF, Block, Domain
 from fabrepro.assistant.drafting.expectations import labelled, statement_of
 from fabrepro.assistant.drafting.intent import Expected, Intent
 from fabrepro.assistant.mentions import EVERY_STAGE
+from fabrepro.core import environment
 from fabrepro.study.load import Source, load
 from fabrepro.study.units import parse_value, spell
 from fabrepro.study.yamlfile import Keys, overlaid, parse
@@ -37,7 +37,7 @@ _Dumper.add_representer(str, _Dumper.represent_text)
 
 
 def base_of(block: Block) -> Source | None:
-    return load(str(places.bundled("studies") / block.based_on)) if block.based_on else None
+    return load(str(environment.bundled("studies") / block.based_on)) if block.based_on else None
 
 
 def generate(intent: Intent, domain: Domain) -> str:

@@ -14,12 +14,12 @@ from fabrepro.assistant.drafting.intent import DEFAULT, Stop
 from fabrepro.assistant.drafting.prompts import DATA, Attempt, shown
 from fabrepro.assistant.drafting.text import Text
 from fabrepro.assistant.phrases import Mention
-from fabrepro.assistant.providers.seam import Question
+from fabrepro.assistant.providers import Question
 from fabrepro.study.model import Asked
 from fabrepro.study.units import Quantity, parse_value
 
 UNUSED = "unused"
-_MOST_PHRASES = 60
+_MAX_PHRASES = 60
 _SYSTEM = (
     "The text describes an experiment. For each listed phrase, say which"
     " of the experiment's parameters it sets. Say"
@@ -148,7 +148,7 @@ def _keyed(mentions: Sequence[Mention]) -> dict[str, Mention]:
     counts = Counter((m.quote.lower(), str(m.readings)) for m in mentions if m.readings)
     keyed: dict[str, Mention] = {}
     for mention in sorted(
-        (alike[kind] for kind, _ in counts.most_common(_MOST_PHRASES)), key=lambda m: m.start
+        (alike[kind] for kind, _ in counts.most_common(_MAX_PHRASES)), key=lambda m: m.start
     ):
         key = (
             re.sub(r"[^a-z0-9.]+", "_", mention.quote.lower().replace("%", " percent")).strip("_")[:55]

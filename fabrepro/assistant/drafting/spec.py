@@ -8,13 +8,10 @@ from fabrepro.assistant.drafting.ambiguity import Ambiguity
 from fabrepro.assistant.drafting.artifact import Artifact
 from fabrepro.assistant.drafting.draft import Draft
 from fabrepro.assistant.drafting.text import Text
-from fabrepro.report import markdown
-from fabrepro.report.blocks import Block, Code, Heading, Items, Paragraph, Table, capital
+from fabrepro.report.blocks import Block, Code, Heading, Items, Paragraph, Table, capital, to_markdown
 from fabrepro.report.sections.assessment import use_table
-from fabrepro.study.approval import Use
 from fabrepro.study.claim import describe
-from fabrepro.study.load import Source
-from fabrepro.study.pipeline import pipeline_under
+from fabrepro.study.load import Source, Use, pipelines
 
 
 def spec(
@@ -75,7 +72,7 @@ def spec(
         Heading(2, "Model use"),
         use_table({"draft": use}),
     ]
-    return markdown.render(blocks)
+    return to_markdown(blocks)
 
 
 def _workload(source: Source) -> Iterator[Block]:
@@ -127,7 +124,7 @@ def _ambiguity(each: Ambiguity) -> str:
 
 
 def _data(source: Source) -> list[str]:
-    data = pipeline_under(source.document, None).data.values() if source.study.pipeline else ()
+    data = [data for pipeline in pipelines(source)[:1] for data in pipeline.data.values()]
     return [
         f"{each.label}, from {each.geo or each.repository or each.url}" + " (optional)" * each.optional
         for each in data

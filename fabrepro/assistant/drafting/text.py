@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import logging
 import os
 import re
@@ -14,11 +13,12 @@ from pydantic import BaseModel
 
 from fabrepro.assistant.domain import Domain
 from fabrepro.assistant.mentions import mentions_in
-from fabrepro.errors import BadInput
+from fabrepro.core.errors import BadInput
+from fabrepro.core.text import decode
 
-MOST_BYTES = 32_000_000
-MOST_PAGES = 100
-MOST_LETTERS = 1_000_000
+MAX_BYTES = 32_000_000
+MAX_PAGES = 100
+MAX_LETTERS = 1_000_000
 # A longer text is a document, which speaks of more than it asks for.
 _REQUEST_LETTERS = 600
 
@@ -56,9 +56,9 @@ def read_text(given: str, domains: Sequence[Domain], most_letters: int) -> Text:
             f"there is no file '{given[:200]}'", "Name a PDF or a text file, or ask in a sentence."
         )
     own = _read(Path(given)) if is_file else given
-    if len(own) > MOST_LETTERS:
+    if len(own) > MAX_LETTERS:
         raise BadInput(
-            f"the text is over the limit of {MOST_LETTERS:,} letters", "Give the part that matters."
+            f"the text is over the limit of {MAX_LETTERS:,} letters", "Give the part that matters."
         )
     if not tidy(own):
         raise BadInput("this has no text", "A scanned PDF needs OCR first.", given * is_file)
@@ -69,13 +69,12 @@ def read_text(given: str, domains: Sequence[Domain], most_letters: int) -> Text:
 
 
 def read_plain(raw: bytes) -> str:
-    is_wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return raw.decode("utf-16" if is_wide else "utf-8-sig", "replace")
+    return decode(raw)
 
 
 def _read(file: Path) -> str:
-    if file.stat().st_size > MOST_BYTES:
-        raise BadInput(f"the file is over the limit of {MOST_BYTES:,} bytes", "Give its text.", str(file))
+    if file.stat().st_size > MAX_BYTES:
+        raise BadInput(f"the file is over the limit of {MAX_BYTES:,} bytes", "Give its text.", str(file))
     if b"%PDF-" in (raw := file.read_bytes())[:1024]:
         return _pdf(file)
     if "\0" in (text := read_plain(raw)):
@@ -89,14 +88,14 @@ def _pdf(file: Path) -> str:
     logging.getLogger("pypdf").setLevel(logging.CRITICAL)
     try:
         pages = pypdf.PdfReader(file).pages
-        if len(pages) <= MOST_PAGES:
+        if len(pages) <= MAX_PAGES:
             return "\n".join(page.extract_text() for page in pages)
     # A damaged file raises nearly anything.
     except Exception as error:
         cause = f"this PDF cannot be read ({type(error).__name__})"
         raise BadInput(cause, "If it is encrypted or damaged, print it to a new one.", str(file)) from None
     raise BadInput(
-        f"the PDF is over the limit of {MOST_PAGES} pages", "Give the pages that matter.", str(file)
+        f"the PDF is over the limit of {MAX_PAGES} pages", "Give the pages that matter.", str(file)
     )
 
 

@@ -9,20 +9,23 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from fabrepro.backends.files import copy_files
+from fabrepro.backends.base import (
+    Backend,
+    Diagnostic,
+    Estimate,
+    Request,
+    copy_files,
+)
 from fabrepro.backends.lab import guest
 from fabrepro.backends.lab.backend import Lab, wall_s
-from fabrepro.backends.seam import Estimate, Finding, Programs, Request
-from fabrepro.errors import BadInput, Failure
+from fabrepro.core.console import say
+from fabrepro.core.errors import BadInput, Failure
 from fabrepro.testbed.job import Cost
 from fabrepro.testbed.topology import Topology
-from fabrepro.text import say
 
 if TYPE_CHECKING:
-    from fabrepro.backends.dask.lease import Workers
-    from fabrepro.backends.dask.parcel import Parcel
-    from fabrepro.backends.dask.survey import Survey
-    from fabrepro.backends.dask.worker import Kit
+    from fabrepro.backends.dask.worker import Kit, Parcel, Survey
+    from fabrepro.backends.dask.worker_pool import Workers
 
 LOCAL = "local"
 WORKER_WAIT_S = 120.0
@@ -31,7 +34,7 @@ _EXTRA = "In the checkout, `make reproduce` with --scheduler installs it; elsewh
 
 
 @dataclass(frozen=True)
-class LabOnDask:
+class LabOnDask(Backend):
     lab: Lab
     address: str
     worker_wait_s: float = WORKER_WAIT_S
@@ -45,8 +48,8 @@ class LabOnDask:
         found = _ADDRESS.fullmatch(self.address)
         # It is not repeated, since what was given instead may hold a password.
         if self.address != LOCAL and not (found and 0 < int(found["port"]) < 65_536):
-            way_out = "Write tcp://HOST:PORT or tls://HOST:PORT, as `dask scheduler` prints it, or local."
-            raise BadInput("this is not a Dask scheduler's address", way_out, "--scheduler")
+            hint = "Write tcp://HOST:PORT or tls://HOST:PORT, as `dask scheduler` prints it, or local."
+            raise BadInput("this is not a Dask scheduler's address", hint, "--scheduler")
         if self.like_workers and any(self.lab.trees):
             raise BadInput("--kernel-source builds here, unlike --like-workers", "Leave one of them out.")
 
@@ -54,23 +57,20 @@ class LabOnDask:
     def offers(self) -> frozenset[str]:
         return self.lab.offers
 
-    def capacity(self, topology: Topology) -> None:
-        return None
-
     def require_support(self) -> None:
-        for finding in self.examine({}):
+        for finding in self.examine(Request({})):
             if not finding.ok:
                 raise Failure(f"--scheduler needs {finding.subject}, which is {finding.detail}", _EXTRA)
         if self._builds_here:
             self.lab.require_support()
 
-    def obstacle(self, topology: Topology) -> str:
-        return self.lab.obstacle(topology)
+    def why_unsupported(self, topology: Topology) -> str:
+        return self.lab.why_unsupported(topology)
 
-    def examine(self, programs: Programs) -> list[Finding]:
+    def examine(self, request: Request) -> list[Diagnostic]:
         libraries = ["distributed", *["cryptography"] * (self.address == LOCAL)]
         found = {name: bool(importlib.util.find_spec(name)) for name in libraries}
-        return [Finding(name, ok, "not " * (not ok) + "installed", _EXTRA) for name, ok in found.items()]
+        return [Diagnostic(name, ok, "not " * (not ok) + "installed", _EXTRA) for name, ok in found.items()]
 
     def estimate(self, costs: Sequence[Cost]) -> Estimate:
         if self.address == LOCAL:
@@ -90,13 +90,13 @@ class LabOnDask:
 
     @contextmanager
     def acquire(self, request: Request) -> Iterator[Workers]:
-        from fabrepro.backends.dask import cluster, parcel
-        from fabrepro.backends.dask.crew import Crew
-        from fabrepro.backends.dask.lease import Workers
+        from fabrepro.backends.dask import cluster
+        from fabrepro.backends.dask.worker import pack
+        from fabrepro.backends.dask.worker_pool import Crew, Workers
 
         # Now, so that an edit in mid-sweep changes no run.
         copy_files(request.files, request.scratch / "files")
-        files = parcel.pack(request.scratch / "files")
+        files = pack(request.scratch / "files")
         own = self._own_lab(request, files)
         threads = self.lab.estimate(request.costs).parallel
         with cluster.local(threads) if self.address == LOCAL else cluster.at(self.address) as connected:
@@ -117,14 +117,15 @@ class LabOnDask:
 
     def _own_lab(self, request: Request, files: Parcel) -> tuple[Survey, Kit] | None:
         """This machine's, if it has one for the workers to be like."""
-        from fabrepro.backends.dask import survey, worker
+        from fabrepro.backends.dask import worker
+        from fabrepro.backends.dask.worker import CODE, take
 
         if self._builds_here:
             with self.lab.acquire(replace(request, files={})) as guests:
                 sources = {guests.folders[k]: f.details["kernel source"] for k, f in guests.found.items()}
-            return survey.take(survey.CODE, request.programs), worker.kit_of(sources, files)
+            return take(CODE, request.programs), worker.kit_of(sources, files)
         with suppress(Failure):
-            if not self.like_workers and (here := survey.take(survey.CODE, request.programs)).is_set_up:
+            if not self.like_workers and (here := take(CODE, request.programs)).is_set_up:
                 return here, replace(worker.own_kit(), files=files)
         return None
 

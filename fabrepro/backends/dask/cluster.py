@@ -18,14 +18,14 @@ from typing import Any, TypeVar
 import dask.config
 import distributed
 
-from fabrepro.errors import Failure
+from fabrepro.core.errors import Failure
 
 T = TypeVar("T")
 # What a call raises when its worker or the scheduler went away, through no fault of its own.
 LOST = (distributed.KilledWorker, distributed.CancelledError, asyncio.CancelledError)
 _CONNECT_S = 10
 _ANSWER_S = 60
-_MOST_LOCAL_PROCESSES = 4
+_MAX_LOCAL_PROCESSES = 4
 _LOCAL_SETTINGS = {
     # Dask listens for HTTP even without a dashboard. It then has no page to serve.
     "distributed.scheduler.http.routes": [],
@@ -46,8 +46,8 @@ class Cluster:
             return dict(self.client.nthreads(callback_timeout=_ANSWER_S))
         # A client that has given up on its scheduler has None in its place.
         except (OSError, asyncio.TimeoutError, AttributeError, RuntimeError):
-            way_out = "Finished runs are kept. When the scheduler is back, give the same command."
-            raise Failure(f"the Dask scheduler at {self.address} no longer answers", way_out) from None
+            hint = "Finished runs are kept. When the scheduler is back, give the same command."
+            raise Failure(f"the Dask scheduler at {self.address} no longer answers", hint) from None
 
     def call(self, worker: str, function: Callable[..., T], *arguments: object) -> Future[T]:
         """If the worker goes, this may never end. Cancelling it spares a call that has begun."""
@@ -108,7 +108,7 @@ def at(address: str) -> Iterator[Cluster]:
 @contextmanager
 def local(threads: int) -> Iterator[Cluster]:
     """Its keys are made for the occasion, since any user of this machine can reach its ports."""
-    processes = min(threads, _MOST_LOCAL_PROCESSES)
+    processes = min(threads, _MAX_LOCAL_PROCESSES)
     start: Callable[..., Any] = distributed.LocalCluster
     with ExitStack() as stack:
         stack.enter_context(_quiet())
@@ -147,8 +147,8 @@ def _connected(target: object, address: str) -> Iterator[Cluster]:
     # Dask's errors here are of many kinds, from its TLS settings to a server that is not Dask.
     except Exception as error:
         said = (str(error.__cause__ or "") or str(error)).strip().rpartition(">: ")[2][:300]
-        way_out = "Check that `dask scheduler` runs there, and any tunnel or TLS settings (docs/dask.md)."
-        raise Failure(f"no Dask scheduler can be reached at {address}: {said}", way_out) from None
+        hint = "Check that `dask scheduler` runs there, and any tunnel or TLS settings (docs/dask.md)."
+        raise Failure(f"no Dask scheduler can be reached at {address}: {said}", hint) from None
     try:
         yield Cluster(client, address)
     finally:

@@ -5,19 +5,21 @@ from __future__ import annotations
 import shlex
 import shutil
 import subprocess
+import sys
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from importlib import metadata
 from pathlib import Path
 
 import yaml
 
-from fabrepro.backends.fabric import held
-from fabrepro.backends.fabric.account import Settings, fabric_cli
-from fabrepro.backends.fabric.held import Held
-from fabrepro.backends.fabric.shape import Machine
-from fabrepro.backends.fabric.slices import pauses
+from fabrepro.backends.base import Diagnostic
+from fabrepro.backends.fabric import placement, reservation
+from fabrepro.backends.fabric.account import Account, Settings, fabric_cli, read_settings, require_settings
+from fabrepro.backends.fabric.placement import SHARED_NIC, Machine, Shape, Vm
+from fabrepro.backends.fabric.reservation import SliceNote, pauses
 from fabrepro.backends.ssh.inventory import Host
-from fabrepro.errors import Failure
+from fabrepro.core.errors import Failure
 
 BOOT_PATIENCE_S = 900.0
 # sshd answers while cloud-init is still at work on users and packages.
@@ -25,11 +27,11 @@ _BOOTED = "if command -v cloud-init; then timeout 300 cloud-init status --wait; 
 
 
 def inventory(folder: Path, copy: int) -> Path:
-    return held.access_folder(folder) / f"inventory{f'-{copy + 1}' * bool(copy)}.yaml"
+    return reservation.access_folder(folder) / f"inventory{f'-{copy + 1}' * bool(copy)}.yaml"
 
 
 def ssh_config(folder: Path) -> Path:
-    return held.access_folder(folder) / "ssh_config"
+    return reservation.access_folder(folder) / "ssh_config"
 
 
 def require_slice_key(settings: Settings) -> None:
@@ -65,9 +67,9 @@ def require_bastion(settings: Settings) -> None:
     raise Failure(cause, "Check that this network allows SSH to the outside.")
 
 
-def write(settings: Settings, folder: Path, note: Held) -> None:
+def write(settings: Settings, folder: Path, note: SliceNote) -> None:
     """Anew before every use. A record may come from anybody, and ssh and Ansible would run what it says."""
-    place = held.access_folder(folder)
+    place = reservation.access_folder(folder)
     place.mkdir(exist_ok=True)
     by_names = {f"{name} {_alias(name, note)}": machine for name, machine in note.machines.items()}
     texts = {ssh_config(folder): _config_text(settings, place, by_names)}
@@ -96,7 +98,7 @@ def write(settings: Settings, folder: Path, note: Held) -> None:
     (place / "known_hosts").touch()
 
 
-def hosts(folder: Path, note: Held, copy: int) -> tuple[Host, ...]:
+def hosts(folder: Path, note: SliceNote, copy: int) -> tuple[Host, ...]:
     options = ("-F", str(ssh_config(folder)))
     names = {vm.node: vm.name(copy) for vm in note.shape.vms}
     macs = {node: note.machines[name].macs for node, name in names.items()}
@@ -106,7 +108,7 @@ def hosts(folder: Path, note: Held, copy: int) -> tuple[Host, ...]:
     )
 
 
-def _alias(name: str, note: Held) -> str:
+def _alias(name: str, note: SliceNote) -> str:
     """Ansible shares connections by host name, so "sender" alone could lead to another slice's."""
     return f"{name}.{note.name}"
 
@@ -124,7 +126,7 @@ def wait_for_sshd(folder: Path, nodes: Iterable[str]) -> None:
             return
         told = done.stderr
         if "Host key verification failed" in told:
-            known = held.access_folder(folder) / "known_hosts"
+            known = reservation.access_folder(folder) / "known_hosts"
             cause = f"the host key of {waiting[0]} or of the bastion has changed"
             raise Failure(cause, f"If FABRIC has announced that, delete {known}.")
     cause = f"{waiting[0]} does not answer over SSH: {_last_line(told)}"
@@ -182,8 +184,8 @@ def _require_usable(key: Path) -> None:
     if "bad permissions" in tried.stderr:
         raise Failure(f"others can read {key}, so ssh ignores it", f"Run: chmod 600 {shlex.quote(str(key))}")
     if "passphrase" not in tried.stderr:
-        way_out = f"Move it away, then run: {fabric_cli('configure', 'setup')}"
-        raise Failure(f"{key} is not a private key", way_out)
+        hint = f"Move it away, then run: {fabric_cli('configure', 'setup')}"
+        raise Failure(f"{key} is not a private key", hint)
     fingerprint = _run(["ssh-keygen", "-l", "-f", str(key)]).stdout.split()[1:2]
     if not fingerprint or fingerprint[0] not in _run(["ssh-add", "-l"]).stdout:
         cause = f"{key} has a passphrase, and no ssh-agent holds it"
@@ -202,3 +204,60 @@ def _run(command: list[str], limit_s: float = 30) -> subprocess.CompletedProcess
 
 def _last_line(text: str) -> str:
     return text.strip().rpartition("\n")[2]
+
+
+# MERGED: A newcomer's way to a first slice, step by step. It changes nothing but the token, which it refreshes.
+# About what a line takes.
+_SMALL = Shape(tuple(Vm(node, 0, 2, 8, 10, ("data0", "data1")) for node in "abc"), (), "", SHARED_NIC)
+
+
+def require_tools() -> str:
+    """FABlib's version."""
+    if sys.version_info < (3, 11):
+        hint = "Remove .venv, and give make a newer one, as in: PYTHON=python3.11"
+        raise Failure("FABlib needs Python 3.11 or later", hint)
+    if not shutil.which("ssh") or not shutil.which("ssh-keygen"):
+        raise Failure("ssh is not installed", "Install OpenSSH's client (openssh-client on Debian).")
+    try:
+        return metadata.version("fabrictestbed-extensions")
+    except metadata.PackageNotFoundError:
+        hint = "In a clone, run: make setup BACKEND=fabric. With pip, install 'fabrepro[fabric]'."
+        raise Failure("FABlib is not installed", hint) from None
+
+
+def findings(site: str | None) -> Iterator[Diagnostic]:
+    yield (tools := _finding("FABlib", lambda: f"{require_tools()}, with OpenSSH"))
+    if not tools.ok:
+        return
+    settings = read_settings()
+    source = settings.file if settings.file.is_file() else "the environment"
+    yield (given := _finding("settings", lambda: require_settings(settings), f"from {source}"))
+    if not given.ok:
+        return
+    yield _finding("slice key", lambda: require_slice_key(settings), str(settings.slice_key))
+    login = f"logged in as {settings.bastion_user}@{settings.bastion}"
+    yield _finding("bastion", lambda: require_bastion(settings), login)
+    try:
+        account = Account(settings)
+    except Failure as failure:
+        yield Diagnostic("token", False, failure.cause, failure.hint)
+        return
+    yield Diagnostic("token", True, f"valid until {reservation.when(account.token_expiry)}")
+    tags = ", ".join(sorted(account.project.tags)) or "none, which is enough for most studies"
+    yield Diagnostic("project", True, f"{account.project.name}; permissions: {tags}")
+    left = account.quota_left()
+    limits = ", ".join(f"{hours:,.0f} {name} hours left" for name, hours in (left or {}).items())
+    yield Diagnostic("quota", True, "not shown to this account" if left is None else limits or "none is set")
+
+    def room() -> str:
+        found = placement.candidates(account.sites(), site, _SMALL, settings.avoid)
+        return "room at " + ", ".join(each.site for each in found[:8])
+
+    yield _finding("sites", room)
+
+
+def _finding(subject: str, check: Callable[[], str | None], detail: str = "") -> Diagnostic:
+    try:
+        return Diagnostic(subject, True, check() or detail)
+    except Failure as failure:
+        return Diagnostic(subject, False, failure.cause, failure.hint)

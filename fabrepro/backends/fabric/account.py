@@ -18,19 +18,10 @@ from typing import Any
 
 from filelock import FileLock
 
-from fabrepro import places
-from fabrepro.backends.fabric.shape import Machine, Shape
-from fabrepro.errors import Failure
+from fabrepro.backends.fabric.placement import RESOURCES, Machine, Project, Shape, Site
+from fabrepro.core import environment
+from fabrepro.core.errors import Failure
 
-# By FABlib's name for each, what people and FABRIC's quotas call it.
-RESOURCES = {
-    "cores": ("cores", "core"),
-    "ram": ("GB of memory", "ram"),
-    "disk": ("GB of disk", "disk"),
-    "nic_basic": ("shared NICs", "sharednic_connectx_6"),
-    "nic_connectx_5": ("ConnectX-5 cards", "smartnic_connectx_5"),
-    "nic_connectx_6": ("ConnectX-6 cards", "smartnic_connectx_6"),
-}
 _TIME = "%Y-%m-%d %H:%M:%S %z"
 _CHANGING = ("Nascent", "Configuring", "Modifying", "AllocatedOK")
 _SETTLED = ("StableOK", "StableError", "ModifyOK", "ModifyError", "AllocatedError")
@@ -61,24 +52,6 @@ class Settings:
     slice_key: Path
     slice_public_key: Path
     avoid: frozenset[str]
-
-
-@dataclass(frozen=True)
-class Project:
-    id: str
-    name: str
-    tags: frozenset[str]
-
-
-@dataclass(frozen=True)
-class Site:
-    name: str
-    state: str
-    free: Mapping[str, int]
-    # The same for each of its active hosts.
-    hosts: Mapping[str, Mapping[str, int]]
-    # Latitude and longitude.
-    location: tuple[float, float] | None
 
 
 @dataclass(frozen=True)
@@ -241,13 +214,13 @@ class Account:
         from fabrictestbed_extensions.fablib.fablib import FablibManager
 
         file = self.settings.token_file
-        way_out = f"Get a new one with: {fabric_cli('tokens', 'create', '--location', str(file))}"
+        hint = f"Get a new one with: {fabric_cli('tokens', 'create', '--location', str(file))}"
         if not file.is_file():
-            raise Failure(f"there is no FABRIC token in {file}", way_out)
+            raise Failure(f"there is no FABRIC token in {file}", hint)
         # A refresh token works once, and FABlib does not lock its file. So each refresh starts from the
         # file, where another fabrepro or a notebook may have left a newer one.
-        places.cache().mkdir(parents=True, exist_ok=True)
-        with FileLock(places.cache() / "fabric-token.lock"):
+        environment.cache().mkdir(parents=True, exist_ok=True)
+        with FileLock(environment.cache() / "fabric-token.lock"):
             fablib = FablibManager(no_ssh=True, auto_token_refresh=False, log_file="", log_level="CRITICAL")
             manager, trouble = fablib.get_manager(), "there is no refresh token"
             self._secrets |= {manager.get_id_token(), manager.get_refresh_token()}
@@ -258,16 +231,16 @@ class Account:
                     trouble = self._reason(error)
         expiry = manager.id_token_expires_at()
         if not expiry or expiry <= now():
-            raise Failure(f"the FABRIC token in {file} has expired or is not valid ({trouble})", way_out)
+            raise Failure(f"the FABRIC token in {file} has expired or is not valid ({trouble})", hint)
         try:
             claims = manager.tokens_validate(id_token=manager.get_id_token())["token"]
         except Exception as error:
             if getattr(error, "status_code", None) not in (400, 401, 403, 500):
                 raise
-            raise Failure(f"FABRIC refuses the token in {file}: {self._reason(error)}", way_out) from None
+            raise Failure(f"FABRIC refuses the token in {file}: {self._reason(error)}", hint) from None
         projects = {each.get("uuid"): each for each in claims.get("projects") or ()}
         if not (ours := projects.get(self.settings.project)):
-            raise Failure(f"the FABRIC token in {file} is not for project {self.settings.project}", way_out)
+            raise Failure(f"the FABRIC token in {file} is not for project {self.settings.project}", hint)
         self.project = Project(ours["uuid"], ours.get("name") or "", frozenset(ours.get("tags") or ()))
         self.token_expiry: datetime = expiry
         self._fablib = fablib
@@ -287,8 +260,8 @@ class Account:
         except Failure:
             raise
         except Exception as error:
-            way_out = "Check the network and https://portal.fabric-testbed.net, then give the same command."
-            refusal = Refusal(f"FABRIC did not {what}: {self._reason(error)}", way_out)
+            hint = "Check the network and https://portal.fabric-testbed.net, then give the same command."
+            refusal = Refusal(f"FABRIC did not {what}: {self._reason(error)}", hint)
             refusal.status = getattr(error, "status_code", None)
             raise refusal from None
 

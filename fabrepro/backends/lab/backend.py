@@ -11,16 +11,24 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fabrepro.backends.files import copy_files
-from fabrepro.backends.lab import build, confinement, guest, host, packages
+from fabrepro.backends.base import (
+    Backend,
+    BackendOptions,
+    Diagnostic,
+    Estimate,
+    Programs,
+    Request,
+    copy_files,
+)
+from fabrepro.backends.lab import build, confinement, guest, host
+from fabrepro.backends.lab.build import Tree
 from fabrepro.backends.lab.confinement import DEFAULT_ACCESS, Access
-from fabrepro.backends.lab.trees import Tree
-from fabrepro.backends.seam import Estimate, Finding, Programs, Request
-from fabrepro.errors import Failure
-from fabrepro.testbed import congestion, tick
+from fabrepro.core.errors import BadInput, Failure
+from fabrepro.core.text import count
+from fabrepro.study.model import Study
+from fabrepro.testbed import congestion, roles
 from fabrepro.testbed.job import PYTHON, Command, Cost, Facts, Job, Kernel, Outcome, files_read, output_of
 from fabrepro.testbed.topology import Topology
-from fabrepro.text import count
 
 # Rough real-time costs, for `plan` and for telling a hang from a long run.
 _BOOT_S = 0.45
@@ -29,7 +37,7 @@ _PER_SIMULATED_SECOND_S = 0.004
 
 
 @dataclass(frozen=True)
-class Lab:
+class Lab(Backend):
     jobs: int | None = None
     hang_limit_s: float | None = None
     preload: bool = True
@@ -38,19 +46,22 @@ class Lab:
     access: Access = DEFAULT_ACCESS
 
     name = "lab"
-    is_remote = False
 
     @property
     def offers(self) -> frozenset[str]:
         return congestion.ANY if any(self.trees) else congestion.MAINLINE
 
-    def capacity(self, topology: Topology) -> None:
-        return None
-
     def require_support(self) -> None:
         host.require_support()
 
-    def obstacle(self, topology: Topology) -> str:
+    def set_up(self, request: Request, is_quick: bool) -> None:
+        """Install the system packages, and build the kernel unless `is_quick`."""
+        host.require_support()
+        host.install_programs([*request.programs, *build.tools_needed()])
+        if not is_quick:
+            build.ensure_built()
+
+    def why_unsupported(self, topology: Topology) -> str:
         path = topology.path
         if any(len(link) > 2 for link in topology.links) or any(node.cores for node in topology.nodes):
             return "this topology is of real machines, unlike the lab. Use --backend local, ssh or fabric."
@@ -61,7 +72,7 @@ class Lab:
             return (
                 f"the key '{lacking}' is missing, and the lab has no real path. Add it, or use --backend ssh."
             )
-        return tick.why_too_fine(topology, tick.LAB_TICK_S)
+        return roles.why_too_fine(topology, roles.LAB_TICK_S)
 
     def describe(self, request: Request) -> Sequence[tuple[str, str]]:
         estimate = self.estimate(request.costs)
@@ -73,21 +84,22 @@ class Lab:
             * any(self.trees),
         ]
 
-    def examine(self, programs: Programs) -> list[Finding]:
+    def examine(self, request: Request) -> list[Diagnostic]:
+        programs = request.programs
         if reason := host.obstacle():
-            return [Finding("machine", False, reason, host.ELSEWHERE)]
-        findings = [Finding("machine", True, f"x86-64 Linux with ptrace, {len(host.cores())} cores")]
+            return [Diagnostic("machine", False, reason, host.ELSEWHERE)]
+        findings = [Diagnostic("machine", True, f"x86-64 Linux with ptrace, {len(host.cores())} cores")]
         findings.append(confinement.examine())
-        install = "Run: " + packages.install_command(packages.missing([*programs, *build.tools_needed()]))
+        install = "Run: " + host.install_command(host.missing_programs([*programs, *build.tools_needed()]))
         for name, arguments in programs.items():
             path = host.find(name)
             detail = host.version([path, *arguments]) if path else "not installed"
-            findings.append(Finding(name, bool(path), detail, install))
-        if lacking := packages.missing(build.tools_needed()):
-            findings.append(Finding("build tools", False, f"not installed: {', '.join(lacking)}", install))
+            findings.append(Diagnostic(name, bool(path), detail, install))
+        if lacking := host.missing_programs(build.tools_needed()):
+            findings.append(Diagnostic("build tools", False, f"not installed: {', '.join(lacking)}", install))
         built = build.kernel_folder().is_dir()
         detail = f"built from {build.kernel_source()}" if built else "not built yet"
-        return [*findings, Finding("lab kernel", built, detail, "Run: fabrepro setup")]
+        return [*findings, Diagnostic("lab kernel", built, detail, "Run: fabrepro setup")]
 
     def estimate(self, costs: Sequence[Cost]) -> Estimate:
         each = max(map(guest.memory_bytes, costs), default=1)
@@ -110,7 +122,7 @@ class Lab:
             # The lab's own takes minutes to build, so it is left out where another serves every cell.
             if not tree and any(usual <= set(facts.congestion_controls) for facts in found.values()):
                 continue
-            packages.require([*request.programs, *build.tools_needed(tree)])
+            host.require_programs([*request.programs, *build.tools_needed(tree)])
             build.ensure_built(tree)
             built = build.kernel_folder(tree)
             facts = probe(built, build.kernel_source(tree), request.programs, request.scratch / "probe")
@@ -122,6 +134,21 @@ class Lab:
     @property
     def _sources(self) -> list[Tree | None]:
         return list(dict.fromkeys([*self.trees, None]))
+
+
+def create(options: BackendOptions, study: Study) -> Backend:
+    """Make the lab, on a Dask cluster if the options name one."""
+    access = Access(options.allow_read, options.allow_unconfined)
+    trees = tuple(map(build.tree_at, options.kernel_source))
+    lab = Lab(options.jobs, options.hang_limit, trees=trees, access=access)
+    if options.scheduler is not None:
+        from fabrepro.backends.dask.backend import WORKER_WAIT_S, LabOnDask
+
+        return LabOnDask(lab, options.scheduler, options.worker_wait or WORKER_WAIT_S, options.like_workers)
+    if options.worker_wait or options.like_workers:
+        flag = "--like-workers" if options.like_workers else "--worker-wait"
+        raise BadInput(f"{flag} is for a Dask cluster", "Leave it out, or name one with --scheduler.")
+    return lab
 
 
 @dataclass

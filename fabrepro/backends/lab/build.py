@@ -9,14 +9,121 @@ import shutil
 import subprocess
 import sys
 from collections import deque
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 
-from fabrepro import places
-from fabrepro.backends.lab import host, packages, source
-from fabrepro.backends.lab.trees import Tree
-from fabrepro.errors import Failure
+from fabrepro.backends.lab import host
+from fabrepro.core import downloads
+from fabrepro.core.environment import cache
+from fabrepro.core.errors import BadInput, Failure
+
+# MERGED: The lab kernel's source: Debian's package where there is one, else a kernel.org release.
+DEBIAN_PACKAGE = "linux-source-6.12"
+RELEASE = "6.12.114"
+RELEASE_URL = f"https://cdn.kernel.org/pub/linux/kernel/v6.x/linux-{RELEASE}.tar.xz"
+RELEASE_SHA256 = "7a8589912bd7a8adb07fed074283652cf482a35facef8954554654f0154b4af3"
+
+
+def fetch(work: Path) -> tuple[Path, str]:
+    """A verified tarball, and where it came from."""
+    if package := _debian_package(work):
+        subprocess.run(["dpkg-deb", "--extract", package, work / "package"], check=True)
+        found = host.version(["dpkg-deb", "--field", str(package), "Version"])
+        return work / "package/usr/src" / f"{DEBIAN_PACKAGE}.tar.xz", f"Debian {DEBIAN_PACKAGE} {found}"
+    try:
+        return downloads.download(RELEASE_URL, RELEASE_SHA256, progress=True), f"kernel.org {RELEASE}"
+    except Failure as error:
+        raise Failure(
+            f"no kernel source: apt has no {DEBIAN_PACKAGE}, and {error.cause}",
+            "Connect to the internet once, or name a cache that has the kernel in FABREPRO_CACHE.",
+        ) from error
+
+
+def _debian_package(work: Path) -> Path | None:
+    """apt checks the package against the archive's signed index."""
+    if not host.find("apt-get") or os.environ.get("FABREPRO_OFFLINE"):
+        return None
+
+    def apt(*arguments: str) -> bool:
+        return subprocess.run(["apt-get", "-qq", *arguments], cwd=work, capture_output=True).returncode == 0
+
+    if not apt("download", DEBIAN_PACKAGE):
+        # The machine's index may be stale or absent. One of our own needs no root.
+        (work / "lists/partial").mkdir(parents=True)
+        own_index = ["-o", f"Dir::State::Lists={work / 'lists'}", "-o", f"Dir::Cache={work}"]
+        apt(*own_index, "update")
+        if not apt(*own_index, "download", DEBIAN_PACKAGE):
+            return None
+    return next(work.glob(f"{DEBIAN_PACKAGE}_*.deb"))
+
+
+# MERGED: Kernel trees that a user gives the lab: a folder, a tarball, or Debian's linux-source package.
+# Among the trees, this word stands for the lab's own kernel.
+DEFAULT = "default"
+_FORMS = "Name a Linux source folder, a tarball of one, or a linux-source .deb."
+_MARK = "arch/um/Kconfig"
+
+
+@dataclass(frozen=True)
+class Tree:
+    path: Path
+
+    @cached_property
+    def digest(self) -> str:
+        """Of the contents, so that an edited tree is another kernel and a copied one is not."""
+        whole = hashlib.sha256()
+        for name, file in self._files():
+            own = hashlib.sha256(os.fsencode(file.readlink()) if name and file.is_symlink() else b"")
+            if not (name and file.is_symlink()):
+                with file.open("rb") as stream:
+                    while block := stream.read(1 << 20):
+                        own.update(block)
+            whole.update(os.fsencode(name) + b"\0" + own.digest())
+        return whole.hexdigest()
+
+    def unpack(self, work: Path) -> Path:
+        """A copy to build in. The user's own is never written to."""
+        into, archive = work / "tree", self.path
+        if archive.is_dir():
+            return Path(shutil.copytree(archive, into, symlinks=True, ignore=shutil.ignore_patterns(".git")))
+        into.mkdir()
+        if archive.suffix == ".deb":
+            self._run("dpkg-deb", "--extract", archive.absolute(), work / "package")
+            archive = next(work.glob("package/usr/src/linux-source-*.tar.*"), archive)
+        self._run("tar", "-xf", archive.absolute(), "--no-same-owner", "-C", into)
+        for root in (into, *into.iterdir()):
+            if (root / _MARK).is_file():
+                return root
+        raise BadInput("this holds no Linux tree", _FORMS, str(self.path))
+
+    def _files(self) -> Iterator[tuple[str, Path]]:
+        if not self.path.is_dir():
+            yield "", self.path
+        for folder, folders, names in os.walk(self.path):
+            folders[:] = sorted(name for name in folders if name != ".git")
+            inside = os.path.relpath(folder, self.path)
+            yield from ((f"{inside}/{name}", Path(folder, name)) for name in sorted(names) if name != ".git")
+
+    def _run(self, *argv: str | Path) -> None:
+        done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, errors="replace")
+        if done.returncode:
+            said = done.stderr.strip().partition("\n")[0]
+            raise BadInput(f"this cannot be unpacked ({said})", _FORMS, str(self.path))
+
+
+def tree_at(given: str) -> Tree | None:
+    """None for the lab's own kernel."""
+    if given == DEFAULT:
+        return None
+    path = Path(given).expanduser()
+    if not path.exists():
+        raise BadInput("there is no such kernel source", _FORMS, given)
+    if not (path.is_file() or (path / _MARK).is_file()):
+        raise BadInput(f"this is not a Linux tree, since it has no {_MARK}", _FORMS, given)
+    return Tree(path)
+
 
 _NATIVE = Path(__file__).with_name("native")
 _CONFIG = _NATIVE / "kernel.config"
@@ -39,7 +146,7 @@ _FIXED_STAMP = {
 
 
 def kernel_folder(tree: Tree | None = None) -> Path:
-    made_from = tree.digest + _OTHER_TREES.read_text() if tree else source.DEBIAN_PACKAGE + _QUICKER
+    made_from = tree.digest + _OTHER_TREES.read_text() if tree else DEBIAN_PACKAGE + _QUICKER
     return _folder("kernel", made_from.encode() + _CONFIG.read_bytes())
 
 
@@ -58,7 +165,7 @@ def kernel_source(tree: Tree | None = None) -> str:
 
 
 def ensure_built(tree: Tree | None = None) -> None:
-    packages.require(tools_needed(tree))
+    host.require_programs(tools_needed(tree))
     _build_once(helpers_folder(), _build_helpers)
     _build_once(kernel_folder(tree), partial(_build_kernel, tree))
 
@@ -89,7 +196,7 @@ def _options(config: str) -> dict[str, str]:
 
 
 def _folder(kind: str, inputs: bytes) -> Path:
-    return places.cache() / "lab" / f"{kind}-{hashlib.sha256(inputs).hexdigest()[:12]}"
+    return cache() / "lab" / f"{kind}-{hashlib.sha256(inputs).hexdigest()[:12]}"
 
 
 def _build_once(folder: Path, build: Callable[[Path, Path], None]) -> None:
@@ -125,7 +232,7 @@ def _build_kernel(given: Tree | None, work: Path, built: Path) -> None:
     if any(character in str(work) for character in " :"):
         raise Failure(f"Linux cannot be built under {work}", "Set FABREPRO_CACHE to a path without spaces.")
     print("Building a lab kernel. This takes about five minutes, once.", file=sys.stderr)
-    archive, origin = (given.path, kernel_source(given)) if given else source.fetch(work)
+    archive, origin = (given.path, kernel_source(given)) if given else fetch(work)
     print(f"Unpacking {origin}", file=sys.stderr)
     tree = Tree(archive).unpack(work)
     set_tick(tree)

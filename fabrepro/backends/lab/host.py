@@ -5,14 +5,16 @@ from __future__ import annotations
 import os
 import platform
 import re
+import shlex
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
-from fabrepro.backends.seam import Programs
-from fabrepro.errors import Failure
+from fabrepro.backends.base import Programs
+from fabrepro.core.errors import Failure
 
 ELSEWHERE = (
     "Send the runs to an x86-64 Linux machine or virtual machine with --scheduler (docs/dask.md), run"
@@ -99,3 +101,67 @@ def _text(path: str) -> str:
         return Path(path).read_text()
     except OSError:
         return ""
+
+
+# MERGED: The system packages behind the programs that the lab runs or is built with.
+# Where a program's package has another name: (Debian and Ubuntu, Fedora and RHEL).
+_PACKAGES = {
+    "ip": ("iproute2", "iproute"),
+    "tc": ("iproute2", "iproute-tc"),
+    "ping": ("iputils-ping", "iputils"),
+    "xz": ("xz-utils", "xz"),
+    "ssh": ("openssh-client", "openssh-clients"),
+    "sshd": ("openssh-server", "openssh-server"),
+    "qemu-system-x86_64": ("qemu-system-x86", "qemu-system-x86"),
+    "qemu-img": ("qemu-utils", "qemu-img"),
+    "gcc": ("build-essential", "gcc"),
+}
+# The packages of a study's own programs.
+Named = Mapping[str, str] | None
+
+
+def missing_programs(programs: Iterable[str]) -> list[str]:
+    return [program for program in programs if not find(program)]
+
+
+def install_command(programs: Iterable[str], named: Named = None) -> str:
+    if find("dnf") and not find("apt-get"):
+        return shlex.join(["sudo", "dnf", "install", "-y", *_names(programs, 1, named)])
+    return shlex.join(["sudo", "apt-get", "install", "-y", *_names(programs, 0, named)])
+
+
+def require_programs(programs: Iterable[str], named: Named = None) -> None:
+    if lacking := missing_programs(programs):
+        raise Failure(f"not installed: {', '.join(lacking)}", f"Run: {install_command(lacking, named)}")
+
+
+def install_programs(programs: Iterable[str], named: Named = None) -> None:
+    """Install what is missing, if that may be done; otherwise fail with the command to run."""
+    lacking = missing_programs(programs)
+    install_named(_names(lacking, 0, named))
+    require_programs(lacking, named)
+
+
+def install_named(names: Sequence[str]) -> None:
+    """Debian's packages, where apt is at hand and may be used."""
+    if names and find("apt-get") and (as_root := _as_root()) is not None:
+        print(f"Installing {', '.join(names)}", file=sys.stderr)
+        # Without a prompt, iperf3's package also starts no server.
+        apt = [*as_root, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]
+        subprocess.run([*apt, "update"], stdout=subprocess.DEVNULL)
+        subprocess.run([*apt, "install", "-y", "--no-install-recommends", *names], stdout=subprocess.DEVNULL)
+
+
+def _names(programs: Iterable[str], family: int, named: Named) -> list[str]:
+    known = {name: packages[family] for name, packages in _PACKAGES.items()} | dict(named or {})
+    return sorted({known.get(name, name) for name in programs})
+
+
+def _as_root() -> list[str] | None:
+    if os.geteuid() == 0:
+        return []
+    if find("sudo"):
+        ask = ["sudo", "-v"] if sys.stdin.isatty() else ["sudo", "-n", "true"]
+        if subprocess.run(ask).returncode == 0:
+            return ["sudo"]
+    return None

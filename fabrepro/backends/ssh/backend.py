@@ -12,26 +12,25 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from fabrepro.backends.seam import Estimate, Finding, Programs, Request
-from fabrepro.backends.ssh.holding import Held, holding, note_of, record_of
-from fabrepro.backends.ssh.jobs import OVERHEAD_S
+from fabrepro.backends import kits
+from fabrepro.backends.base import Backend, BackendOptions, Diagnostic, Estimate, Request
+from fabrepro.backends.ssh.connection import HOME, OVERHEAD_S, ask
 from fabrepro.backends.ssh.lease import Hosts
-from fabrepro.backends.ssh.queue import ask
+from fabrepro.backends.ssh.reservation import HeldHosts, holding, note_of, record_of
 from fabrepro.backends.ssh.site import Site, hosts_of, look_at
-from fabrepro.backends.ssh.survey import HOME
-from fabrepro.errors import BadInput, Failure
+from fabrepro.core.errors import BadInput, Failure
+from fabrepro.study.model import Study
 from fabrepro.testbed import congestion
-from fabrepro.testbed.capacity import GPU
 from fabrepro.testbed.graph import merged
 from fabrepro.testbed.job import Cost
-from fabrepro.testbed.topology import Topology
+from fabrepro.testbed.topology import GPU
 
 _EXTRA = "In the checkout, `make reproduce BACKEND=ssh` installs it; elsewhere, pip install '.[ssh]'"
 _SET_UP_S = 90
 
 
 @dataclass(frozen=True)
-class Ssh:
+class Ssh(Backend):
     inventory: Path
     # The rest is for the hosts of a FABRIC slice: its site, which copy of the topology they are, and whether
     # they outlive the sweep and are worth booting back.
@@ -46,27 +45,21 @@ class Ssh:
 
     @property
     def offers(self) -> frozenset[str]:
-        return congestion.ANY.union([GPU] if "lmp" in self.programs else [])
-
-    def capacity(self, topology: Topology) -> None:
-        return None
+        return congestion.ANY.union([GPU] if kits.has_own_build(self.programs) else [])
 
     def require_support(self) -> None:
-        for finding in self.examine({}):
+        for finding in self.examine(Request({})):
             if not finding.ok:
-                raise Failure(f"{finding.subject} is {finding.detail}", finding.way_out)
+                raise Failure(f"{finding.subject} is {finding.detail}", finding.hint)
 
-    def obstacle(self, topology: Topology) -> str:
-        return ""
-
-    def examine(self, programs: Programs) -> list[Finding]:
+    def examine(self, request: Request) -> list[Diagnostic]:
         found = {
             name: bool(importlib.util.find_spec(name)) for name in ("ansible", "ansible_runner", "fabric")
         }
-        ways_out = dict.fromkeys(found, _EXTRA) | {"ssh": "Install OpenSSH's client."}
+        hints = dict.fromkeys(found, _EXTRA) | {"ssh": "Install OpenSSH's client."}
         found["ssh"] = bool(shutil.which("ssh"))
         return [
-            Finding(name, ok, "installed" if ok else "not installed", ways_out[name])
+            Diagnostic(name, ok, "installed" if ok else "not installed", hints[name])
             for name, ok in found.items()
         ]
 
@@ -129,29 +122,31 @@ def kernels_line(request: Request) -> list[tuple[str, str]]:
     return [("Kernels", text)] * bool(others)
 
 
-def _hold(site: Site, copy: int) -> Held:
+def _hold(site: Site, copy: int) -> HeldHosts:
     folder = site.request.folder
     earlier = holding(folder, copy)
     owner = earlier.owner if earlier else secrets.token_hex(8)
     for each in site.surveys.values():
         if each.owner not in ("", owner):
             record = shlex.quote(record_of(each.owner)) if record_of(each.owner) else "DIR"
-            way_out = (
+            hint = (
                 f"Finish that sweep, or run: fabrepro release {record}. If it is lost, remove {HOME} there."
             )
-            raise Failure("another record holds this host", way_out, each.host.name)
+            raise Failure("another record holds this host", hint, each.host.name)
     first, hosts = next(iter(site.surveys.values())), tuple(site.hosts.values())
     if earlier and not {host.address for host in earlier.hosts} <= {host.address for host in hosts}:
         if first.owner != owner:
             raise BadInput("this record still holds other hosts", "Release them first.", str(folder))
         # Such as those of an experiment that --where now leaves out. They are released with the rest.
         hosts += tuple(
-            host for host in earlier.hosts if host.node not in site.hosts and not earlier.unvouched()
+            host for host in earlier.hosts if host.node not in site.hosts and not earlier.untrusted_commands()
         )
     agreed = set(earlier.agreed if earlier else ())
     if any(each.owner != owner for each in site.surveys.values()) or not agreed >= set(site.to_agree):
         site.request.confirm(site.changes())
-    held = Held(note_of(folder, copy), owner, hosts, str(site.inventory.absolute()), agreed=site.to_agree)
+    held = HeldHosts(
+        note_of(folder, copy), owner, hosts, str(site.inventory.absolute()), agreed=site.to_agree
+    )
     if earlier and first.owner:
         held = replace(
             held, is_ready=earlier.is_ready, own_releases=earlier.own_releases, modules=earlier.modules
@@ -165,3 +160,8 @@ def _say_held(request: Request, what: str) -> None:
         f"The same command goes on from there. See also: fabrepro status {quoted}; fabrepro release {quoted}"
     )
     print(f"{what}\n{how}", file=sys.stderr)
+
+
+def create(options: BackendOptions, study: Study) -> Ssh:
+    """Make the ssh back end for the inventory that the options name."""
+    return Ssh(options.inventory or Path(), programs=options.program)

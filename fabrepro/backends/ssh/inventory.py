@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from fabrepro.backends.ssh.inventory_lines import first_mistake, place_of
-from fabrepro.errors import BadInput
+from fabrepro.core.errors import BadInput
 
 # Each of Ansible's variables under its current and its older name.
 _OPTIONS = {
@@ -78,9 +78,9 @@ def read_hosts(inventory: Path, nodes: Sequence[str], spare: Collection[str] = (
             raise mistake
         if len(names) != 1:
             cause = f"{len(names) or 'no'} host{'s are' if names else ' is'} the study's node '{node}'"
-            way_out = f"Name one host each {', '.join(nodes)}, or give it fabrepro_node={node}."
+            hint = f"Name one host each {', '.join(nodes)}, or give it fabrepro_node={node}."
             raise BadInput(
-                cause, f"{way_out} It has: {', '.join(sorted(listed)[:20]) or 'none'}.", str(inventory)
+                cause, f"{hint} It has: {', '.join(sorted(listed)[:20]) or 'none'}.", str(inventory)
             )
         hosts[node] = _host(node, names[0], listed[names[0]], inventory)
     return hosts
@@ -122,7 +122,7 @@ def _refusal(inventory: Path, stderr: str) -> BadInput:
     """Say where and why Ansible failed. It tries each format in turn, and reports on them all."""
     cause = "Ansible cannot read this inventory"
     if mistake := first_mistake(inventory):
-        return BadInput(f"{cause}: {mistake.cause}", mistake.way_out, mistake.place)
+        return BadInput(f"{cause}: {mistake.cause}", mistake.hint, mistake.place)
     said = [line for line in stderr.splitlines() if line.startswith("[") and "'auto' plugin" not in line]
     origin = re.search(r"(?m)^Origin: (/.*?:\d+)(?::\d+)?$", stderr)  # as for a file in group_vars
     return BadInput(f"{cause}:\n  " + "\n  ".join(said[:6]), "", origin[1] if origin else str(inventory))

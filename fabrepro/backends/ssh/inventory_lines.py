@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 import shlex
 from collections.abc import Iterator
@@ -10,7 +9,8 @@ from pathlib import Path
 
 import yaml
 
-from fabrepro.errors import BadInput, suggest
+from fabrepro.core.errors import BadInput, suggest
+from fabrepro.core.text import decode
 
 _YAML_SUFFIXES = (".yml", ".yaml", ".json")
 _SECTION = re.compile(r"\[([^:\]\s]+)(?::(\w+))?\]\s*(?:#.*)?$")
@@ -65,8 +65,7 @@ def _text(file: Path) -> str:
         raw = file.read_bytes()
     except OSError:
         return ""
-    is_wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = raw.decode("utf-16" if is_wide else "utf-8-sig", "replace")
+    text = decode(raw)
     return "" if text.startswith("#!") else text  # A script's mistakes are its own.
 
 

@@ -8,19 +8,17 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from fabrepro.backends.ssh import cluster, kernels, path, setups, workspace
-from fabrepro.backends.ssh.connection import Channel, resolved
-from fabrepro.backends.ssh.holding import Held
-from fabrepro.backends.ssh.jobs import Devices, decode
+from fabrepro.backends.ssh import host_setup
+from fabrepro.backends.ssh.connection import Channel, Devices, Queue, ask, decode, resolved
 from fabrepro.backends.ssh.provision import give_files, provision
-from fabrepro.backends.ssh.queue import Queue, ask
+from fabrepro.backends.ssh.reservation import HeldHosts
 from fabrepro.backends.ssh.site import Site, look_at
-from fabrepro.downloads import sha256_of
-from fabrepro.errors import BadInput, Failure
+from fabrepro.core.console import say
+from fabrepro.core.downloads import sha256_of
+from fabrepro.core.errors import BadInput, Failure
 from fabrepro.testbed import congestion
-from fabrepro.testbed.fit import why_impossible
 from fabrepro.testbed.job import Facts, Job, Kernel, Outcome
-from fabrepro.text import say
+from fabrepro.testbed.real_hosts import why_impossible
 
 
 class Measured(BaseModel):
@@ -42,7 +40,7 @@ class Measured(BaseModel):
 @dataclass
 class Hosts:
     site: Site
-    held: Held
+    held: HeldHosts
     # The site's name in the record. Without one it is the inventory's, and the hosts' addresses are noted.
     label: str
     programs: Mapping[str, str] = field(default_factory=dict)
@@ -54,7 +52,7 @@ class Hosts:
         self._queue: Queue | None = None
 
     def start(self) -> None:
-        setups.refuse_impossible(self.site)
+        host_setup.refuse_impossible(self.site)
         state = ask(self.channel, "status") if self.held.is_ready else {}
         self.measured = Measured.model_validate(state["measured"]) if state.get("measured") else None
         if self.measured:
@@ -77,7 +75,7 @@ class Hosts:
         elif not (self.measured and (self.held.own_releases or self.held.modules)):
             self._refuse_other_releases()
             self.site = replace(self.site, installed=())
-            self._set_up(kernels.OWN)
+            self._set_up(host_setup.OWN)
         # Otherwise they are on another kernel, or on the way to one, and `boot` sets them up.
         self._refuse_impossible(self.facts)
 
@@ -89,7 +87,7 @@ class Hosts:
     @property
     def kernels(self) -> list[Kernel]:
         assert self.measured
-        on_offer = kernels.on_offer(self.site, self.facts)
+        on_offer = host_setup.on_offer(self.site, self.facts)
         return [replace(each, is_running=each.name == self.measured.kernel) for each in on_offer]
 
     def boot(self, kernel: Kernel) -> list[Facts]:
@@ -103,25 +101,25 @@ class Hosts:
             installed = self.site.setups.get(kernel.name, ())
             # One BBR's kernel can follow another's. A study's own set-up starts from the hosts' own.
             if kernel.name not in congestion.BBRS or self.measured.kernel not in (
-                kernels.OWN,
+                host_setup.OWN,
                 *congestion.BBRS,
             ):
                 self.held = self.held.boot_own()
             if installed:
                 self.site = look_at(self.site.inventory, self.site.request)
-                self.held = setups.noted(self.held, self.site, installed)
-                setups.install(self.site, installed)
-            elif kernel.name != kernels.OWN:
+                self.held = host_setup.noted(self.held, self.site, installed)
+                host_setup.install_setups(self.site, installed)
+            elif kernel.name != host_setup.OWN:
                 # First the note, so that whatever happens next, the record knows the way back.
                 found = (
                     self.site if self.held.own_releases else look_at(self.site.inventory, self.site.request)
                 )
                 own = {node: found.releases[node] for node in found.topology.ends}
                 self.held = replace(self.held, own_releases={**own, **self.held.own_releases}).save()
-                kernels.install(self.site, kernel.name)
+                host_setup.install_kernel(self.site, kernel.name)
             self.site = replace(look_at(self.site.inventory, self.site.request), installed=installed)
             self._set_up(kernel.name)
-        kernels.require(kernel, self.measured.facts)
+        host_setup.require(kernel, self.measured.facts)
         self._refuse_impossible(self.measured.facts)
         return [self.measured.facts]
 
@@ -155,7 +153,7 @@ class Hosts:
         # Runs that wait on the hosts were made for the path as it was then measured.
         wiring = earlier.facts.wiring if earlier and earlier.releases == site.releases else None
         if not wiring or not {each.sender for each in site.topology.paths} <= wiring.base_rtts_s.keys():
-            wiring = path.measure(queue, site.topology, site.wiring, site.mtu(), site.request.scratch)
+            wiring = host_setup.measure(queue, site.topology, site.wiring, site.mtu(), site.request.scratch)
         wiring = replace(wiring, devices=site.wiring.devices)
         details = {
             node: f"{each.system}, found on Linux {each.kernel}" for node, each in site.surveys.items()
@@ -166,7 +164,7 @@ class Hosts:
                 f"{node} at {s['hostname'][0]} port {s['port'][0]}" for node, s in settings
             )
         if site.topology.path:
-            details["unshaped path"] = path.describe(wiring)
+            details["unshaped path"] = host_setup.describe(wiring)
             say(f"Unshaped path: {details['unshaped path']}")
         found = equipment[site.senders[0]]
         # A study may give its ends different kernels, and each run checks its own senders.
@@ -178,21 +176,21 @@ class Hosts:
             self.label or site.inventory.stem,
             wiring,
         )
-        if site.is_cluster:
+        if software := site.request.software:
             say("Setting up the MPI cluster")
-            cluster.set_up(site, self.programs)
-            facts = cluster.with_machines(site, facts, self.programs)
+            host_setup.set_up_mpi(site, software, self.programs)
+            facts = host_setup.with_machines(site, software, facts, self.programs)
         elif not site.request.workspace:
             give_files(site.inventory, [host.name for host in site.hosts.values()], site.request.files)
         if site.request.workspace:
             say("Making the pipeline's environments")
-            facts = workspace.set_up(site, site.request.workspace, facts)
+            facts = host_setup.set_up_pipeline(site, site.request.workspace, facts)
         measured = Measured(
             given=self._given(),
-            fingerprint=setups.fingerprint(site),
+            fingerprint=host_setup.fingerprint(site),
             kernel=kernel,
             facts=facts,
-            own_facts=earlier.own_facts if earlier and kernel != kernels.OWN else facts,
+            own_facts=earlier.own_facts if earlier and kernel != host_setup.OWN else facts,
             releases=site.releases,
             modules=modules,
             devices=queue.devices,
@@ -206,7 +204,7 @@ class Hosts:
 
     def _has_set_up(self) -> bool:
         """Then finished runs are collected without two more reboots, or a second run of a playbook."""
-        found = setups.fingerprint(self.site)
+        found = host_setup.fingerprint(self.site)
         return bool(found and self.measured and found == self.measured.fingerprint)
 
     def _given(self) -> dict[str, str]:

@@ -7,20 +7,17 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from fabrepro.backends import software
-from fabrepro.backends.seam import Programs, Request
-from fabrepro.backends.ssh.connection import resolved
+from fabrepro.backends.base import Programs, Request
+from fabrepro.backends.ssh.connection import HOME, Devices, resolved
 from fabrepro.backends.ssh.inventory import Host, read_hosts
-from fabrepro.backends.ssh.jobs import Devices
-from fabrepro.backends.ssh.survey import HOME, SOFTWARE_HOME, Equipment, Survey, inspect, survey
-from fabrepro.errors import BadInput
+from fabrepro.backends.ssh.provision import SOFTWARE_HOME, Equipment, Survey, inspect, survey
+from fabrepro.core.errors import BadInput
 from fabrepro.testbed import congestion
-from fabrepro.testbed.capacity import GPU
-from fabrepro.testbed.fit import REAL_PREFIX, fitted
 from fabrepro.testbed.graph import merged, within
 from fabrepro.testbed.job import Wiring
 from fabrepro.testbed.queues import FIFOS, tc_words
-from fabrepro.testbed.topology import Setup, Topology
+from fabrepro.testbed.real_hosts import REAL_PREFIX, fitted
+from fabrepro.testbed.topology import GPU, Setup, Topology
 
 
 @dataclass(frozen=True)
@@ -64,15 +61,11 @@ class Site:
         return [*self.installable, *self.setups]
 
     @property
-    def is_cluster(self) -> bool:
-        return software.is_wanted(self.request.programs)
-
-    @property
     def packaged(self) -> Programs:
         """The programs that come from the hosts' distribution. A cluster's only measure its network."""
-        if not self.is_cluster:
+        if not (software := self.request.software):
             return self.request.programs
-        own = {name: flags for name, flags in self.request.programs.items() if name not in software.PINNED}
+        own = {name: flags for name, flags in self.request.programs.items() if name not in software.pinned}
         return own | ({"iperf3": ("--version",), "ping": ("-V",)} if self.topology.path else {})
 
     def queues(self, node: str) -> dict[str, str]:
@@ -136,10 +129,12 @@ class Site:
             f"If a run needs {' or '.join(bbrs)} and their kernel lacks it, {ends} will be REBOOTED",
             "into another, and back at the end. That kernel, its build tools and GRUB's new settings stay.",
         ]
-        cluster = [
-            "A second such line lets it log in to them, to start MPI ranks.",
-            f"LAMMPS and MPICH (0.4 GB) will be installed in {SOFTWARE_HOME}, and stay.",
-        ]
+        cluster = []
+        if software := self.request.software:
+            cluster = [
+                "A second such line lets it log in to them, to start MPI ranks.",
+                f"{software.label} and MPICH will be installed in {SOFTWARE_HOME}, and stay.",
+            ]
         if self.request.workspace:
             return "\n".join(
                 [
@@ -159,7 +154,7 @@ class Site:
                 f"{next(iter(self.hosts))} run the experiment's commands as root on the other hosts.",
                 *kernels * bool(bbrs),
                 *dict.fromkeys(self._own_changes()),
-                *cluster * self.is_cluster,
+                *cluster,
             ]
         )
 
@@ -182,14 +177,14 @@ class Site:
                 queue = each.lacking_queues[0]
                 uses = {"netem": ("delay and loss", "rtt and loss"), "htb": ("a rate", "rate")}
                 use, keys = uses.get(queue, ("the study's 'queue'", ""))
-                way_out = f"Use a kernel with the module sch_{queue}"
-                way_out += (
+                hint = f"Use a kernel with the module sch_{queue}"
+                hint += (
                     f", or leave out {keys} to measure the real path."
                     if keys
                     else ", and a tc that knows it."
                 )
                 raise BadInput(
-                    f"its kernel, Linux {kernel}, has no {queue}, which {use} would need", way_out, name
+                    f"its kernel, Linux {kernel}, has no {queue}, which {use} would need", hint, name
                 )
             for device in (d for d, has_one in each.own_queue.items() if has_one and self.queues(node)):
                 cause = f"{device} has a queue that somebody set up, and it could not be put back"

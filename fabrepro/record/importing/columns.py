@@ -5,19 +5,61 @@ from __future__ import annotations
 import math
 import re
 import shlex
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
-from fabrepro.errors import BadInput, suggest
-from fabrepro.plan.axes import ORIGIN_COLUMNS, RUN_COLUMNS
-from fabrepro.record.importing import headings, numbers
-from fabrepro.record.importing.headings import plain
-from fabrepro.record.importing.options import Imported
-from fabrepro.record.importing.settings import ONE_WAY_DELAY, VERSION, Vocabulary
+from fabrepro.core.errors import BadInput, suggest
+from fabrepro.core.table import Table
+from fabrepro.plan.experiments import ORIGIN_COLUMNS, RUN_COLUMNS
+from fabrepro.record.importing import headings
+from fabrepro.record.importing.headings import ONE_WAY_DELAY, VERSION, Vocabulary, plain
+from fabrepro.record.manifest import Imported
 from fabrepro.study.fields import split_message
 from fabrepro.study.units import EXAMPLE, SUFFIX, Kind, Quantity
-from fabrepro.table import Table
+
+# MERGED: Numbers as a table spells them: with a decimal point or comma, perhaps grouped, perhaps with a unit.
+_MISSING = frozenset(("", "-", "–", "na", "n/a", "#n/a", "nan", "null", "none"))
+_NUMBER = re.compile(r"([-+]?[\d.,](?:[\d.,'’]| (?=\d))*)([eE][-+]?\d{1,3})? ?(.*)", re.ASCII)
+_SPELLINGS = {
+    mark: re.compile(
+        rf"[-+]?(?:\d+|[1-9]\d{{0,2}}(?:[{other} '’]\d{{3}})+|(?=[{mark}]\d))(?:[{mark}]\d*)?", re.ASCII
+    )
+    for mark, other in ((".", ","), (",", "."))
+}
+MARKS = {"point": ".", "comma": ","}
+
+
+def is_missing(field: str) -> bool:
+    return field.lower() in _MISSING
+
+
+def split(field: str, mark: str) -> tuple[str, str] | None:
+    """The number as Python spells it, and its unit."""
+    found = _NUMBER.fullmatch(field.replace("−", "-")) if len(field) < 60 else None
+    if not found or not _SPELLINGS[mark].fullmatch(found[1]):
+        return None
+    return re.sub(rf"[^-\d{mark}]", "", found[1]).replace(",", ".") + (found[2] or ""), found[3]
+
+
+def decimal_mark(table: Table, fields: Iterable[tuple[int, str]]) -> str:
+    """From the fields that can be read in only one way. 1.234 can be read in two."""
+    shown: dict[str, tuple[int, str]] = {}
+    for line, field in fields:
+        if "." in field or "," in field:
+            shown.setdefault("".join(mark for mark in ".," if split(field, mark)), (line, field))
+    if "." in shown and "," in shown:
+        (line, field), (other_line, other) = sorted((shown["."], shown[","]), reverse=True)
+        cause = f"'{field}' and '{other}' on line {other_line} have different decimal marks"
+        raise table.error(line, cause, "Use a point or a comma throughout.")
+    if sure := shown.keys() & {".", ","}:
+        return sure.pop()
+    line, field = shown.get(".,", (0, ""))
+    if field and (table.delimiter != "," or "," in field):
+        cause = f"in '{field}' the mark could be a decimal one, or separate thousands"
+        raise table.error(line, cause, "Say which marks decimals: --decimal point or --decimal comma.")
+    return "."
+
 
 # These describe a run, and do not place it in a cell.
 ABOUT = frozenset((*RUN_COLUMNS, *ORIGIN_COLUMNS, VERSION)) - {"experiment"}
@@ -53,7 +95,7 @@ class Column:
     def quantity(self, field: str, mark: str) -> Quantity:
         if field.lower().lstrip("+-") in ("inf", "infinity"):
             return Quantity(math.inf, self.unit.kind if self.unit else self.kinds[0])
-        if not (found := numbers.split(field, "." if self.constant else mark)):
+        if not (found := split(field, "." if self.constant else mark)):
             raise ValueError(f"'{field[:50]}' is not a number. Correct it, or leave the field empty.")
         number, unit = Decimal(found[0]), headings.read_unit(found[1]) if found[1] else self.unit
         # Everybody writes an MTU without a unit.

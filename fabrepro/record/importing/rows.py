@@ -8,15 +8,23 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from fabrepro.core.table import Table
 from fabrepro.plan.cell import Cell, metrics_of
-from fabrepro.record.importing import numbers
-from fabrepro.record.importing.columns import ABOUT, Column, NoUnit, ignore_option, setting_key
-from fabrepro.record.importing.options import Imported
-from fabrepro.record.importing.settings import ONE_WAY_DELAY, VERSION, Key, usual_spelling
+from fabrepro.record.importing.columns import (
+    ABOUT,
+    MARKS,
+    Column,
+    NoUnit,
+    decimal_mark,
+    ignore_option,
+    is_missing,
+    setting_key,
+)
+from fabrepro.record.importing.headings import ONE_WAY_DELAY, VERSION, Key, usual_spelling
+from fabrepro.record.manifest import Imported
 from fabrepro.study.fields import split_message
 from fabrepro.study.units import Quantity, Value
-from fabrepro.table import Table
-from fabrepro.workloads.seam import Metric
+from fabrepro.workloads.base import Metric
 
 NOT_MEASURED = ("simulated", "synthetic", "modelled")
 _CHOICES = {
@@ -58,7 +66,7 @@ class RowReader:
         self.metrics = metrics_of(cells)
         numeric = [column for column in columns if column.kinds and not column.constant]
         fields = ((line, column.field(row)) for line, row in table.rows for column in numeric)
-        self.mark = numbers.MARKS.get(options.decimal) or numbers.decimal_mark(table, fields)
+        self.mark = MARKS.get(options.decimal) or decimal_mark(table, fields)
         self._table, self._columns, self._literal = table, columns, literal
         self._swept = {name for cell in cells for name in cell.values} - self.metrics.keys()
         self._words = {old.lower(): new.lower() for old, new in options.words.items()}
@@ -101,7 +109,7 @@ class RowReader:
     def _read(self, entry: Entry, column: Column, row: Sequence[str]) -> None:
         field = column.field(row)
         word = self._words.get(field.lower(), field.lower())
-        if numbers.is_missing(field) and (column.name, word) not in self._values:
+        if is_missing(field) and (column.name, word) not in self._values:
             return
         if not self._literal:
             word = usual_spelling(column.name, word or "none")

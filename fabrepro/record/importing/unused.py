@@ -9,11 +9,11 @@ from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from itertools import pairwise
 
+from fabrepro.core.table import Table
 from fabrepro.plan.cell import Cell
-from fabrepro.record.importing import headings, numbers
+from fabrepro.record.importing import columns, headings
 from fabrepro.record.importing.columns import column_option, ignore_option
-from fabrepro.record.importing.settings import ONE_WAY_DELAY, Vocabulary
-from fabrepro.table import Table
+from fabrepro.record.importing.headings import ONE_WAY_DELAY, Vocabulary
 
 _SETTING_WORD = re.compile(
     r"rate|bw|bandwidth|bitrate|speed|capacity|bottleneck|link|load|offered|target|pacing|burst"
@@ -183,7 +183,7 @@ def _are_groups(split: Sequence[Counter[str]]) -> bool:
         overall.update(counts)
     if not split or min(overall.values()) < 2:
         return False
-    is_words = not any(numbers.split(value, ".") or numbers.split(value, ",") for value in overall)
+    is_words = not any(columns.split(value, ".") or columns.split(value, ",") for value in overall)
     return is_words or all(counts.keys() == overall.keys() for counts in split)
 
 
@@ -200,7 +200,7 @@ def _unchecked(text: str) -> tuple[str, str]:
 
 
 def _fields(table: Table, place: int) -> dict[int, str]:
-    return {line: row[place] for line, row in table.rows if not numbers.is_missing(row[place])}
+    return {line: row[place] for line, row in table.rows if not columns.is_missing(row[place])}
 
 
 def _own_keys(cells: Sequence[Cell]) -> set[str]:

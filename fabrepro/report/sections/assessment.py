@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from fabrepro.claims.findings import Findings, Judged
 from fabrepro.record.assessment import Opinion, Worded
 from fabrepro.report.blocks import Badge, Block, Heading, Paragraph, Table
-from fabrepro.report.findings import Findings, Judged
+from fabrepro.report.llm_text_check import DOUBTS, VERDICTS, VerdictFacts, facts_of, fault_in
 from fabrepro.report.sections.summary import badge
-from fabrepro.report.wording import DOUBTS, VERDICTS, Facts, facts_of, fault_in
-from fabrepro.study.approval import Use
+from fabrepro.study.load import Use
 
 
 def conclusions(findings: Findings) -> Table:
@@ -86,7 +86,7 @@ def _row(judged: Judged, findings: Findings) -> list[str | Badge]:
     return [facts.says, badge(judged), sentence, by, _flag(worded, facts) if worded else "", opinions]
 
 
-def _flag(worded: Worded, facts: Facts) -> str:
+def _flag(worded: Worded, facts: VerdictFacts) -> str:
     """In fixed words, since a model's own could carry anything."""
     if worded.evidence != facts.id:
         return ""
@@ -98,6 +98,6 @@ def _flag(worded: Worded, facts: Facts) -> str:
     )
 
 
-def _opinion(opinion: Opinion, facts: Facts) -> str:
+def _opinion(opinion: Opinion, facts: VerdictFacts) -> str:
     stale = " (The evidence has changed since.)" * (opinion.evidence != facts.id)
     return f"{opinion.by}, {opinion.at[:10]}: {opinion.verdict}. {opinion.because.rstrip('.')}.{stale}"

@@ -6,19 +6,18 @@ import math
 from collections.abc import Iterator, Sequence
 
 from fabrepro.claims.decide import CellDecision
-from fabrepro.claims.intervals import RANGE
+from fabrepro.claims.findings import Findings, Judged
+from fabrepro.claims.intervals import RANGE, Sample, sample_interval
 from fabrepro.claims.reasons import distinguishing, show_interval, turning_cell
-from fabrepro.claims.samples import Sample, sample_interval
 from fabrepro.claims.verdicts import TestResult
+from fabrepro.core.text import count
 from fabrepro.plan.cell import label
+from fabrepro.report import plot_claim as plot
 from fabrepro.report.blocks import Badge, Block, Code, Folded, Heading, Paragraph, Table, table
-from fabrepro.report.findings import Findings, Judged
-from fabrepro.report.plots import claim as plot
-from fabrepro.report.plots.gallery import Gallery
+from fabrepro.report.figures import Gallery
 from fabrepro.report.sections.summary import anchor
 from fabrepro.study.claim import Claim, Test, describe
 from fabrepro.study.units import show
-from fabrepro.text import count
 
 ESTIMATE = "Estimate (95% interval)"
 _BASIS = {

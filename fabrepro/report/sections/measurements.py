@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
+import math
+import statistics
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from fabrepro.claims.findings import Findings
+from fabrepro.claims.intervals import metric_interval
 from fabrepro.claims.reasons import show_interval
+from fabrepro.core.text import count
 from fabrepro.plan.cell import Cell, label, matching
 from fabrepro.plan.scope import Group, gather
-from fabrepro.record.series import series_of_run
-from fabrepro.report.blocks import Block, Folded, Heading, Paragraph, capital, table
+from fabrepro.record.tables import series_of_run
+from fabrepro.report import plot_cells as plot
+from fabrepro.report.blocks import Block, Folded, Heading, Paragraph, Table, capital, table
 from fabrepro.report.datafiles import group_columns
-from fabrepro.report.findings import Findings
-from fabrepro.report.plots import cells as plot
-from fabrepro.report.plots.gallery import Drawing, Gallery
+from fabrepro.report.figures import Drawing, Gallery
+from fabrepro.study import analysis
 from fabrepro.study.claim import Measure
-from fabrepro.study.model import Figure
-from fabrepro.study.units import show
-from fabrepro.text import count
-from fabrepro.workloads.seam import Metric, samples_of
+from fabrepro.study.model import Figure, Prediction
+from fabrepro.study.units import Kind, show
+from fabrepro.workloads.base import Metric, samples_of
 
-_MOST_ROWS_IN_VIEW = 24
+_MAX_ROWS_IN_VIEW = 24
 
 
 def blocks(findings: Findings, gallery: Gallery) -> list[Block]:
@@ -146,14 +150,14 @@ def _numbers(findings: Findings) -> Iterator[Block]:
         [
             f"{cell.experiment}: " * several
             + label(cell.values)
-            + " (flagged)" * findings.evidence[cell.id].is_flagged,
+            + " (flagged)" * findings.evidence[cell.id].too_many_failures,
             str(len(findings.evidence[cell.id].by_repeat)),
             *(text for metric in metrics for text in _interval_and_spread(findings, cell, metric)),
         ]
         for cell in cells
     ]
     numbers = table(header, rows, 1000, "cells.csv")
-    if len(rows) > _MOST_ROWS_IN_VIEW:
+    if len(rows) > _MAX_ROWS_IN_VIEW:
         yield Folded(f"The numbers for {count(len(rows), 'cell')}", numbers)
     elif rows:
         yield from numbers
@@ -167,3 +171,65 @@ def _interval_and_spread(findings: Findings, cell: Cell, metric: Metric) -> tupl
     if len(values) > 1:
         spread = f"{show(min(values), metric.kind, 4)} to {show(max(values), metric.kind, 4)}"
     return show_interval(findings.measured.interval(cell, metric), metric.kind), spread
+
+
+# MERGED: The results against a study's analytical models.
+def model_blocks(findings: Findings, gallery: Gallery) -> Iterator[Block]:
+    models, plan = findings.plan.source.study.models, findings.plan
+    if models:
+        yield Heading(2, "Against the models")
+    for number, model in enumerate(models, 1):
+        yield Heading(3, model.name)
+        yield Paragraph(model.says, tone="aside")
+        metric, points = findings.metrics[model.predicts], _model_points(findings, model)
+        errors = {
+            cell: metric_interval(p.repeats).estimate - p.modelled
+            for cell, p in points.items()
+            if not math.isnan(p.modelled)
+        }
+        if not errors:
+            yield Paragraph("No cell has both a valid run and a value from this model.")
+            continue
+        figure = Figure(x=model.x, y=(metric.name,), hue=model.hue)
+        drawing = plot.draw(figure, list(points.values()), metric, findings.provenance)
+        caption = f"Lines and crosses are modelled, not {findings.provenance}. {drawing.caption}"
+        origin = f"{gallery.measured} Modelled: {model.name}."
+        yield gallery.add(f"model-{number}", replace(drawing, caption=caption, origin=origin))
+        regimes = {"all": list(errors)} | {
+            where.text: matching(where, errors, plan.known_names) for where in model.regimes
+        }
+        header = ["Regime", "Cells", "Median size of the error", "Median error", "Largest error"]
+        rows = [
+            [name, *_row([errors[c] for c in cells], metric.kind)] for name, cells in regimes.items() if cells
+        ]
+        yield Table(header, rows)
+        yield Paragraph(f"An error is a cell's typical {metric.title} less the model's.", tone="aside")
+
+
+def _model_points(findings: Findings, model: Prediction) -> dict[Cell, plot.Point]:
+    column, points = findings.metrics[model.predicts].column, {}
+    for cell in matching(model.where, findings.plan.cells, findings.plan.known_names):
+        is_drawable = {model.x, model.hue or model.x} <= {*cell.values, "experiment"}
+        if (
+            is_drawable
+            and cell.id in findings.evidence
+            and (values := findings.evidence[cell.id].values(column))
+        ):
+            with analysis.blamed():
+                value = findings.measured.functions[model.function](
+                    {**cell.columns, "experiment": cell.experiment}
+                )
+                points[cell] = replace(
+                    plot.Point.of(cell, values), modelled=math.nan if value is None else float(value)
+                )
+    return points
+
+
+def _row(errors: Sequence[float], kind: Kind) -> list[str]:
+    def shown(error: float, sign: str) -> str:
+        if kind == "fraction":
+            return f"{100 * error:{sign}.1f} points"
+        return sign * (error > 0) + show(error, kind, 2)
+
+    signed = (shown(error, "+") for error in (statistics.median(errors), max(errors, key=abs)))
+    return [str(len(errors)), shown(statistics.median(map(abs, errors)), ""), *signed]

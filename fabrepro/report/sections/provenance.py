@@ -7,16 +7,82 @@ from collections import Counter
 from collections.abc import Iterator
 
 from fabrepro import __version__
-from fabrepro.plan.cell import label
+from fabrepro.claims.findings import Findings
+from fabrepro.core.text import count
+from fabrepro.plan.cell import full_label, label
 from fabrepro.record.evidence import Run
-from fabrepro.record.importing.options import TABLE, Imported
-from fabrepro.report.blocks import Block, Code, Folded, Heading, Paragraph, Table
-from fabrepro.report.findings import Findings
+from fabrepro.record.manifest import TABLE, Imported
+from fabrepro.report.blocks import Block, Code, Folded, Heading, Items, Paragraph, Table, table
 from fabrepro.testbed import congestion
 from fabrepro.testbed.job import PYTHON, Command
 
 
-def blocks(findings: Findings) -> Iterator[Block]:
+# MERGED: Where the runs were not what the paper did, or not what the study asked for.
+def validity_blocks(findings: Findings) -> Iterator[Block]:
+    if findings.manifest.imported:
+        yield from _doubtful_rows(findings)
+        return
+    yield Heading(2, "Deviations")
+    deviations = list(_deviations(findings))
+    yield Items(deviations) if deviations else Paragraph("The study declares none, and no cell was skipped.")
+    yield Heading(2, "Invalid runs")
+    bad = [run for run in findings.runs if not run.is_valid]
+    checks = "Each run's set-up was read back and checked against the study."
+    if not bad:
+        yield Paragraph(f"None. {checks}")
+        return
+    yield Paragraph(
+        f"{checks} {len(bad):,} of {count(len(findings.runs), 'attempt')} did not pass, and are no part of"
+        f" the evidence. {count(findings.still_invalid, 'run')} never passed."
+    )
+    rows = [
+        [
+            full_label(run.cell) + " (flagged)" * findings.evidence[run.cell.id].too_many_failures,
+            str(run.stored.repeat),
+            run.judgement.status,
+            run.judgement.reason,
+            run.stored.job.key,
+        ]
+        for run in sorted(bad, key=lambda run: (run.cell.id, run.stored.repeat, run.stored.attempt))
+    ]
+    yield from table(["Cell", "Repeat", "Status", "Reason", "Folder in runs/"], rows, 50, "runs.csv")
+
+
+def _doubtful_rows(findings: Findings) -> Iterator[Block]:
+    yield Heading(2, "Doubtful rows")
+    is_timed = any(cell.computation for cell in findings.plan.cells)
+    what = (
+        "that they add up, and any final energy"
+        if is_timed
+        else "that none is negative, or more than the link carries"
+    )
+    checks = f"Only the figures themselves could be checked: {what}."
+    runs = sorted(
+        (run for run in findings.runs if run.judgement.reason), key=lambda run: (run.is_valid, run.line)
+    )
+    yield Paragraph(checks if runs else f"None. {checks}")
+    rows = [[str(r.line), full_label(r.cell), r.judgement.status, r.judgement.reason] for r in runs]
+    yield from table(["Line", "Cell", "Status", "Reason"], rows, 50, "runs.csv") if rows else ()
+
+
+def _deviations(findings: Findings) -> Iterator[str]:
+    plan = findings.plan
+    if plan.profile:
+        sizes = f"{count(len(plan.cells), 'cell')}, where the whole study has {len(plan.full):,}"
+        yield f"The profile '{plan.profile}' was used. It has {sizes}."
+    for need, how in plan.lacking.items():
+        if skipped := [
+            cell for cell in plan.cells if need in cell.needs and cell.id not in findings.evidence
+        ]:
+            experiments = ", ".join(dict.fromkeys(cell.experiment for cell in skipped))
+            where = f" of {experiments}" if plan.source.study.experiments else ""
+            yield f"Skipped for lack of {need}: {count(len(skipped), 'cell')}{where}. {how}"
+    if cut := sum(map(plan.is_cut, plan.cells)):
+        yield f"Cut: {count(cut, 'cell')}, which take up to {plan.too_large(plan.cells)}."
+    yield from plan.source.study.deviations
+
+
+def blocks(findings: Findings, shows_commands: bool = True) -> Iterator[Block]:
     manifest, source = findings.manifest, findings.plan.source
     yield Heading(2, "Provenance")
     if manifest.imported:
@@ -45,7 +111,7 @@ def blocks(findings: Findings) -> Iterator[Block]:
         yield Table(["Kernel", "Runs", "Of cells that need", "How BBR's version was told"], rows)
     if source.files:
         yield Folded("The study's files", [Table(["File", "SHA-256"], list(source.files.items()))])
-    if findings.runs and not findings.results:
+    if findings.runs and shows_commands:
         run = min(findings.runs, key=lambda run: run.stored.job.key)
         summary = f"The sysctls, queues and commands of one run ({label(run.cell.values)})"
         yield Folded(summary, [Code("\n".join(_commands(run)))])
@@ -53,14 +119,13 @@ def blocks(findings: Findings) -> Iterator[Block]:
 
     yield Heading(2, "To repeat it")
     arguments = [argument for argument in manifest.arguments if not argument.startswith("--out=")]
-    repeats = sorted({len(cell.by_repeat) for cell in findings.evidence.values() if cell.by_repeat})
-    # A stage is one run, with all its seeds.
-    repeats = [manifest.repeats] if findings.results else repeats
-    if repeats and repeats[0] != source.study.repeats_under(manifest.profile):
-        arguments.append(f"--repeats={repeats[0]}")
+    counts = {len(cell.by_repeat) for cell in findings.evidence.values() if cell.by_repeat}
+    repeats = findings.plan.repeats_made(counts)
+    if repeats != source.study.repeats_under(manifest.profile):
+        arguments.append(f"--repeats={repeats}")
     yield Code(shlex.join(["fabrepro", "reproduce", *arguments]))
     runnable = sum(map(findings.plan.can_run, findings.plan.cells))
-    if not findings.results and (len(repeats) > 1 or 0 < len(findings.evidence) < runnable):
+    if shows_commands and (len(counts) > 1 or 0 < len(findings.evidence) < runnable):
         yield Paragraph(
             "This record's cells differ in their number of runs, which cells.csv gives. That command runs"
             " every cell equally often, and then confirms any verdict that rests on a few of them."

@@ -3,26 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
-from fabrepro.claims.agreement import CLOSE, agreement, pairs
+from fabrepro.claims.findings import ADDED, CLOSE, Findings, Judged, agreement, cell_pairs
 from fabrepro.claims.reasons import show_value
 from fabrepro.claims.verdicts import REPRODUCED, SMOKE_TEST, ClaimResult
-from fabrepro.plan.cell import PIPELINE
+from fabrepro.core.text import count
 from fabrepro.report.blocks import Badge, Block, Heading, Link, Paragraph, Table, capital
-from fabrepro.report.findings import ADDED, Findings, Judged
-from fabrepro.report.pipeline import overview
 from fabrepro.study.claim import words
 from fabrepro.study.units import show
-from fabrepro.text import count
-
-_WHERE = {
-    "lab": "in the lab: a real kernel in virtual time, on an ideal machine with no NIC, no CPU limit and no"
-    " cross traffic. Intervals include the lab's own error against a testbed.",
-    "local": "on one machine, one run at a time.",
-    "ssh": "on the SSH hosts '{site}', in real time.",
-    "fabric": "on FABRIC at {site}, in real time.",
-}
 
 
 def title(findings: Findings) -> str:
@@ -48,14 +37,21 @@ def badge(judged: Judged) -> Badge:
     return Badge(judged.result.verdict, ", ".join(filter(None, notes)))
 
 
-def blocks(findings: Findings) -> Iterator[Block]:
+def blocks(
+    findings: Findings,
+    evidence: str,
+    warnings: Iterable[str],
+    stand_ins: Sequence[str] = (),
+    names_the_test: bool = False,
+) -> Iterator[Block]:
+    """Yield the first screen. With `names_the_test`, the table says which of a claim's tests it shows."""
     yield Heading(1, title(findings))
     if paper := findings.plan.source.study.paper:
         yield Paragraph(paper, tone="aside")
     counts = findings.overall.counts
     lead = Badge(findings.overall.verdict) if findings.claims else ""
     yield Paragraph(f"{capital(counts)}.", lead, "headline")
-    yield Paragraph(_evidence(findings), "Evidence.")
+    yield Paragraph(evidence, "Evidence.")
     plan = findings.plan
     if plan.scope:
         whole = [
@@ -67,15 +63,11 @@ def blocks(findings: Findings) -> Iterator[Block]:
             f"The verdicts are about a part of the paper's matrix. {plan.scope.says}{''.join(whole[:1])}",
             "Scope.",
         )
-    tests = (test for judged in findings.claims for test in judged.result.tests)
-    # A pipeline's differ from claim to claim, and are in each one's reason.
-    if not findings.results and (
-        stand_ins := dict.fromkeys(text for test in tests for text in test.stand_ins)
-    ):
+    if stand_ins:
         yield Paragraph(" ".join(f"{capital(text)}." for text in stand_ins), "The evidence is a stand-in.")
     if says := plan.profile and plan.source.study.profiles[plan.profile].says:
         yield Paragraph(capital(says).rstrip(".") + ".", f"The profile '{plan.profile}'.")
-    for warning in warnings(findings):
+    for warning in warnings:
         yield Paragraph(warning, tone="warning")
     if findings.claims:
         compared = any(judged.published for judged in findings.claims)
@@ -87,14 +79,13 @@ def blocks(findings: Findings) -> Iterator[Block]:
             f"{findings.provenance.capitalize()} (95% interval)",
             "Published data",
         ]
-        rows = [_row(number, judged) for number, judged in enumerate(findings.claims, 1)]
+        rows = [_row(number, judged, names_the_test) for number, judged in enumerate(findings.claims, 1)]
         yield Table(header[: 5 + compared], [row[: 5 + compared] for row in rows])
     yield from _agreement(findings)
 
 
-def warnings(findings: Findings) -> Iterator[str]:
+def about_the_record(findings: Findings) -> Iterator[str]:
     imported = findings.manifest.imported
-    yield from overview.warnings(findings.results) if findings.results else _about_the_runs(findings)
     if findings.gap and findings.plan.profile != SMOKE_TEST and (findings.claims or not imported):
         rule = f" Only a complete record can be {REPRODUCED}." if findings.claims else ""
         way = "Import a table with every cell, or run" if imported else "To complete it"
@@ -105,7 +96,7 @@ def warnings(findings: Findings) -> Iterator[str]:
         yield f"Claims removed after the record began: {', '.join(removed)}."
 
 
-def _about_the_runs(findings: Findings) -> Iterator[str]:
+def about_the_runs(findings: Findings) -> Iterator[str]:
     plan = findings.plan
     if findings.manifest.imported:
         if invalid := sum(not run.is_valid for run in findings.runs):
@@ -121,13 +112,11 @@ def _about_the_runs(findings: Findings) -> Iterator[str]:
     yield from (f"In {count(runs, 'valid run')} {gap}." for gap, runs in gaps.most_common(3))
     if busy := sum(bool(run.cell.computation) for run in noted):
         yield f"The machine was busy during {count(busy, 'valid run')}, whose times may be too long."
-    if flagged := sum(cell.is_flagged for cell in findings.evidence.values()):
+    if flagged := sum(cell.too_many_failures for cell in findings.evidence.values()):
         yield f"In {count(flagged, 'cell')}, over a fifth of the attempts failed. Such cells decide no claim."
 
 
-def _evidence(findings: Findings) -> str:
-    if findings.results:
-        return overview.evidence(findings, findings.results)
+def evidence_of_sweep(findings: Findings) -> str:
     valid, manifest = sum(run.is_valid for run in findings.runs), findings.manifest
     bad = len(findings.runs) - valid
     profile = f" under the profile '{manifest.profile}'" if manifest.profile else ""
@@ -143,7 +132,7 @@ def _evidence(findings: Findings) -> str:
     return (
         f"{count(valid, 'valid run')} in {count(len(findings.evidence), 'cell')}{profile}"
         f" ({bad or 'none'} invalid or failed), measured on Linux {findings.kernel}"
-        f" {_WHERE.get(manifest.backend, '{backend}.').format_map(vars(manifest))} {path.strip()}"
+        f" {manifest.where}{manifest.backend_info.conditions}. {path.strip()}"
     ).strip()
 
 
@@ -152,7 +141,7 @@ def _agreement(findings: Findings) -> Iterator[Block]:
     for data in findings.data_sets:
         sentences = []
         for metric in (metric for metric in headline if metric.kind == headline[0].kind):
-            if found := pairs(findings.plan, findings.evidence, data, metric):
+            if found := cell_pairs(findings.plan, findings.evidence, data, metric):
                 each, apart = agreement(found), sum(pair.apart for pair in found)
                 sentences.append(
                     f"Mean {metric.title} differs by {show(each.median, 'fraction', 2)} in the median cell,"
@@ -164,25 +153,23 @@ def _agreement(findings: Findings) -> Iterator[Block]:
             yield Paragraph(" ".join(sentences), f"Against the published data ({data.about.label}).")
 
 
-def _row(number: int, judged: Judged) -> list[str | Badge | Link]:
+def _row(number: int, judged: Judged, names_the_test: bool) -> list[str | Badge | Link]:
     result, test = judged.result, judged.result.deciding
     return [
         str(number),
         Link(result.claim.says, anchor(judged)),
         badge(judged),
         words(test.test.expect) if test and (test.decision or len(result.tests) == 1) else "",
-        _measured(result),
+        _measured(result, names_the_test),
         str(Badge(judged.published.verdict, _lean(judged.published))) if judged.published else "",
     ]
 
 
-def _measured(result: ClaimResult) -> str:
+def _measured(result: ClaimResult, names_the_test: bool) -> str:
     if not (test := result.deciding):
         return "cannot be computed"
     if not test.decision and test.untested_for:
         return f"needs {', '.join(sorted(test.untested_for))}"
-    # A pipeline's tests are of different things.
-    is_one_of = len(result.tests) > 1 and test.decision and test.groups[0].members[0].kind == PIPELINE
-    return show_value(test) + f", in test {result.tests.index(test) + 1} of {len(result.tests)}" * bool(
-        is_one_of
-    )
+    if names_the_test and len(result.tests) > 1 and test.decision:
+        return f"{show_value(test)}, in test {result.tests.index(test) + 1} of {len(result.tests)}"
+    return show_value(test)

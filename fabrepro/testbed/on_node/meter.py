@@ -1,4 +1,4 @@
-"""Measure what this process's children ask of the cores, as testbed/usage.py reads it."""
+"""Measure what this process's children ask of the cores, as testbed/cores.py reads it."""
 
 from __future__ import annotations
 

@@ -13,20 +13,20 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from fabrepro.errors import suggest
+from fabrepro.core.errors import suggest
 from fabrepro.study.units import SUFFIX, Quantity
 from fabrepro.testbed import congestion, watching
+from fabrepro.testbed.cores import Usage
 from fabrepro.testbed.job import Command, Facts, Outcome, output_of
 from fabrepro.testbed.topology import Topology
-from fabrepro.testbed.usage import Usage
+from fabrepro.workloads.base import Metric, Metrics
 from fabrepro.workloads.common.readings import STDERR, read, unit_of
-from fabrepro.workloads.common.settings import Program, Timed
-from fabrepro.workloads.seam import Metric, Metrics
+from fabrepro.workloads.common.settings import Program, SharedSettings
 
 # The supervisor's own lines.
 _ENDING = re.compile(r"(?:\nfabrepro-usage (?P<usage>.*))?\nfabrepro: (?P<ending>.*)\n\Z")
 _USAGE = TypeAdapter(Usage)
-_MOST_KEPT_BYTES = 20_000_000
+_MAX_KEPT_BYTES = 20_000_000
 _MAX_START_S = 60
 
 
@@ -47,12 +47,12 @@ def node_of(program: Program, topology: Topology) -> str:
     return program.role or topology.nodes[0].name
 
 
-def limit_s(settings: Timed) -> float:
+def limit_s(settings: SharedSettings) -> float:
     """Far past the duration, since a slow run is a measurement."""
     return max(60, 10 * settings.duration)
 
 
-def misfit(settings: Timed, topology: Topology) -> str:
+def why_unsupported(settings: SharedSettings, topology: Topology) -> str:
     nodes = [node.name for node in topology.nodes]
     algorithms: dict[str, str] = {}
     for name, each in settings.commands.items():
@@ -73,12 +73,12 @@ def names_in(argument: str) -> list[str]:
     return [name.lower() for name in found if name]
 
 
-def sysctls(settings: Timed, topology: Topology, facts: Facts) -> Iterator[tuple[str, str, str]]:
+def sysctls(settings: SharedSettings, topology: Topology, facts: Facts) -> Iterator[tuple[str, str, str]]:
     for each in (each for each in settings.commands.values() if each.cc):
         yield node_of(each, topology), congestion.DEFAULT, facts.congestion_controls[each.cc or ""]
 
 
-def servers(settings: Timed, topology: Topology, seed: int) -> Iterator[Command]:
+def servers(settings: SharedSettings, topology: Topology, seed: int) -> Iterator[Command]:
     """Yield the step that starts each server, and then one that waits until it listens."""
     for name, each in settings.commands.items():
         if each.listens_on:
@@ -88,7 +88,7 @@ def servers(settings: Timed, topology: Topology, seed: int) -> Iterator[Command]
             yield replace(wait, background=False, is_users=True)
 
 
-def absent_servers(settings: Timed, outcome: Outcome, folder: pathlib.Path) -> Iterator[str]:
+def absent_servers(settings: SharedSettings, outcome: Outcome, folder: pathlib.Path) -> Iterator[str]:
     """Describe each server that never listened on its port."""
     for name, each in settings.commands.items():
         if not outcome.exit_statuses.get(_wait_step(name)):
@@ -106,7 +106,7 @@ def absent_servers(settings: Timed, outcome: Outcome, folder: pathlib.Path) -> I
         yield f"{what} never listened on TCP port {each.listens_on}: {cause}. {hint}"
 
 
-def others(settings: Timed, topology: Topology, seed: int) -> list[watching.Timed]:
+def others(settings: SharedSettings, topology: Topology, seed: int) -> list[watching.StepAt]:
     return [
         _start(name, settings, topology, seed)
         for name, each in settings.commands.items()
@@ -114,14 +114,14 @@ def others(settings: Timed, topology: Topology, seed: int) -> list[watching.Time
     ]
 
 
-def keep_files(settings: Timed, topology: Topology) -> Iterator[Command]:
+def keep_files(settings: SharedSettings, topology: Topology) -> Iterator[Command]:
     for name, each in settings.commands.items():
         for number, file in enumerate(each.kept, 1):
-            argv = ("head", "-c", str(_MOST_KEPT_BYTES + 1), file)
+            argv = ("head", "-c", str(_MAX_KEPT_BYTES + 1), file)
             yield Command(f"{_step(name)}-file{number}", node_of(each, topology), argv, is_users=True)
 
 
-def failures(settings: Timed, outcome: Outcome, folder: pathlib.Path) -> Iterator[str]:
+def failures(settings: SharedSettings, outcome: Outcome, folder: pathlib.Path) -> Iterator[str]:
     for name, each in settings.commands.items():
         said, ending = _stderr(name, folder)
         if outcome.exit_statuses.get(_step(name)) != 0 or not ending:
@@ -130,7 +130,7 @@ def failures(settings: Timed, outcome: Outcome, folder: pathlib.Path) -> Iterato
             yield f"{name} was stopped from outside"
 
 
-def measured(settings: Timed, folder: pathlib.Path) -> tuple[dict[str, float], list[str]]:
+def measured(settings: SharedSettings, folder: pathlib.Path) -> tuple[dict[str, float], list[str]]:
     """By column, and why the run is invalid."""
     values, faults = {}, []
     for name, each in settings.commands.items():
@@ -141,15 +141,15 @@ def measured(settings: Timed, folder: pathlib.Path) -> tuple[dict[str, float], l
         texts |= {file: output_of(folder, f"{_step(name)}-file{n}") for n, file in enumerate(each.kept, 1)}
         for metric, reading in each.metrics.items():
             try:
-                if len((text := texts[reading.file]).encode()) > _MOST_KEPT_BYTES:
-                    raise ValueError(f"is over {_MOST_KEPT_BYTES // 10**6} MB")
+                if len((text := texts[reading.file]).encode()) > _MAX_KEPT_BYTES:
+                    raise ValueError(f"is over {_MAX_KEPT_BYTES // 10**6} MB")
                 values[metric + SUFFIX[unit_of(reading.unit).kind]] = read(reading, metric, text)
             except ValueError as error:
                 faults.append(f"{reading.file or 'the output'} of {name} {error}")
     return values, [*faults, *broken_rule(settings, values)]
 
 
-def usages(settings: Timed, folder: pathlib.Path) -> dict[str, Usage]:
+def usages(settings: SharedSettings, folder: pathlib.Path) -> dict[str, Usage]:
     """Return what each command asked of the cores. The lab's runs, and stored ones, may have nothing."""
     found = {}
     for name in settings.commands:
@@ -163,7 +163,7 @@ def is_in_the_lab(topology: Topology) -> bool:
     return bool(topology.links) and not topology.is_real
 
 
-def broken_rule(settings: Timed, found: Metrics) -> Iterator[str]:
+def broken_rule(settings: SharedSettings, found: Metrics) -> Iterator[str]:
     """Where all that `valid` names was found."""
     if not (rule := settings.valid):
         return
@@ -180,7 +180,7 @@ def broken_rule(settings: Timed, found: Metrics) -> Iterator[str]:
     yield f"'{rule.text}' does not hold, with {listed}"
 
 
-def _start(name: str, settings: Timed, topology: Topology, seed: int) -> watching.Timed:
+def _start(name: str, settings: SharedSettings, topology: Topology, seed: int) -> watching.StepAt:
     program = settings.commands[name]
     known = _names(program, settings, topology, seed)
     argv = [
@@ -198,7 +198,7 @@ def _start(name: str, settings: Timed, topology: Topology, seed: int) -> watchin
     return start
 
 
-def _names(program: Program, settings: Timed, topology: Topology, seed: int) -> dict[str, str]:
+def _names(program: Program, settings: SharedSettings, topology: Topology, seed: int) -> dict[str, str]:
     addresses = {node.name: topology.address(node.name) for node in topology.nodes}
     # Many programs take no seed of over 31 bits.
     return {**addresses, "seed": str(seed % 2**31), "duration": f"{settings.duration:.0f}", **program.values}

@@ -5,9 +5,11 @@ from __future__ import annotations
 import pathlib
 import re
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import accumulate, pairwise
 from typing import Any
 
 from fabrepro.testbed import watching
@@ -15,10 +17,64 @@ from fabrepro.testbed.changes import mean_rate_bps, time_to_send_s
 from fabrepro.testbed.job import output_of
 from fabrepro.testbed.topology import Port, Topology
 from fabrepro.testbed.watching import QueueSample
+from fabrepro.workloads.base import Metric, Problem, Series
 from fabrepro.workloads.common.readings import percentile
-from fabrepro.workloads.common.settings import Timed
-from fabrepro.workloads.common.waits import mean_wait_s
-from fabrepro.workloads.seam import Metric, Series
+from fabrepro.workloads.common.settings import SharedSettings
+
+# MERGED: How long packets waited in a queue, from its cumulative arrivals and departures.
+# The link's mean rate between two times.
+MeanRate = Callable[[float, float], float]
+
+
+def mean_wait_s(
+    samples: Sequence[QueueSample], from_s: float, to_s: float, mean_rate: MeanRate
+) -> float | None:
+    """Return the mean wait of the bytes that left the queue in that time, or None if it held them all.
+
+    A byte's wait is the horizontal distance between the two curves, which are straight between samples.
+    So this holds while the rate changes, and through an outage. The rate only places the span's ends.
+    """
+    times = [0.0, *(each.time_s for each in samples)]
+    left = [each.left_bytes or 0 for each in samples]
+    departed = [left[0], *left]
+    # The size of dropped packets is an estimate, which must not turn the curve back.
+    entered = (size + each.backlog_bytes for size, each in zip(left, samples, strict=True))
+    arrived = list(accumulate([left[0], *entered], max))
+    first, last = (_departed_by(time_s, times, departed, mean_rate) for time_s in (from_s, to_s))
+    # A few packets slip through as an outage begins, and they would say nothing of those that it holds.
+    if first == last or not mean_rate(from_s, to_s):
+        is_held = any(each.backlog_bytes for each in samples if from_s < each.time_s <= to_s)
+        return None if is_held else 0.0
+    total = _sum_of_times(times, departed, first, last) - _sum_of_times(times, arrived, first, last)
+    return max(0.0, total / (last - first))
+
+
+def _departed_by(
+    time_s: float, times: Sequence[float], departed: Sequence[int], mean_rate: MeanRate
+) -> float:
+    """Share the bytes between two samples out by what the link could send before that time and after it."""
+    late = bisect_left(times, time_s)
+    if late in (0, len(times)):
+        return departed[min(late, len(times) - 1)]
+    early_s, late_s = times[late - 1], times[late]
+    before = mean_rate(early_s, time_s) * (time_s - early_s)
+    after = mean_rate(time_s, late_s) * (late_s - time_s)
+    share = before / (before + after) if before else 0.0
+    return departed[late - 1] + share * (departed[late] - departed[late - 1])
+
+
+def _sum_of_times(times: Sequence[float], curve: Sequence[int], first: float, last: float) -> float:
+    """Add up, for each byte from `first` to `last`, the time at which the curve passed it."""
+    total, start = 0.0, max(0, bisect_left(curve, first) - 1)
+    for (early_s, low), (late_s, high) in pairwise(zip(times[start:], curve[start:], strict=True)):
+        if low >= last:
+            break
+        bottom, top = max(low, first), min(high, last)
+        if top > bottom:
+            middle_s = early_s + (late_s - early_s) * ((bottom + top) / 2 - low) / (high - low)
+            total += middle_s * (top - bottom)
+    return total
+
 
 Row = dict[str, Any]
 _PING = "probe-ping"
@@ -78,7 +134,7 @@ def in_phases(written: Mapping[str, Any], metrics: Sequence[Metric]) -> Iterator
         )
 
 
-def spans_of(settings: Timed, from_s: float) -> dict[str, tuple[float, float]]:
+def spans_of(settings: SharedSettings, from_s: float) -> dict[str, tuple[float, float]]:
     """Return the measured time and each phase, by the words that name it in a sentence."""
     phases = {f" in the phase {name}": span for name, span in settings.phases.items()}
     return {"": (from_s, settings.duration), **phases}
@@ -90,7 +146,7 @@ def rounded(found: Mapping[str, float | None]) -> Row:
     }
 
 
-def ping(settings: Timed, topology: Topology) -> list[watching.Timed]:
+def ping(settings: SharedSettings, topology: Topology) -> list[watching.StepAt]:
     if not (period_s := settings.ping_period_s):
         return []
     path = topology.paths[0]
@@ -123,7 +179,7 @@ class Watched:
         pings = [(float(time), float(rtt) if rtt else None) for time, rtt in rows]
         return cls(topology, queues, pings, has_bursts)
 
-    def faults(self, settings: Timed, steps: Mapping[str, int]) -> Iterator[str]:
+    def faults(self, settings: SharedSettings, steps: Mapping[str, int]) -> Iterator[str]:
         for name, port in watching.sampled_queues(self.topology).items():
             if name in steps and len(self.queues[port]) < 10 * settings.duration:
                 yield "the queue was not sampled for the whole time"
@@ -214,3 +270,41 @@ class Watched:
 
         first, last = so_far(from_s), so_far(to_s)
         return None if None in last else sum(filter(None, last)) - sum(filter(None, first))
+
+
+def plain_name(metric: Metric) -> str:
+    """Return the metric's name without its phase and its group."""
+    name = metric.name
+    for prefix in filter(None, (metric.phase, metric.group)):
+        name = name.removeprefix(f"{prefix}_")
+    return name
+
+
+def is_of_a_command(settings: SharedSettings, metric: Metric) -> bool:
+    return metric.name in settings.readings or metric.name in (f"{name}_time" for name in settings.commands)
+
+
+def why_absent(settings: SharedSettings, topology: Topology, metric: Metric) -> Problem | None:
+    """Return why no run with these settings can have the metric, or None if one can."""
+    name = plain_name(metric)
+    if is_of_a_command(settings, metric):
+        return None
+    if name == "ping_rtt" and not topology.path:
+        return "there is no path", "Use builder: line."
+    if name in (each.name for each in OF_THE_QUEUE) and not topology.narrow_ports:
+        return "there is no bottleneck whose queue could be watched", "Give the topology a 'rate'."
+    if metric.label == COUNTED and topology.offload:
+        return "with offload the queue takes a burst for one packet", "Give the topology offload: off."
+    if name.startswith("latency_") or name == "ping_loss":
+        return _why_no_ping(settings, metric)
+    return None
+
+
+def _why_no_ping(settings: SharedSettings, metric: Metric) -> Problem | None:
+    if not (period_s := settings.ping_period_s):
+        return "there is no ping probe", "Add probes: ping to the workload."
+    from_s, to_s = settings.phases.get(metric.phase, (0, settings.duration))
+    # Each ping leaves in the middle of its period.
+    if from_s + (period_s / 2 - from_s) % period_s >= to_s:
+        return "no ping is sent in that time", "Shorten the probe's period."
+    return None

@@ -15,7 +15,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, model_validator
 
-from fabrepro.study.fields import FileName, LowerCase, Misfit, Model
+from fabrepro.study.fields import FileName, LowerCase, Model, ValueConflict
 from fabrepro.study.units import Quantity, parse_quantity
 
 STDERR = "stderr"
@@ -79,7 +79,7 @@ def _pattern(text: str) -> str:
     return text
 
 
-class Reading(Model):
+class MetricSource(Model):
     """Where a metric is in a program's output. Give one of `json`, `csv` and `pattern`."""
 
     json_path: Annotated[str | None, Field(alias="json")] = None
@@ -101,11 +101,11 @@ class Reading(Model):
     """What to make of several values. Without it, a run that has more than one is invalid."""
 
     @model_validator(mode="after")
-    def _has_one_source(self) -> Reading:
+    def _has_one_source(self) -> MetricSource:
         if [self.json_path, self.column, self.pattern].count(None) != 2:
             raise ValueError("this does not say where the number is. Give one of json, csv and pattern.")
         if self.take == "count" and self.unit:
-            raise Misfit("unit", "a count has no unit. Remove it.")
+            raise ValueConflict("unit", "a count has no unit. Remove it.")
         return self
 
 
@@ -117,7 +117,7 @@ def group_of(pattern: str, name: str) -> int | None:
     )
 
 
-def read(reading: Reading, name: str, text: str) -> float:
+def read(reading: MetricSource, name: str, text: str) -> float:
     """In base units. A ValueError says what the output has instead."""
     found = list(_found(reading, name, text.removeprefix("\ufeff").replace("\r\n", "\n")))
     gaps = found.count(_GAP)
@@ -134,7 +134,7 @@ def read(reading: Reading, name: str, text: str) -> float:
     return _TAKES[reading.take or "first"](values) * unit_of(reading.unit).value
 
 
-def _found(reading: Reading, name: str, text: str) -> Iterator[object]:
+def _found(reading: MetricSource, name: str, text: str) -> Iterator[object]:
     if reading.pattern:
         group = group_of(reading.pattern, name) or 0
         yield from (

@@ -12,21 +12,21 @@ from fabrepro.study.claim import Where
 from fabrepro.study.fields import (
     LowerCase,
     Mark,
-    Misfit,
     Model,
     Name,
     OneOrMore,
     Pattern,
     Span,
+    ValueConflict,
     Written,
     quantity,
     whole_seconds,
 )
 from fabrepro.study.units import Quantity, parse_value
-from fabrepro.workloads.common.readings import STDERR, Reading, group_of, unit_of
+from fabrepro.workloads.common.readings import STDERR, MetricSource, group_of, unit_of
 
 USUAL_PERIOD = "100ms"
-MOST_SAMPLES = 200_000
+MAX_SAMPLES = 200_000
 
 
 def _congestion_control(name: str) -> str:
@@ -119,7 +119,9 @@ class Program(Model):
     cores: Annotated[int | None, Field(ge=1, le=65536, exclude=True)] = None
     """How many it is meant to have. On fewer, its times decide no claim."""
     # They can be read anew from a run's output, so they are no part of its key.
-    metrics: Annotated[dict[Name, Reading], Field(exclude=True, max_length=50)] = Field(default_factory=dict)
+    metrics: Annotated[dict[Name, MetricSource], Field(exclude=True, max_length=50)] = Field(
+        default_factory=dict
+    )
     """By name, the numbers to read from its output."""
 
     @computed_field  # type: ignore[prop-decorator]
@@ -135,21 +137,23 @@ class Program(Model):
     @model_validator(mode="after")
     def _can_be_run_and_read(self) -> Program:
         if self.listens_on and self.start:
-            raise Misfit("start", "a server listens before the run begins. Remove 'start', or 'listens_on'.")
+            raise ValueConflict(
+                "start", "a server listens before the run begins. Remove 'start', or 'listens_on'."
+            )
         for word in self.run:
             if any(found["invalid"] is not None for found in Template.pattern.finditer(word)):
-                raise Misfit(
+                raise ValueConflict(
                     "run", f"'{word[:70]}' has a '$' that starts no name. Write $$ for the sign itself."
                 )
         for name, each in self.metrics.items():
             if each.pattern and not group_of(each.pattern, name):
-                raise Misfit(
+                raise ValueConflict(
                     "metrics", f"the pattern has several groups, and none named {name}. Name one so."
                 )
         return self
 
 
-class Timed(Model):
+class SharedSettings(Model):
     duration: Annotated[float, whole_seconds(1, 86_400)]
     """The length of a run, in whole seconds."""
     probes: Annotated[Probes, BeforeValidator(_probes), Mark.KEYS_ALONE] | None = None
@@ -170,24 +174,26 @@ class Timed(Model):
         return self.probes.tcp if self.probes else None
 
     @property
-    def readings(self) -> dict[str, Reading]:
+    def readings(self) -> dict[str, MetricSource]:
         return {name: reading for each in self.commands.values() for name, reading in each.metrics.items()}
 
     @model_validator(mode="after")
-    def _fits_the_duration(self) -> Timed:
+    def _fits_the_duration(self) -> SharedSettings:
         for name in (name for name, (_, end) in self.phases.items() if end > self.duration):
-            raise Misfit(
+            raise ValueConflict(
                 "phases", f"{name} ends after the run's {self.duration:g} s. Shorten it, or lengthen the run."
             )
         for name in (name for name, each in self.commands.items() if each.start >= self.duration):
-            raise Misfit("commands", f"{name} starts when the run is over. Lengthen 'duration'.")
+            raise ValueConflict("commands", f"{name} starts when the run is over. Lengthen 'duration'.")
         for period_s in filter(None, (self.ping_period_s, self.tcp_period_s)):
-            if not 2 <= self.duration / period_s <= MOST_SAMPLES:
-                raise Misfit("probes", f"a probe must take 2 to {MOST_SAMPLES:,} samples. Change its period.")
+            if not 2 <= self.duration / period_s <= MAX_SAMPLES:
+                raise ValueConflict(
+                    "probes", f"a probe must take 2 to {MAX_SAMPLES:,} samples. Change its period."
+                )
         return self
 
     @model_validator(mode="after")
-    def _rule_can_be_applied(self) -> Timed:
+    def _rule_can_be_applied(self) -> SharedSettings:
         if not self.valid:
             return self
         try:
@@ -197,5 +203,5 @@ class Timed(Model):
             self.valid.holds({name: unit_of(each.unit) for name, each in self.readings.items()})
         except ValueError as error:
             if "divides by zero" not in str(error):
-                raise Misfit("valid", str(error)) from None
+                raise ValueConflict("valid", str(error)) from None
         return self

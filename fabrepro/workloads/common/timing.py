@@ -10,15 +10,33 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
+from fabrepro.core.text import count
 from fabrepro.study.units import SUFFIX
+from fabrepro.testbed.cores import MAX_CONTENTION, Usage
 from fabrepro.testbed.job import Job, Outcome
-from fabrepro.testbed.usage import MAX_CONTENTION, Usage
-from fabrepro.text import count
+from fabrepro.workloads.base import Judgement, Obstacle
 from fabrepro.workloads.common import commands
 from fabrepro.workloads.common.readings import unit_of
-from fabrepro.workloads.common.settings import Program, Timed
-from fabrepro.workloads.common.timing_names import names_a_duration, names_a_speed
-from fabrepro.workloads.seam import Judgement, Obstacle
+from fabrepro.workloads.common.settings import Program, SharedSettings
+
+# MERGED: Tell from a result's name or label whether it depends on how fast a program ran.
+_SPEED = re.compile(
+    r"speed|run.?time|elapsed|latency|throughput|bandwidth|flops|(wall|cpu).?(time|clock)"
+    r"|(parallel|scaling).?efficiency|(?<![a-z])(i?ops|[fqrt]ps|per.s(ec(ond)?)?)(?![a-z])|/s(ec)?\b",
+    re.IGNORECASE,
+)
+_DURATION = re.compile(r"seconds?|(?<![a-z])(time|secs?|[mnuµ]s)(?![a-z])", re.IGNORECASE)
+
+
+def names_a_speed(text: str) -> bool:
+    """Return whether the text has a word for a program's speed, such as `runtime` or `speedup`."""
+    return bool(_SPEED.search(text))
+
+
+def names_a_duration(text: str) -> bool:
+    """Return whether the text has a word for any length of time, such as `time` or `ms`."""
+    return bool(_DURATION.search(text))
+
 
 _COUNTS_CORES = re.compile(
     r"(?:\w*_)?(?:n|num)?(?:threads?|cores?|cpus?|procs?|processes|workers|ranks|jobs)|np|j"
@@ -42,7 +60,7 @@ class _Shortage:
 
 
 def with_obstacles(
-    judgement: Judgement, settings: Timed, job: Job, outcome: Outcome, folder: pathlib.Path
+    judgement: Judgement, settings: SharedSettings, job: Job, outcome: Outcome, folder: pathlib.Path
 ) -> Judgement:
     """Return the judgement with the metrics that cannot decide a claim, and a flag that says why."""
     if judgement.status != "valid" or not settings.commands:
@@ -108,7 +126,7 @@ def _shortage(name: str, program: Program, node: str, usage: Usage, own_load: fl
 
 
 def _in_the_lab(
-    settings: Timed, job: Job, outcome: Outcome, judgement: Judgement
+    settings: SharedSettings, job: Job, outcome: Outcome, judgement: Judgement
 ) -> Iterator[tuple[str, Obstacle]]:
     """Yield the obstacles of commands that never waited for the network, or that mostly computed."""
     took_s: Mapping[str, float] = {

@@ -7,8 +7,7 @@ import re
 from dataclasses import replace
 from itertools import groupby
 
-from fabrepro.workloads.iperf3.iperf2_rows import CSV_HEADER, CSV_ROW, ROW, Row
-from fabrepro.workloads.iperf3.iperf2_streams import Stream, Test, join_ends
+from fabrepro.workloads.iperf3.iperf2_rows import CSV_HEADER, CSV_ROW, ROW, Row, Stream, Test, join_ends
 from fabrepro.workloads.iperf3.iperf2_text import CLIENT, CONNECTION, REFUSAL, SERVER, UDP_LINE, split_tests
 from fabrepro.workloads.iperf3.result import Result, Total, bits_per_second, failed, measured, printable
 from fabrepro.workloads.iperf3.text_log import MAX_LINE_LENGTH, is_iperf3_line

@@ -1,14 +1,15 @@
-"""Read one row of iperf 2's table, in text or in the CSV of `-y C`."""
+"""Read the rows of iperf 2, in text or CSV, and sort them into streams and tests."""
 
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
-from fabrepro.workloads.iperf3.result import POWERS, bits_per_second
+from fabrepro.workloads.iperf3.result import POWERS, Direction, bits_per_second
 
+# MERGED: Read one row of iperf 2's table, in text or in the CSV of `-y C`.
 End = Literal["sender", "receiver"]
 
 SUM = "SUM"
@@ -140,3 +141,167 @@ def csv_time(match: re.Match[str]) -> float | None:
 
 def _integer(text: str) -> int | None:
     return int(text) if re.fullmatch(r"-?\d{1,20}", text.strip()) else None
+
+
+# MERGED: The streams and tests of an iperf 2 log, which its text and its CSV both come down to.
+_DEFAULT_PORT = 5001
+_FIRST_EPHEMERAL_PORT = 32768
+_TIME_SLACK_S = 0.11  # Old versions round times to a tenth of a second.
+
+
+@dataclass(eq=False)
+class Stream:
+    """What one end printed about one direction of one connection."""
+
+    label: str
+    end: End | None = None
+    flow: tuple[Address, Address] | None = None  # from the sender to the receiver
+    count: int | None = 1  # A sum whose streams are not shown stands for several.
+    rows: list[Row] = field(default_factory=list)
+    sums: list[Row] = field(default_factory=list)  # the [SUM] rows from time 0 that followed its rows
+    peer: Stream | None = None  # for a sender, what the receiver printed
+
+    @property
+    def total(self) -> Row | None:
+        """iperf 2 does not label its total. That is the last row, if it starts at 0."""
+        return self.rows[-1] if self.rows and self.rows[-1].start_s == 0 else None
+
+    @property
+    def is_finished(self) -> bool:
+        """One row from time 0 may still turn out to be the first interval."""
+        return len(self.rows) > 1 and self.total is not None
+
+    @property
+    def printed_by(self) -> End | None:
+        return next((row.end for row in reversed(self.rows) if row.end), self.end)
+
+    def is_covered_by(self, row: Row) -> bool:
+        """Say whether the row spans all of this stream's rows, as their total does."""
+        return bool(self.rows) and row.start_s == 0 and row.stop_s >= self.rows[-1].stop_s - _TIME_SLACK_S
+
+
+@dataclass(eq=False)
+class Test:
+    """One direction of one test: its parallel streams, as one end saw them."""
+
+    streams: list[Stream] = field(default_factory=list)
+    protocol: str | None = None
+    direction: Direction | None = None
+    cc: str | None = None
+    error: str = ""
+    note: str = ""
+    unanswered: str = ""  # what a UDP client's reading of the server's report failed with
+
+
+def is_server_port(port: int, other: int) -> bool | None:
+    """Say whether `port` is the server's end of a connection, or return None if the numbers do not show."""
+    if port != other and _DEFAULT_PORT in (port, other):
+        return port == _DEFAULT_PORT
+    if min(port, other) < _FIRST_EPHEMERAL_PORT <= max(port, other):
+        return port < other
+    return None
+
+
+def join_ends(tests: list[Test]) -> list[Test]:
+    """Give each sender its receiver's rows, where the file has both, and drop the tests that this empties."""
+    senders: dict[tuple[Address, Address], list[Stream]] = {}
+    for stream in (stream for test in tests for stream in test.streams):
+        if stream.flow and stream.printed_by != "receiver":
+            senders.setdefault(stream.flow, []).append(stream)
+    for waiting in senders.values():
+        waiting.reverse()  # A fixed client port repeats a flow, and its tests are then paired in order.
+    kept = []
+    for test in tests:
+        alone = []
+        for stream in test.streams:
+            if stream.flow and stream.printed_by == "receiver" and senders.get(stream.flow):
+                sender = senders[stream.flow].pop()
+                if stream.total or not sender.peer:
+                    sender.end, sender.peer = "sender", stream
+            else:
+                alone.append(stream)
+        if alone or not test.streams:
+            test.streams = alone
+            kept.append(test)
+    return kept
+
+
+# MERGED: Sort the lines of `iperf -y C` into streams and tests.
+_MAX_START_GAP_S = 1.5  # Time stamps are whole seconds, so parallel streams can seem a second apart.
+
+
+@dataclass
+class CsvLog:
+    """The CSV lines so far. They have no banners, so addresses and time stamps must say it all."""
+
+    tests: list[Test]
+    more_columns: list[str] = field(default_factory=list)
+    _streams: dict[tuple[object, ...], Stream] = field(default_factory=dict)
+    _started: dict[tuple[object, ...], tuple[Test, float | None]] = field(default_factory=dict)
+    _latest: Stream | None = None
+
+    def add(self, match: re.Match[str]) -> None:
+        """Take in a match of CSV_ROW."""
+        row = csv_row(match, self.more_columns)
+        is_sum = match["id"] == "-1"
+        if is_sum and self._latest:
+            if row.start_s == 0:
+                self._latest.sums.append(row)
+            return
+        first = Address(match["host"], int(match["port"] or 0))
+        second = Address(match["peer"], int(match["peer_port"] or 0))
+        key = (first, second, match["id"], row.is_udp)
+        stream = self._streams.get(key)
+        if stream is None or _begins_anew(stream, row):
+            stream = self._streams[key] = self._open(match, first, second, row)
+        stream.rows.append(row)
+        if not is_sum:
+            self._latest = stream
+
+    def _open(self, match: re.Match[str], first: Address, second: Address, row: Row) -> Stream:
+        printed_at = csv_time(match)
+        server_is_first = is_server_port(first.port, second.port)
+        # Up to 2.1.7 the first address is the printing end's. Since then it is the sender's, at both ends.
+        sender_is_first = printed_at is None or bool(self.more_columns)
+        end: End | None = row.end
+        if end is None and server_is_first and not sender_is_first:
+            end = "receiver"
+        is_swapped = end == "receiver" and server_is_first is not False and not sender_is_first
+        flow = (second, first) if is_swapped else (first, second)
+        stream = Stream(SUM, end, count=None) if match["id"] == "-1" else Stream(match["id"], end, flow)
+
+        started_at = None if printed_at is None else printed_at - row.stop_s
+        server_port = first.port if server_is_first else second.port
+        key = (first.host, second.host, server_port, row.is_udp, end)
+        test, test_started_at = self._started.get(key, (None, None))
+        if test is None or not _is_parallel(test, stream, started_at, test_started_at, row):
+            # An old UDP client prints the same fields as TCP, but a UDP server prints more.
+            test = Test(protocol="TCP" if end == "receiver" and not row.is_udp else None)
+            if printed_at is None:
+                stream.count = None
+                test.note = "it has no time stamps to show which streams ran together, so this is one stream"
+            self.tests.append(test)
+            self._started[key] = test, started_at
+        test.streams.append(stream)
+        return stream
+
+
+def _begins_anew(stream: Stream, row: Row) -> bool:
+    """Say whether the row is another test's. Addresses repeat in sums and with a fixed client port."""
+    if stream.is_finished:
+        return True
+    if row.start_s > 0:
+        return False
+    if not stream.is_covered_by(row) or (row.end and stream.printed_by and row.end != stream.printed_by):
+        return True
+    return stream.label == SUM and len(stream.rows) == 1
+
+
+def _is_parallel(
+    test: Test, stream: Stream, started_at: float | None, test_started_at: float | None, row: Row
+) -> bool:
+    if started_at is None or test_started_at is None:
+        return False
+    if any(other.label == stream.label or other.is_finished for other in test.streams):
+        return False
+    return abs(started_at - test_started_at) < min(_MAX_START_GAP_S, max(0.75 * row.stop_s, 1))

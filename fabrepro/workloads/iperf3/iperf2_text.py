@@ -10,9 +10,20 @@ import re
 from dataclasses import dataclass, field
 from itertools import islice
 
-from fabrepro.workloads.iperf3.iperf2_csv import CsvLog
-from fabrepro.workloads.iperf3.iperf2_rows import CSV_HEADER, CSV_ROW, ROW, SUM, Address, End, Row, text_row
-from fabrepro.workloads.iperf3.iperf2_streams import Stream, Test, is_server_port
+from fabrepro.workloads.iperf3.iperf2_rows import (
+    CSV_HEADER,
+    CSV_ROW,
+    ROW,
+    SUM,
+    Address,
+    CsvLog,
+    End,
+    Row,
+    Stream,
+    Test,
+    is_server_port,
+    text_row,
+)
 from fabrepro.workloads.iperf3.result import Direction
 
 CLIENT = re.compile(r"Client connecting to \S+ (TCP|UDP) port (\d{1,5})")

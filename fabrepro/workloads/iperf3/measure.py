@@ -11,13 +11,13 @@ from dataclasses import dataclass
 from fabrepro.testbed import readback
 from fabrepro.testbed.job import Job
 from fabrepro.testbed.topology import Event, Topology
+from fabrepro.workloads.base import Series
 from fabrepro.workloads.common.path import Row, Watched, rounded, spans_of
-from fabrepro.workloads.iperf3 import metrics, together, transfers, windows
-from fabrepro.workloads.iperf3.paths import path_of, way_of
+from fabrepro.workloads.iperf3 import metrics, synchronise, transfers
+from fabrepro.workloads.iperf3 import streams as windows
 from fabrepro.workloads.iperf3.result import Result
-from fabrepro.workloads.iperf3.settings import Group, Settings
+from fabrepro.workloads.iperf3.settings import Group, Settings, path_of, way_of
 from fabrepro.workloads.iperf3.streams import Stream, inside, streams_of
-from fabrepro.workloads.seam import Series
 
 _MIN_COUNTED_S = 0.05
 _OUTAGE_LOSS = 0.5
@@ -42,7 +42,7 @@ class Logs:
         topology, path = job.topology, Watched.read(job.topology, folder, has_bursts)
         # Runs of the first revision also counted the round trip before a flow's first data.
         counts_from_arrival = job.revision >= 2
-        began_s = {group: together.began_s(group, settings, topology, folder) for group in settings.groups}
+        began_s = {group: synchronise.began_s(group, settings, topology, folder) for group in settings.groups}
         streams = []
         for group, at_s in began_s.items():
             arrives_s = _arrival_s(group, at_s or 0, path) if counts_from_arrival else 0.0
@@ -80,7 +80,7 @@ class Logs:
 def _arrival_s(group: Group, began_s: float, path: Watched) -> float:
     """The server's word to begin must reach the client, and the first data must come through the queue."""
     wait_s = path.wait_s(began_s, group.flow.is_reverse) if began_s else 0.0
-    return began_s + together.round_trip_s(group, path.topology, began_s) + wait_s
+    return began_s + synchronise.round_trip_s(group, path.topology, began_s) + wait_s
 
 
 def of_flows(logs: Logs, results: Mapping[Group, Result], folder: pathlib.Path) -> list[Row]:

@@ -9,9 +9,9 @@ from typing import Any
 from fabrepro.study.units import show
 from fabrepro.testbed.changes import mean_rate_bps
 from fabrepro.testbed.topology import Topology
+from fabrepro.workloads.base import Metric, Metrics
 from fabrepro.workloads.common import commands, path
 from fabrepro.workloads.iperf3.settings import Settings
-from fabrepro.workloads.seam import Metric, Metrics
 
 _EVENT_TAKES_S = 0.5
 _OF_THE_FLOWS = (
@@ -38,7 +38,7 @@ _OF_TRANSFERS = (
 )
 
 
-def metrics(written: Mapping[str, Any]) -> list[Metric]:
+def metrics_of_block(written: Mapping[str, Any]) -> list[Metric]:
     listed = written.get("flows")
     flows = [flow for flow in (listed if isinstance(listed, list) else ()) if isinstance(flow, dict)]
     sized = [flow for flow in flows if flow.get("size")]

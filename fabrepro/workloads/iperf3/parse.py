@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 
+from fabrepro.core.text import decode as text_of
 from fabrepro.workloads.iperf3.iperf2_output import read_iperf2, split_by_tool
-from fabrepro.workloads.iperf3.json_documents import split_documents
-from fabrepro.workloads.iperf3.json_output import distinct, read_document
+from fabrepro.workloads.iperf3.json_output import distinct, read_document, split_documents
 from fabrepro.workloads.iperf3.result import NOT_IPERF3, Result
 from fabrepro.workloads.iperf3.text_output import read_text
 
@@ -32,7 +31,6 @@ def parse_output(data: bytes) -> list[Result]:
 
 
 def decode(data: bytes) -> str:
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = data.decode("utf-16" if utf16 else "utf-8", errors="replace")
+    text = text_of(data)
     # Dropping NULs also reads UTF-16 that has no byte order mark, since iperf3 prints ASCII.
     return _ESCAPE_SEQUENCE.sub("", text.replace("\0", "").replace("\ufeff", ""))

@@ -3,20 +3,34 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from random import Random
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from fabrepro.study.fields import LowerCase, Misfit, Model, Name, Span, Written, quantity, whole_seconds
+from fabrepro.study.fields import (
+    LowerCase,
+    Model,
+    Name,
+    Span,
+    ValueConflict,
+    Written,
+    quantity,
+    whole_seconds,
+)
+from fabrepro.testbed.changes import packet_by_packet, with_way_back
+from fabrepro.testbed.graph import with_rtts
 from fabrepro.testbed.settings import Rate, read_rtt
-from fabrepro.workloads.common.settings import MOST_SAMPLES, CongestionControl, Timed
+from fabrepro.testbed.topology import Path, Topology
+from fabrepro.workloads.common import job_builder
+from fabrepro.workloads.common.settings import MAX_SAMPLES, CongestionControl, SharedSettings
 
 # As many streams as one iperf3 client has.
-MOST_FLOWS = 128
+MAX_FLOWS = 128
 # Of a fixed size, in one run.
-MOST_TRANSFERS = 10_000
+MAX_TRANSFERS = 10_000
 
 
 def _group_name(name: str) -> str:
@@ -29,8 +43,8 @@ def _count(text: object) -> int | str:
     word = str(text).strip().lower()
     if word == "rest":
         return word
-    if not re.fullmatch(r"\d{1,3}", word, re.ASCII) or int(word) > MOST_FLOWS:
-        raise ValueError(f"'{word[:50]}' is not a number of flows. Give 0 to {MOST_FLOWS}, or rest.")
+    if not re.fullmatch(r"\d{1,3}", word, re.ASCII) or int(word) > MAX_FLOWS:
+        raise ValueError(f"'{word[:50]}' is not a number of flows. Give 0 to {MAX_FLOWS}, or rest.")
     return int(word)
 
 
@@ -42,7 +56,7 @@ def _rtts(text: object) -> tuple[float, float]:
     return least, most
 
 
-_AS_COUNT = Written(Annotated[int, Field(ge=0, le=MOST_FLOWS)], Literal["rest"])
+_AS_COUNT = Written(Annotated[int, Field(ge=0, le=MAX_FLOWS)], Literal["rest"])
 _AS_RTTS = Written(read_rtt, Span(read_rtt))
 
 
@@ -84,15 +98,15 @@ class Flow(Model):
         if not (self.cc or self.udp):
             raise ValueError("the key 'cc' is missing. Add it, as in cc: cubic, or give udp: 10Mbit.")
         if self.udp and (self.cc or self.size):
-            raise Misfit(
+            raise ValueConflict(
                 "udp", f"a UDP flow has no '{'cc' if self.cc else 'size'}'. Remove one or the other."
             )
         if self.every and not self.size:
-            raise Misfit("every", "flows that keep arriving must also end. Give them a 'size'.")
+            raise ValueConflict("every", "flows that keep arriving must also end. Give them a 'size'.")
         if self.size and not self.size.is_integer():
-            raise Misfit("size", "a flow sends whole bytes. Round its size.")
+            raise ValueConflict("size", "a flow sends whole bytes. Round its size.")
         if self.size and self.count == "rest":
-            raise Misfit("count", "'total_flows' counts no flows that have a size. Give a number.")
+            raise ValueConflict("count", "'total_flows' counts no flows that have a size. Give a number.")
         return self
 
 
@@ -120,10 +134,10 @@ class Group:
         return f"{'flow' if self.count == 1 else 'group'} {self.number}"
 
 
-class Settings(Timed):
+class Settings(SharedSettings):
     flows: Annotated[tuple[Flow, ...], Field(min_length=1, max_length=64)]
     """The groups of flows."""
-    total_flows: Annotated[int, Field(ge=1, le=MOST_FLOWS)] | None = None
+    total_flows: Annotated[int, Field(ge=1, le=MAX_FLOWS)] | None = None
     """With one group of `count: rest`."""
     warmup: Annotated[float, whole_seconds(0, 86_400)] | None = None
     """Time that only a phase counts. By default, until the last group without a size starts."""
@@ -185,24 +199,26 @@ class Settings(Timed):
     def _has_flows(self) -> Settings:
         rests = sum(flow.count == "rest" for flow in self.flows)
         if rests > 1 or bool(rests) != bool(self.total_flows):
-            raise Misfit("flows", "'total_flows' goes with one group of count: rest. Give both, or neither.")
+            raise ValueConflict(
+                "flows", "'total_flows' goes with one group of count: rest. Give both, or neither."
+            )
         if min(self.counts) < 0:
             cause = f"the other groups have {self.flow_count - min(self.counts)} flows, of {self.total_flows}"
-            raise Misfit("total_flows", f"{cause}. Raise 'total_flows', or lower their counts.")
+            raise ValueConflict("total_flows", f"{cause}. Raise 'total_flows', or lower their counts.")
         # With no load, a probe or a command shows the idle path.
-        if self.flow_count > MOST_FLOWS or not (self.entries or self.ping_period_s or self.commands):
-            raise Misfit("flows", f"there are {self.flow_count} flows. Give 1 to {MOST_FLOWS} in all.")
-        if (expected := sum(map(self.arrivals, self.transfers))) > MOST_TRANSFERS:
-            cause = f"about {expected:,.0f} flows would arrive, and the limit is {MOST_TRANSFERS:,}"
-            raise Misfit("flows", f"{cause}. Lengthen 'every', or shorten the run.")
+        if self.flow_count > MAX_FLOWS or not (self.entries or self.ping_period_s or self.commands):
+            raise ValueConflict("flows", f"there are {self.flow_count} flows. Give 1 to {MAX_FLOWS} in all.")
+        if (expected := sum(map(self.arrivals, self.transfers))) > MAX_TRANSFERS:
+            cause = f"about {expected:,.0f} flows would arrive, and the limit is {MAX_TRANSFERS:,}"
+            raise ValueConflict("flows", f"{cause}. Lengthen 'every', or shorten the run.")
         if period_s := self.tcp_period_s:
             if not any(flow.cc and not flow.size for flow in self.flows):
-                raise Misfit(
+                raise ValueConflict(
                     "probes", "the tcp probe watches TCP flows without a size, and there is none. Add one."
                 )
-            if self.flow_count * self.duration / period_s > MOST_SAMPLES:
-                raise Misfit(
-                    "probes", f"the flows would give over {MOST_SAMPLES:,} samples. Lengthen the period."
+            if self.flow_count * self.duration / period_s > MAX_SAMPLES:
+                raise ValueConflict(
+                    "probes", f"the flows would give over {MAX_SAMPLES:,} samples. Lengthen the period."
                 )
         return self
 
@@ -210,20 +226,99 @@ class Settings(Timed):
     def _leaves_time_to_measure(self) -> Settings:
         starts = [group.flow.start for group in self.entries] or [0]
         if min(starts) and not (self.ping_period_s or self.commands):
-            raise Misfit("flows", "no flow starts at 0 s. Count the start times from the first flow's.")
+            raise ValueConflict(
+                "flows", "no flow starts at 0 s. Count the start times from the first flow's."
+            )
         if max(starts) >= self.duration:
-            raise Misfit("flows", f"a flow starts at {max(starts):g} s, and the run is over. Lengthen it.")
+            raise ValueConflict(
+                "flows", f"a flow starts at {max(starts):g} s, and the run is over. Lengthen it."
+            )
         if self.measured_from_s >= self.duration:
-            raise Misfit("warmup", "the warm-up leaves nothing to measure. Make 'duration' the longer.")
+            raise ValueConflict(
+                "warmup", "the warm-up leaves nothing to measure. Make 'duration' the longer."
+            )
         if self.measured_from_s < (last_s := max((group.flow.start for group in self.groups), default=0)):
             cause = f"a flow starts at {last_s:g} s, after the warm-up, so shares would mean nothing"
-            raise Misfit("warmup", f"{cause}. Lengthen the warm-up, or leave it out.")
+            raise ValueConflict("warmup", f"{cause}. Lengthen the warm-up, or leave it out.")
         if self.interval > 1 and any(
             s % self.interval
             for s in (self.duration, self.measured_from_s, *starts, *sum(self.phases.values(), ()))
         ):
             cause = f"flows are counted every {self.interval:g} s"
-            raise Misfit(
+            raise ValueConflict(
                 "interval", f"{cause}. Make the duration, warm-up, phases and start times multiples of that."
             )
         return self
+
+
+# MERGED: Which of a topology's paths each group of flows takes, and with what RTT.
+def path_of(group: Group, topology: Topology) -> Path:
+    return topology.paths[_pair(group, topology) - 1]
+
+
+def way_of(group: Group, topology: Topology) -> Path:
+    """Its path, in the direction that its data takes."""
+    path = path_of(group, topology)
+    if not group.flow.is_reverse:
+        return path
+    address = topology.address(path.sender)
+    return replace(
+        path, sender=path.receiver, receiver=path.sender, receiver_address=address, bottleneck=topology.back
+    )
+
+
+def why_unsupported(settings: Settings, topology: Topology) -> str:
+    pairs = len(topology.paths)
+    if not pairs:
+        return "iperf3 needs a sender and a receiver, and this topology has one node. Use builder: line."
+    if (pair := max(flow.pair or 0 for flow in settings.flows)) > pairs:
+        return f"a flow is on pair {pair}, of {pairs}. Use a dumbbell with more 'pairs'."
+    first: dict[int, Group] = {}
+    for group in settings.entries:
+        if group.flow.cc == "dctcp" and not job_builder.asks_for_ecn(topology):
+            return "dctcp works by ECN marks. Give the topology ecn: on, and a queue that marks."
+        if group.flow.is_reverse and topology.paths[0].loss_fraction and not topology.back:
+            return "the way back gets its loss along with its bottleneck. Give the topology a 'rate'."
+        if group.flow.rtt and path_of(group, topology).rtt_s is None:
+            return "a flow has an 'rtt', and the topology none. Give it one too, which also sets the BDP."
+        if (other := first.setdefault(_pair(group, topology), group)).flow.rtt != group.flow.rtt:
+            cause = f"entries {other.number} and {group.number} of 'flows' differ in RTT, and share a sender"
+            return f"{cause}. Give each a pair of its own, on a dumbbell with pairs: {len(settings.flows)}."
+    return _overload(settings, topology) or job_builder.why_unsupported(settings, arrange(settings, topology))
+
+
+def _overload(settings: Settings, topology: Topology) -> str:
+    """Flows of a fixed size are waited for, but not for ever."""
+    for group in settings.transfers:
+        alike = (g for g in settings.transfers if g.flow.direction == group.flow.direction)
+        offered = sum(8 * (each.flow.size or 0) * settings.arrivals(each) for each in alike)
+        if (way := way_of(group, topology)).bottleneck and (
+            takes_s := offered / way.most_bps
+        ) > settings.duration + 300:
+            return f"the flows with a size would take {takes_s:,.0f} s. Send less, or lengthen the run."
+    return ""
+
+
+def arrange(settings: Settings, topology: Topology) -> Topology:
+    """With each group's own RTT, or the least of its range."""
+    # An empty group's too, so that a sweep over its count keeps one path.
+    if settings.commands or any(flow.is_reverse for flow in settings.flows):
+        topology = with_way_back(topology)
+    if settings.commands or settings.probes or any(flow.udp or flow.size for flow in settings.flows):
+        topology = packet_by_packet(topology)
+    return with_rtts(topology, {sender: least for sender, (least, _) in _ranges(settings, topology).items()})
+
+
+def drawn(settings: Settings, topology: Topology, seed: int) -> Topology:
+    """With the RTTs of one run."""
+    draw = Random(seed).uniform
+    ranges = _ranges(settings, topology).items()
+    return with_rtts(topology, {sender: round(draw(*rtt), 6) for sender, rtt in ranges if rtt[0] < rtt[1]})
+
+
+def _ranges(settings: Settings, topology: Topology) -> dict[str, tuple[float, float]]:
+    return {path_of(group, topology).sender: group.flow.rtt for group in settings.entries if group.flow.rtt}
+
+
+def _pair(group: Group, topology: Topology) -> int:
+    return group.flow.pair or (group.number - 1) % len(topology.paths) + 1

@@ -12,12 +12,11 @@ from fabrepro.testbed.job import Command, Facts, Job, Outcome, output_of
 from fabrepro.testbed.on_node.transfer import arrivals
 from fabrepro.testbed.topology import Topology
 from fabrepro.workloads.common.path import Row, summary
-from fabrepro.workloads.iperf3.paths import way_of
-from fabrepro.workloads.iperf3.settings import Group, Settings
+from fabrepro.workloads.iperf3.settings import Group, Settings, way_of
 
 # How long after the run's end a flow is waited for.
 PATIENCE_S = 600
-_MOST_LATE_S = 0.5
+_MAX_LATE_S = 0.5
 _NEVER_S = 1e9
 
 
@@ -43,7 +42,7 @@ def server(group: Group, topology: Topology) -> Command:
     )
 
 
-def client(group: Group, settings: Settings, topology: Topology, facts: Facts, seed: int) -> watching.Timed:
+def client(group: Group, settings: Settings, topology: Topology, facts: Facts, seed: int) -> watching.StepAt:
     way, cc = way_of(group, topology), facts.congestion_controls[group.flow.cc or ""]
     what = "send", way.receiver_address, group.port, round(group.flow.size or 0), cc, group.count
     when = *_process(group, settings, seed), PATIENCE_S
@@ -79,7 +78,7 @@ def faults(
     own = [each for each in found if each.group == group]
     if len(own) != (asked := group.count * len(arrivals(*_process(group, settings, job.seed)))):
         yield f"{group} began {len(own)} flows, not {asked}"
-    if (late_s := max((each.began_s - each.due_s for each in own), default=0)) > _MOST_LATE_S:
+    if (late_s := max((each.began_s - each.due_s for each in own), default=0)) > _MAX_LATE_S:
         yield f"{group} began a flow {late_s:.1f} s late"
     for used in {each.cc for each in own} - {on_sender.get(group.flow.cc or "")}:
         yield f"{group} used the congestion control {used}, not {group.flow.cc}"

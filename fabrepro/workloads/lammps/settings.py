@@ -2,16 +2,73 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from fabrepro.study.fields import AsSpelt, FileName, LowerCase, Misfit, Model, matching, quantity
-from fabrepro.testbed.capacity import Demand
-from fabrepro.workloads.lammps.benchmarks import BENCHMARKS, STEPS
+from fabrepro.study.fields import AsSpelt, FileName, LowerCase, Model, ValueConflict, matching, quantity
+from fabrepro.testbed.topology import Demand
 
-_MOST_ATOMS = 2_000_000_000
-Atoms = Annotated[int, Field(ge=1, le=_MOST_ATOMS)]
+# MERGED: LAMMPS's stock benchmarks. Their files are GPL-2.0, so they are read where LAMMPS is installed.
+STEPS = 100
+Box = tuple[int, int, int]
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    script: str
+    data: tuple[str, ...]
+    atoms: int
+    # Any size is a multiple of this.
+    block_atoms: int
+    # TotEng at the last step, by atoms. docs/lammps.md says where these come from.
+    energies: Mapping[int, float]
+    # How far a larger size's energy per atom may be from the stock size's.
+    spread: float
+    # Rough, for `plan` and the time limit.
+    core_s_per_atom: float
+    bytes_per_atom: int
+    is_energy_per_atom: bool = False
+
+    def tolerance(self, atoms: int) -> float:
+        # Fewer atoms average over less.
+        return 1e-6 if atoms in self.energies else self.spread * (3 if atoms < self.atoms else 1)
+
+    def energy(self, atoms: int) -> float:
+        scale = 1 if self.is_energy_per_atom else atoms / self.atoms
+        return self.energies.get(atoms, self.energies[self.atoms] * scale)
+
+
+BENCHMARKS = {
+    "lj": Benchmark(
+        "in.lj", (), 32_000, 4000, {32_000: -4.6223613, 256_000: -4.6223461}, 5e-5, 5e-5, 500, True
+    ),
+    "eam": Benchmark(
+        "in.eam", ("Cu_u3.eam",), 32_000, 4000, {32_000: -106640.77, 256_000: -853124.32}, 5e-5, 1.3e-4, 600
+    ),
+    "rhodo": Benchmark(
+        "in.rhodo.scaled", ("data.rhodo",), 32_000, 32_000, {32_000: -25290.7364}, 0.005, 8e-4, 5000
+    ),
+    "spce": Benchmark(
+        "POTENTIALS/in.spce", ("POTENTIALS/data.spce",), 36_000, 4500, {36_000: -116730.69}, 0.01, 1e-3, 5000
+    ),
+}
+
+
+def box(name: str, atoms: int) -> Box:
+    """Blocks along x, y and z, as near to a cube as they go."""
+    blocks = atoms // BENCHMARKS[name].block_atoms
+    if name == "spce" and atoms == BENCHMARKS[name].atoms:
+        return 2, 4, 1
+    divisors = [n for n in range(1, int(blocks**0.5) + 1) if blocks % n == 0]
+    boxes = ((x, y, blocks // (x * y)) for x in divisors for y in divisors if blocks % (x * y) == 0)
+    return min(boxes, key=lambda sides: (sum(sides), sides))
+
+
+_MAX_ATOMS = 2_000_000_000
+Atoms = Annotated[int, Field(ge=1, le=_MAX_ATOMS)]
 Variable = Annotated[str, matching(r"\w{1,64}", "Use letters, digits and '_'.")]
 Word = Annotated[str, matching(r"[\w.+][\w.+-]{0,99}|-\d[\d.eE+-]{0,30}", "Give a number or a plain word.")]
 
@@ -70,25 +127,27 @@ class Settings(Model):
         if bool(self.benchmark) == bool(self.input):
             raise ValueError("this names no single problem. Give either benchmark: lj, or input: FILE.")
         if self.atoms and self.atoms_per_rank:
-            raise Misfit("atoms", "the size is given twice. Keep 'atoms', or 'atoms_per_rank'.")
+            raise ValueConflict("atoms", "the size is given twice. Keep 'atoms', or 'atoms_per_rank'.")
         if not self.benchmark:
             given = {"atoms": self.atoms or self.atoms_per_rank, "steps": self.steps, "energy": self.energy}
             if absent := [key for key, value in given.items() if value is None]:
-                raise Misfit(
+                raise ValueConflict(
                     "input",
                     f"an input of your own needs its known answer. Add {' and '.join(absent)},"
                     " as `fabrepro parse` shows them for a run that you trust.",
                 )
             return self
         for key in {"variables", "steps", "energy", "energy_within"} & self.model_fields_set:
-            raise Misfit(key, f"a stock benchmark fixes its {key}. Leave it out, or give your own 'input'.")
+            raise ValueConflict(
+                key, f"a stock benchmark fixes its {key}. Leave it out, or give your own 'input'."
+            )
         block, key = (
             BENCHMARKS[self.benchmark].block_atoms,
             "atoms_per_rank" if self.atoms_per_rank else "atoms",
         )
-        if self.total_atoms % block or self.total_atoms > _MOST_ATOMS:
+        if self.total_atoms % block or self.total_atoms > _MAX_ATOMS:
             cause = f"{self.benchmark} cannot have {self.total_atoms:,} atoms"
-            raise Misfit(key, f"{cause}. Give a multiple of {block}, up to {_MOST_ATOMS:,} in all.")
+            raise ValueConflict(key, f"{cause}. Give a multiple of {block}, up to {_MAX_ATOMS:,} in all.")
         return self
 
     @model_validator(mode="after")
@@ -96,5 +155,7 @@ class Settings(Model):
         if bool(self.accelerator) != bool(self.gpus) or (self.ranks_per_gpu > 1 and not self.gpus):
             raise ValueError("a run on GPUs is half described. Give both 'accelerator' and 'gpus'.")
         if self.gpus and self.ranks:
-            raise Misfit("ranks", "on GPUs the ranks follow from 'gpus'. Give 'ranks_per_gpu' instead.")
+            raise ValueConflict(
+                "ranks", "on GPUs the ranks follow from 'gpus'. Give 'ranks_per_gpu' instead."
+            )
         return self

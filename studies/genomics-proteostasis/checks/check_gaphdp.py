@@ -31,8 +31,15 @@ def test_sweeps_keep_the_joint_distribution():
     model = Model(None, np.array([0, 0, 1, 1, 1]), np.array([1.0, 3.0, 8.0]), 0.2, 4)
 
     def measure(state):
-        misfit = np.abs(means(model, state) - model.counts).sum()
-        levels = [state.top.sum(), state.group.sum(), state.sample.sum(), state.mass, state.tau, misfit]
+        why_unsupported = np.abs(means(model, state) - model.counts).sum()
+        levels = [
+            state.top.sum(),
+            state.group.sum(),
+            state.sample.sum(),
+            state.mass,
+            state.tau,
+            why_unsupported,
+        ]
         gaps = [np.abs(state.sample - state.group[model.member]).sum(), np.abs(state.group - state.top).sum()]
         return np.log1p([*levels, *gaps, state.on.sum(), state.top.sum() * state.tau / state.mass])
 

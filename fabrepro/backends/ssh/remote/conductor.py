@@ -22,7 +22,7 @@ from typing import Any, Iterator
 HOME = Path(__file__).parent
 SWEEP = HOME / "sweep"
 # Bad runs in a row after which more would only be hours of bad data.
-_MOST_BAD = 10
+_MAX_BAD = 10
 # A lossy link delays the agents' messages too.
 _PATIENCE_S = 600
 
@@ -162,7 +162,7 @@ def work() -> None:
                     result = {"outcome": {"fault": fault}, "files": {}}
                 write(f"done/{key}", result)
                 bad = bad + 1 if _symptom(result) else 0
-                if bad == _MOST_BAD:
+                if bad == _MAX_BAD:
                     raise Trouble(f"{bad} runs in a row failed; in the last, {_symptom(result)}")
                 key = next(waiting(), None)
 

@@ -1,1 +1,0 @@
-"""What was computed for each claim, against what was asked."""

@@ -1,1 +1,0 @@
-"""Timed runs as processes on this machine."""

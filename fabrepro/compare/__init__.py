@@ -1,0 +1,1 @@
+"""Compare records side by side: their cells, their verdicts and their machines."""

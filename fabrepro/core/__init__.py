@@ -1,0 +1,1 @@
+"""Small jobs that every layer has: errors, text, printing, files, tables and plug-ins."""

@@ -1,1 +1,0 @@
-"""The sections that only a pipeline's report has."""

@@ -1,0 +1,1 @@
+"""Run a study: plan it, acquire machines, execute the runs, record them, judge the claims and report."""

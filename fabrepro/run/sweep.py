@@ -1,0 +1,230 @@
+"""Run what a record lacks, kernel by kernel and pass by pass."""
+
+from __future__ import annotations
+
+import json
+import re
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from tqdm import tqdm
+
+from fabrepro import __version__
+from fabrepro.backends.base import Lease
+from fabrepro.core.console import say
+from fabrepro.core.errors import Failure
+from fabrepro.core.text import count
+from fabrepro.plan.cell import Cell, full_label
+from fabrepro.plan.plan import Plan, by_kernel, offered, run_key, run_seed
+from fabrepro.record.evidence import Progress, Run
+from fabrepro.record.manifest import now
+from fabrepro.record.store import StoredRun
+from fabrepro.record.upgrade import refuse_older_method
+from fabrepro.run import resume
+from fabrepro.testbed import roles
+from fabrepro.testbed.job import Facts, Job, Kernel, Outcome
+from fabrepro.testbed.real_hosts import fitted
+
+# Per run and per command; giving the command again allows as many more.
+MAX_ATTEMPTS = 3
+# So many bad runs in a row mean a broken machine, and going on would only flag every cell.
+_GIVE_UP_AFTER = 12
+
+
+def run_sweep(
+    progress: Progress,
+    lease: Lease,
+    after_pass: Callable[[float], object],
+    to_confirm: Callable[[], Mapping[str, int]],
+) -> None:
+    """Make the missing runs, and then the fresh repeats that their verdicts call for.
+
+    `after_pass` is called between passes, with the seconds that the last one took. `to_confirm`
+    returns, by cell id, the repeats that a cell needs before a verdict can rest on it.
+    """
+    cells = progress.plan.chosen
+    while _run_cells(progress, lease, cells, after_pass):
+        wanted = to_confirm()
+        cells = [cell for cell in progress.plan.chosen if wanted.get(cell.id, 0) > progress.repeats_of(cell)]
+        if not cells:
+            break
+        progress.ask_for(wanted)
+        say(
+            f"A verdict rests on few of its cells. Confirming {count(len(cells), 'cell')} with"
+            f" {count(progress.lacking(cells), 'more run')}."
+        )
+    for job, outcome in lease.leftovers(progress.record.scratch):
+        _keep_leftover(progress, _stored(progress, job, outcome))
+
+
+def _run_cells(
+    progress: Progress, lease: Lease, wanted: Sequence[Cell], after_pass: Callable[[float], object]
+) -> bool:
+    """Make the missing runs of these cells. Return False if too many bad runs stopped that."""
+    began = time.monotonic()
+
+    def between() -> None:
+        nonlocal began
+        after_pass(time.monotonic() - began)
+        began = time.monotonic()
+
+    kernels = lease.kernels
+    planned = by_kernel(replace(progress.plan, chosen=wanted), kernels)
+    stages = [(kernel, cells) for kernel, cells in planned if progress.lacking(cells)]
+    for number, (kernel, cells) in enumerate(stages):
+        if number:
+            between()
+        if not (copies := _boot(progress, lease, kernel, cells)):
+            continue
+        if len(kernels) > 1:
+            say(f"On Linux {copies[0].kernel}:")
+        known = [replace(k, release=copies[0].kernel) if k is kernel else k for k in kernels]
+        resume.refuse_other_kernels(progress.record.folder, progress.runs, known)
+        refuse_older_method(progress.record)
+        roles.require_coarse_enough((cell.topology for cell in cells), copies[0].evidence)
+        if not _KernelPasses(progress, lease, copies, replace(progress.plan, chosen=cells)).run(between):
+            return False
+    return True
+
+
+def _stored(progress: Progress, job: Job, outcome: Outcome) -> StoredRun:
+    where: dict[str, Any] = {"backend": progress.manifest.backend, "site": progress.manifest.site}
+    return StoredRun(**json.loads(job.ticket), **where, finished=now(), job=job, outcome=outcome)
+
+
+def _keep_leftover(progress: Progress, stored: StoredRun) -> None:
+    if not (cell := next((cell for cell in progress.plan.cells if cell.id == stored.cell), None)):
+        progress.record.add(stored)
+        progress.unused += 1
+    # An edit may have moved its cell to another kernel, and then it must not join the cell's runs.
+    elif all(run.stored.kernel == stored.kernel for run in progress.runs if run.cell is cell):
+        progress.keep(cell, stored)
+
+
+def _boot(progress: Progress, lease: Lease, kernel: Kernel, cells: Sequence[Cell]) -> Sequence[Facts]:
+    """Nothing where the kernel cannot be had, and only optional needs are lost with it."""
+    try:
+        copies = lease.boot(kernel)
+        # Nobody can tell what a kernel of the study's own has until it runs.
+        found = Kernel.found(kernel.name, copies[0]).offers | kernel.requires
+        if absent := sorted({need for cell in cells for need in cell.needs} - found) * bool(kernel.requires):
+            raise Failure(f"after the study's set-up, Linux {copies[0].kernel} has no {' or '.join(absent)}")
+        return copies
+    except Failure as failure:
+        only_there = kernel.offers - offered(each for each in lease.kernels if each.name != kernel.name)
+        spared = only_there.intersection(progress.plan.source.study.optional)
+        if len(cells) == len(progress.plan.chosen) or any(cell.needs.isdisjoint(spared) for cell in cells):
+            raise
+        say(f"Warning: the cells that need {' or '.join(sorted(spared))} are skipped, since {failure}")
+        why = f"Its kernel could not be installed: {' '.join(failure.cause.split())}"
+        progress.manifest.failed.update(dict.fromkeys(spared, why))
+        progress.record.save_manifest(progress.manifest)
+        progress.plan = progress.plan.without(progress.manifest.failed)
+        return ()
+
+
+@dataclass
+class _KernelPasses:
+    """The part of a sweep that is on one kernel."""
+
+    progress: Progress
+    lease: Lease
+    copies: Sequence[Facts]
+    plan: Plan
+    # The reasons of the bad runs since the last good one, by copy of the topology.
+    streaks: dict[int, list[str]] = field(default_factory=dict)
+    # The ids of the cells that a mistake in the study keeps from running.
+    given_up: set[str] = field(default_factory=set)
+
+    def run(self, after_pass: Callable[[], object]) -> bool:
+        """Whether it is worth going on."""
+        asked = [self.progress.repeats_of(cell) for cell in self.plan.chosen]
+        total, passes = sum(asked), max(asked)
+        repeats = [repeat for repeat in range(1, passes + 1) if self._lacking(repeat)]
+        # Lazily, since the lab has no use for them yet.
+        self.lease.announce(job for repeat in repeats for _, job in self._jobs(repeat))
+        pace = 0.2 if sys.stderr.isatty() else 20
+        done = total - self.progress.lacking(self.plan.chosen)
+        with tqdm(
+            total=total, initial=done, unit="run", mininterval=pace, maxinterval=60, smoothing=0
+        ) as bar:
+            for repeat in repeats:
+                bar.set_description(f"Pass {repeat} of {passes}", refresh=False)
+                with closing(self._pass(repeat)) as runs:
+                    for run in runs:
+                        bar.update(run.is_valid)
+                        if not run.is_valid:
+                            what = f"{run.judgement.status}: {full_label(run.cell)}, repeat {repeat}"
+                            bar.write(f"{what}: {run.judgement.reason}", sys.stderr)
+                        if run.judgement.is_mistake and not self._has_run(run.cell):
+                            self.given_up.add(run.cell.id)
+                        if diagnosis := self._diagnosis(run):
+                            bar.write(diagnosis, sys.stderr)
+                            return False
+                if repeat != repeats[-1]:
+                    after_pass()
+        return True
+
+    def _has_run(self, cell: Cell) -> bool:
+        return any(run.is_valid for run in self.progress.runs if run.cell.id == cell.id)
+
+    def _diagnosis(self, run: Run) -> str:
+        reasons = self.streaks.setdefault(run.stored.job.copy, [])
+        if run.is_valid:
+            reasons.clear()
+        # Retries come together at the end of a pass, and say nothing about the machines.
+        elif run.stored.attempt == 1:
+            reasons.append(run.judgement.reason)
+        if len(reasons) < _GIVE_UP_AFTER:
+            return ""
+        kinds = [re.sub(r"\d+(\.\d+)?", "N", reason) for reason in reasons]
+        commonest, alike = Counter(kinds).most_common(1)[0]
+        example = reasons[kinds.index(commonest)]
+        where = f" on copy {run.stored.job.copy + 1}" * (len(self.copies) > 1)
+        stop = f"Stopping after {len(reasons)} bad runs in a row{where}."
+        return f"{stop} {alike} of them were like this: {example}"
+
+    def _pass(self, repeat: int) -> Generator[Run, None, None]:
+        for _ in range(MAX_ATTEMPTS):
+            jobs = list(self._jobs(repeat))
+            by_key = {job.key: cell for cell, job in jobs}
+            with closing(
+                self.lease.execute([job for _, job in jobs], self.progress.record.scratch)
+            ) as finished:
+                for job, outcome in finished:
+                    yield self.progress.keep(by_key[job.key], _stored(self.progress, job, outcome))
+
+    def _lacking(self, repeat: int) -> list[tuple[int, Cell]]:
+        """Each with its place in the whole sweep, which stays the same when a sweep is resumed."""
+        places = enumerate(self.plan.order(repeat), (repeat - 1) * len(self.plan.chosen))
+        asked = ((place, cell) for place, cell in places if repeat <= self.progress.repeats_of(cell))
+        return [
+            (place, cell)
+            for place, cell in asked
+            if self.progress.lacks(cell, repeat) and cell.id not in self.given_up
+        ]
+
+    def _jobs(self, repeat: int) -> Iterator[tuple[Cell, Job]]:
+        for place, cell in self._lacking(repeat):
+            attempt = self.progress.next_attempt(cell, repeat)
+            # A run that the back end lost gets its seed once more, so that a passing fault changes no result.
+            # Any other would go the same way again, and gets a new one.
+            draw = attempt - any(run.stored.outcome.fault for run in self.progress.tried(cell, repeat))
+            key = run_key(cell, self.progress.manifest.backend, self.plan.seed, repeat, attempt)
+            seed = run_seed(cell, self.plan.seed, repeat, draw)
+            facts = self.copies[copy := (place + attempt - 1) % len(self.copies)]
+            job = cell.workload.job(key, seed, cell.settings, fitted(cell.topology, facts.wiring), facts)
+            ticket = {
+                "cell": cell.id,
+                "repeat": repeat,
+                "attempt": attempt,
+                "kernel": facts.kernel,
+                "evidence": facts.evidence,
+                "versions": {"fabrepro": __version__, **facts.tools},
+            }
+            yield cell, replace(job, copy=copy, ticket=json.dumps(ticket))

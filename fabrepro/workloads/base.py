@@ -1,0 +1,256 @@
+"""What every workload offers."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, Literal
+
+from fabrepro.study.fields import Model
+from fabrepro.study.units import SUFFIX, Kind
+from fabrepro.testbed.job import Cost, Facts, Job, Outcome, Software
+from fabrepro.testbed.topology import Demand, Topology
+
+Status = Literal["valid", "invalid", "failed"]
+Metrics = Mapping[str, float | None]  # by column
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    kind: Kind
+    label: str
+    # Plotted by default; the others describe the run more than they are its result.
+    headline: bool = False
+    # Of the flows with this name, and not of the whole run.
+    group: str = ""
+    # Its name among the parts that a run's time is broken into.
+    part: str = ""
+    signed: bool = False
+    # Such as "median", where it sums many samples up.
+    statistic: str = ""
+    # Of this part of the run's time.
+    phase: str = ""
+    # It is read from the output of one of the study's own commands.
+    is_users: bool = False
+
+    @property
+    def title(self) -> str:
+        whose, when = f" of {self.group}" * bool(self.group), f", {self.phase}" * bool(self.phase)
+        return f"{self.statistic} {self.label}{whose}{when}".strip()
+
+    @property
+    def variant(self) -> str:
+        """What tells it from others with its label."""
+        return ", ".join(filter(None, (self.statistic, self.group, self.phase))) or "all"
+
+    @property
+    def column(self) -> str:
+        return self.name + SUFFIX[self.kind]
+
+
+# These come from two runs, so the record fills them in.
+SPEEDUP = Metric("speedup", "number", "speed-up", headline=True)
+EFFICIENCY = Metric("efficiency", "fraction", "efficiency", headline=True)
+
+
+@dataclass(frozen=True)
+class Computation:
+    """A run that is timed on cores or GPUs of its own."""
+
+    demand: Demand
+    # Its ranks, atoms and the like. runs.csv has them, and an imported row must agree with them.
+    counts: Mapping[str, int]
+    # Those of the study's that it names.
+    files: Sequence[str]
+    # The same for runs that differ only in their number of ranks or GPUs.
+    problem: str
+    # The problem grows with that number.
+    is_weak: bool
+    # The column that speed-up is taken from.
+    time: str
+
+
+# What a run can have over time, in the order of a figure's rows.
+SERIES: dict[str, Kind] = {
+    "goodput": "rate",
+    "rtt": "time",
+    "cwnd": "packets",
+    "ssthresh": "packets",
+    "latency": "time",
+    "fct": "time",
+    "queue": "size",
+    "drops": "number",
+    "marks": "number",
+}
+# Each point of these is an observation of its own, so a CDF can pool them.
+_SAMPLES = ("latency", "fct")
+# The metric that a study has only if its runs have that series.
+_WITH = {
+    "rtt": "mean_rtt",
+    "ssthresh": "cwnd",
+    "latency": "latency_p50",
+    "fct": "fct_p50",
+    "queue": "queue_delay",
+}
+
+
+def series_of(metrics: Mapping[str, Metric]) -> list[str]:
+    return [name for name in SERIES if _WITH.get(name, name) in metrics]
+
+
+def samples_of(metrics: Mapping[str, Metric]) -> dict[str, Metric]:
+    named = (name for name in _SAMPLES if name in series_of(metrics) and name not in metrics)
+    return {name: Metric(name, SERIES[name], metrics[_WITH[name]].label) for name in named}
+
+
+@dataclass(frozen=True)
+class Series:
+    name: str
+    points: Sequence[tuple[float, float]]  # each a time and a value
+    # Before this, the run was warming up.
+    counts_from_s: float
+    flow: int | None = None
+    group: str = ""
+
+    @property
+    def kind(self) -> Kind:
+        return SERIES[self.name]
+
+
+@dataclass(frozen=True)
+class Doubt:
+    reason: str
+    # Otherwise the run is only flagged.
+    is_fatal: bool
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """Why a metric of a valid run may say more about the machine than about the study."""
+
+    cause: str
+    # Otherwise it may be a count that no machine changes, which shows in its being the same in every run.
+    is_timed: bool
+
+
+@dataclass(frozen=True)
+class Judgement:
+    status: Status
+    reason: str = ""
+    metrics: Metrics = field(default_factory=dict)
+    flows: Sequence[Mapping[str, object]] = ()
+    # A stage's results. Its one run has all its replicates or seeds.
+    by_repeat: Mapping[int, Metrics] = field(default_factory=dict)
+    # By column.
+    obstacles: Mapping[str, Obstacle] = field(default_factory=dict)
+    # The failure points to a mistake in the study, so another attempt would go the same way.
+    is_mistake: bool = False
+    # The program refused its input. It is not run again, nor is anything that reads its output.
+    is_refusal: bool = False
+
+
+# A cause, and a hint at what the user can do about it.
+Problem = tuple[str, str]
+
+
+class Workload(ABC):
+    """A workload turns a cell into a job, and judges the job's raw files.
+
+    A new one gives `Settings` and the five abstract methods. Everything else has a default.
+    The argument `settings` is always an instance of the workload's own `Settings`.
+    """
+
+    # This model has the keys of the study's `workload:` block. Its field names are part of run keys.
+    Settings: type[Model]
+    # These programs must be on every node. Each has the arguments that make it print its version.
+    programs: Mapping[str, Sequence[str]] = MappingProxyType({})
+    # A back end installs this for the workload, unless the user names a build with --program.
+    software: Software | None = None
+    # A study with this workload runs here unless the user names another back end.
+    default_backend = "lab"
+
+    @abstractmethod
+    def metrics(self, written: Mapping[str, Any]) -> Sequence[Metric]:
+        """Return the metrics of the runs. `written` is the `workload:` block, which is not checked yet."""
+
+    @abstractmethod
+    def user_commands(self, settings: Any) -> Sequence[str]:
+        """Return each command that the study's author chose. None runs until the user has agreed to all."""
+
+    @abstractmethod
+    def cost(self, settings: Any, topology: Topology) -> Cost:
+        """Estimate the time, memory and disk of one run."""
+
+    @abstractmethod
+    def job(self, key: str, seed: int, settings: Any, topology: Topology, facts: Facts) -> Job:
+        """Return every step of one run, for machines with these facts."""
+
+    @abstractmethod
+    def judge(self, settings: Any, job: Job, outcome: Outcome, folder: Path) -> Judgement:
+        """Check one finished run and compute its metrics.
+
+        It reads only the raw files in `folder`, so it can be called again offline. A run is invalid if
+        its set-up differs from `settings`. A poor result never makes it invalid.
+        """
+
+    def runs_study_files(self, settings: Any) -> bool:
+        """Return whether a run may execute or read the study's files.
+
+        If so, they need the user's consent, and an edit to one of them makes the runs again.
+        """
+        return True
+
+    def needs(self, settings: Any) -> frozenset[str]:
+        """Return what the machines must offer, such as `bbr3` or `gpu`."""
+        return frozenset()
+
+    def why_unsupported(self, settings: Any, topology: Topology) -> str:
+        """Return a cause and a hint, as two sentences, if it cannot run on this topology. Otherwise ""."""
+        return ""
+
+    def why_absent(self, settings: Any, topology: Topology, metric: Metric) -> Problem | None:
+        """Return why no run with these settings can have the metric, or None if one can."""
+        return None
+
+    def why_misleading(self, settings: Any, topology: Topology, metric: Metric) -> Problem | None:
+        """Return why a claim must not measure this metric with these settings, or None if it may."""
+        return None
+
+    def arrange(self, settings: Any, topology: Topology) -> Topology:
+        """Return the builder's topology with the changes that the workload needs."""
+        return topology
+
+    def analysis_fingerprint(self, settings: Any) -> str:
+        """Return the settings that affect how metrics are computed, but not how a run is executed.
+
+        Changing them reruns nothing, and marks the claims as edited.
+        """
+        return ""
+
+    def computation(self, settings: Any) -> Computation | None:
+        """Describe a run that is timed on cores or GPUs of its own, or return None for any other."""
+        return None
+
+    def cores_asked(self, settings: Any) -> int:
+        """Return the most cores that one of the user's commands asks for, or 0 if none says."""
+        return 0
+
+    def series(self, settings: Any, job: Job, folder: Path) -> Iterable[Series]:
+        """Return what a valid run logged over time."""
+        return ()
+
+    def complete(self, settings: Any, topology: Topology, given: Metrics) -> Metrics:
+        """Return the metrics of an imported or published run, with those that follow from them."""
+        return given
+
+    def doubts(self, settings: Any, topology: Topology, given: Metrics) -> Iterable[Doubt]:
+        """Return the reasons to doubt the metrics of an imported run."""
+        return ()
+
+    def parse_log(self, data: bytes) -> list[dict[str, object]]:
+        """Return the rows that `fabrepro parse` prints for a log, or none if it is not this workload's."""
+        return []

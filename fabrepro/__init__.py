@@ -7,7 +7,7 @@ __all__ = ["Failure", "Record", "Study", "Verdicts", "load_study", "open_record"
 
 
 def __getattr__(name: str) -> object:
-    """On first use, so that the command starts quickly."""
+    """Import the API when it is first used, so that the command starts quickly."""
     if name not in __all__:
         raise AttributeError(f"module 'fabrepro' has no attribute '{name}'")
     return getattr(import_module("fabrepro.api"), name)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 __all__ = ["Failure", "Record", "Study", "Verdicts", "load_study", "open_record", "reproduce"]
 
 _CLAIM_COLUMNS = ["id", "says", "verdict", "tested", "estimate", "low", "high", "reason"]
-# A key such as 12345e6789012345 is no number.
+# These columns are read as text, or a key such as 12345e6789012345 would become a number.
 _TEXT = dict.fromkeys(("key", "reason", "experiment", "site", "kernel", "group", "stage", "result"), str)
 _COLOURS = {"supported": "#009e73", "partially supported": "#e69f00", "not supported": "#d55e00"}
 
@@ -30,7 +30,7 @@ class Study:
     name: str
     title: str
     path: Path
-    # What each says, by its id.
+    # This has what each claim says, by its id.
     claims: dict[str, str]
 
 
@@ -42,9 +42,10 @@ class Verdicts:
 
     @property
     def claims(self) -> DataFrame:
+        """Return a table with a row for each claim."""
         import pandas as pd
 
-        ends = (dict(zip(("low", "high"), each["interval"] or (), strict=False)) for each in self._claims)
+        ends = (dict(zip(("low", "high"), claim["interval"] or (), strict=False)) for claim in self._claims)
         rows = [claim | interval for claim, interval in zip(self._claims, ends, strict=True)]
         numbers = dict.fromkeys(("estimate", "low", "high"), float)
         return pd.DataFrame(rows, columns=_CLAIM_COLUMNS).astype(numbers)
@@ -54,7 +55,7 @@ class Verdicts:
         return printable(f"{columns(rows)}\nOverall: {self.overall} ({self.counts})".lstrip())
 
     def _repr_html_(self) -> str:
-        rows = [_row("th", ["Claim", "Verdict", "Says", "Reason"], "transparent")] * bool(self._claims)
+        rows = [_row("th", ["Claim", "Verdict", "Says", "Reason"], "transparent")] if self._claims else []
         for claim in self._claims:
             texts = [claim["id"], _verdict(claim), claim["says"], claim["reason"]]
             rows.append(_row("td", texts, _COLOURS.get(claim["verdict"], "#999999")))
@@ -65,29 +66,34 @@ class Verdicts:
 
 @dataclass(frozen=True)
 class Record:
-    """Its tables as `reproduce` or `report` last wrote them. One that the record lacks is empty."""
+    """A record has the tables that `reproduce` or `report` last wrote. A table that it lacks is empty."""
 
     folder: Path
     verdicts: Verdicts = field(repr=False)
 
     @cached_property
     def runs(self) -> DataFrame:
+        """Return runs.csv, with a row for each run."""
         return self._table("runs.csv")
 
     @cached_property
     def flows(self) -> DataFrame:
+        """Return flows.csv, with a row for each flow of each run."""
         return self._table("flows.csv")
 
     @cached_property
     def series(self) -> DataFrame:
+        """Return series.csv, with what the runs logged over time."""
         return self._table("series.csv")
 
     @cached_property
     def cells(self) -> DataFrame:
+        """Return cells.csv, with a row for each metric of each cell."""
         return self._table("cells.csv")
 
     @cached_property
     def results(self) -> DataFrame:
+        """Return results.csv, with a row for each value of a pipeline's results."""
         return self._table("results.csv")
 
     def _table(self, name: str) -> DataFrame:
@@ -137,7 +143,7 @@ def reproduce(study: Study | str | os.PathLike[str], out: str | os.PathLike[str]
 
 
 def open_record(folder: str | os.PathLike[str]) -> Record:
-    """A record's folder, or an unpacked package. Nothing is run or checked; `fabrepro verify` checks."""
+    """Open a record's folder or an unpacked package. Nothing is run or verified."""
     path = Path(folder).absolute()
     path = path / "record" if (path / "record/record.json").is_file() else path
     if not path.is_dir():
@@ -157,8 +163,9 @@ def open_record(folder: str | os.PathLike[str]) -> Record:
 
 def _verdict(claim: dict[str, Any]) -> str:
     marks = {"second_hand": "second-hand", "edited": "edited after the record began"}
-    notes = ["untested"] * (not claim["tested"]) + [mark for key, mark in marks.items() if claim.get(key)]
-    return str(claim["verdict"]) + f" ({', '.join(notes)})" * bool(notes)
+    notes = [] if claim["tested"] else ["untested"]
+    notes += [mark for key, mark in marks.items() if claim.get(key)]
+    return f"{claim['verdict']} ({', '.join(notes)})" if notes else str(claim["verdict"])
 
 
 def _row(tag: str, texts: list[str], colour: str) -> str:

@@ -1,4 +1,4 @@
-"""A study's own files, on their way to a node."""
+"""The interface of a back end: what it is asked for, what it must do, and the facts about it."""
 
 from __future__ import annotations
 
@@ -17,14 +17,13 @@ from fabrepro.testbed.job import Cost, Facts, Job, Kernel, Outcome, Software, Wo
 from fabrepro.testbed.roles import PACKAGES
 from fabrepro.testbed.topology import Capacity, Topology
 
-# MERGED: What every back end offers.
 # The programs that a plan needs, each with the arguments that make it print its version.
 Programs = Mapping[str, Sequence[str]]
 
 
 @dataclass(frozen=True)
 class Diagnostic:
-    """One line of `doctor`."""
+    """This is one line of `fabrepro doctor`."""
 
     subject: str
     ok: bool
@@ -86,7 +85,7 @@ class Lease(Protocol):
         """Run later jobs on this kernel. Return the facts of each copy of the topology."""
 
     def announce(self, jobs: Iterable[Job]) -> None:
-        """Take all jobs that are still wanted on this kernel. Machines that work unattended may start them."""
+        """Take all jobs that are still wanted on this kernel. Unattended machines may start them."""
 
     def execute(self, jobs: Sequence[Job], into: Path) -> Generator[tuple[Job, Outcome], None, None]:
         """Yield each job once its files are in `into/<key>`. The caller stores it before asking for more."""
@@ -135,7 +134,7 @@ class Backend(ABC):
 
     @abstractmethod
     def acquire(self, request: Request) -> AbstractContextManager[Lease]:
-        """Hold machines for the request. Leaving normally releases them; after an error remote ones stay held."""
+        """Hold machines, and release them on a normal exit. After an error, remote ones stay held."""
 
     @property
     def offers(self) -> frozenset[str]:
@@ -242,8 +241,9 @@ class Holding(Protocol):
 
 
 def copy_files(files: Mapping[str, Path], folder: Path) -> None:
-    """Without kernel packages. Any of the rest may be a program."""
-    for file, path in (each for each in files.items() if not each[0].endswith(PACKAGES)):
-        (folder / file).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(path, folder / file)
-        (folder / file).chmod(0o755)
+    """Copy a study's files, except kernel packages, into a folder, and make them all executable."""
+    for name, path in files.items():
+        if not name.endswith(PACKAGES):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, folder / name)
+            (folder / name).chmod(0o755)

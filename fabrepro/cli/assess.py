@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,29 +13,24 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fabrepro.cli.options import Callback, short_text, yes_option
-from fabrepro.core.console import columns, printable
+from fabrepro.core.console import columns, show
 from fabrepro.core.errors import BadInput, suggest
 from fabrepro.study.claim import VERDICTS
 
-if TYPE_CHECKING:
-    from fabrepro.assistant.calls import Caller
 if TYPE_CHECKING:
     from fabrepro.assistant.calls import Caller
     from fabrepro.claims.findings import Findings
     from fabrepro.record.store import Record
 
 
-# MERGED: The options of the commands that ask a model.
 def _prices(_: click.Context, __: click.Parameter, given: str | None) -> tuple[float, float] | None:
-    try:
-        first, second = map(float, given.split(",")) if given else (None, None)
-    except ValueError:
-        first, second = math.nan, math.nan
-    if first is None or second is None:
+    if not given:
         return None
-    if not (0 <= first < math.inf and 0 <= second < math.inf):
-        raise click.BadParameter("write two prices, as in 3,15")
-    return first, second
+    with suppress(ValueError):
+        first, second = map(float, given.split(","))
+        if 0 <= first < math.inf and 0 <= second < math.inf:
+            return first, second
+    raise click.BadParameter("write two prices, as in 3,15")
 
 
 _OPTIONS = (
@@ -72,6 +67,7 @@ domains_option = click.option(
 
 
 def model_options(command: Callback) -> Callback:
+    """Add the options that choose a model to a command."""
     for option in reversed(_OPTIONS):
         command = option(command)
     return command
@@ -84,6 +80,7 @@ class ModelOptions:
     timeout: float
 
     def caller(self, folder: Path) -> Caller:
+        """Return a caller of the chosen model, which keeps its calls in `folder`."""
         from fabrepro.assistant.calls import Caller
         from fabrepro.assistant.providers import provider
 
@@ -110,7 +107,7 @@ def assess(
     yes: bool,
     **model: Any,
 ) -> None:
-    """Have a model word a record's verdicts, or add your own judgement.
+    """Let a model word a record's verdicts, or add your own judgement.
 
     Code checks each sentence against the record. Neither changes a computed verdict.
     """
@@ -121,25 +118,24 @@ def assess(
     from fabrepro.report.sections.assessment import conclusions
     from fabrepro.run.reproduce import opened
 
-    if 0 < (given := sum(each is not None for each in (claim, verdict, name, because))) < 4:
+    given = [value for value in (claim, verdict, name, because) if value is not None]
+    if 0 < len(given) < 4:
         raise BadInput(
             "a judgement has a claim, a verdict, a name and a reason",
             "Give --claim, --verdict, --by and --because.",
         )
     caller = None if given else ModelOptions(**model).caller(folder / CALLS)
     with opened(folder, yes) as (record, findings, report):
-        assessment, facts = (
-            findings.assessment,
-            {j.result.claim.id: facts_of(j, findings) for j in findings.claims},
-        )
+        assessment = findings.assessment
+        facts = {judged.result.claim.id: facts_of(judged, findings) for judged in findings.claims}
         if not facts:
             raise BadInput(
                 "this study makes no claims", "Add some, and run `fabrepro reproduce`.", str(folder)
             )
         if caller:
             with _counted(caller, "assess", record, findings):
-                for key, each in facts.items():
-                    assessment.worded[key] = word(each, caller)
+                for claim_id, its_facts in facts.items():
+                    assessment.worded[claim_id] = word(its_facts, caller)
         elif claim not in facts:
             raise BadInput(f"the study has no claim '{claim}'", suggest(claim or "", facts), "--claim")
         else:
@@ -151,10 +147,10 @@ def assess(
             save_assessment(record, assessment)
         table = conclusions(report())
     for row in table.rows:
-        click.echo(
+        show(
             columns([[name, str(cell)] for name, cell in zip(table.header, row, strict=True) if cell]) + "\n"
         )
-    click.echo(printable(f"Report: {folder / 'report.html'}"))
+    show(f"Report: {folder / 'report.html'}")
 
 
 @click.command()
@@ -167,14 +163,15 @@ def assess(
 def audit(
     folder: Path, critique: bool, strict: bool, domains: Sequence[Path], yes: bool, **model: Any
 ) -> None:
-    """Set what was computed for each claim against what was asked."""
+    """Compare what was computed for each claim with what was asked."""
     from fabrepro.assistant.audit import audit as carry_out
     from fabrepro.assistant.domain import load_domains
     from fabrepro.record.assessment import CALLS
     from fabrepro.record.store import AUDIT_LEDGER
     from fabrepro.run.reproduce import opened
 
-    known, caller = load_domains(domains), ModelOptions(**model).caller(folder / CALLS) if critique else None
+    known = load_domains(domains)
+    caller = ModelOptions(**model).caller(folder / CALLS) if critique else None
     with opened(folder, yes) as (record, findings, report):
         if caller:
             with _counted(caller, "audit", record, findings):
@@ -184,16 +181,14 @@ def audit(
             done = carry_out(findings, known)
         record.write_own(AUDIT_LEDGER, {"audit.md": done.as_markdown(), "audit.json": done.as_json()})
     if done.findings:
-        click.echo(
-            columns([done.table.header, *([str(cell) for cell in row] for row in done.table.rows)]) + "\n"
-        )
-    click.echo(printable(f"{done.summary}. The trace is in {folder / 'audit.md'}"))
+        show(columns([done.table.header, *([str(cell) for cell in row] for row in done.table.rows)]) + "\n")
+    show(f"{done.summary}. The trace is in {folder / 'audit.md'}")
     sys.exit(3 if strict and done.violations else 0)
 
 
 @contextmanager
 def _counted(caller: Caller, command: str, record: Record, findings: Findings) -> Iterator[None]:
-    """Calls that were made are kept, even if a later one fails."""
+    """Add the calls that are made in this block to the record, even if one of them fails."""
     from fabrepro.record.assessment import save_assessment
 
     try:

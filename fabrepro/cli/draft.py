@@ -12,7 +12,7 @@ import click
 
 from fabrepro.cli.assess import ModelOptions, domains_option, model_options
 from fabrepro.cli.options import yes_option
-from fabrepro.core.console import columns, printable
+from fabrepro.core.console import columns, say, show
 from fabrepro.core.errors import BadInput, Failure
 
 if TYPE_CHECKING:
@@ -103,7 +103,7 @@ def draft(
         (out / DRAFT / "artifact.json").write_text(
             examined.model_dump_json(indent=1) + "\n", encoding="utf-8"
         )
-    click.echo("Asking the model", err=True)
+    say("Asking the model")
     flagged = ambiguities(source, caller)
     try:
         made = stages.draft(source, known, caller)
@@ -127,7 +127,7 @@ def _saved_text(folder: Path) -> Text:
 
 
 def _clear(out: Path, saved: Path, replay: Path | None) -> None:
-    """A draft that came to nothing may be tried again in its folder."""
+    """Make an empty folder for a draft. One that holds only a failed draft may be used again."""
     is_unfinished = out.is_dir() and list(out.iterdir()) == [saved] and (saved / "text.json").exists()
     if is_unfinished and _has_only_drafted_files(saved) and not (replay and replay.samefile(out)):
         shutil.rmtree(saved)
@@ -176,14 +176,12 @@ def _show(made: Draft, out: Path) -> None:
         [each.name, ", ".join(each.values), "; ".join(each.quotes), each.assumed]
         for each in made.intent.settings
     ]
-    click.echo(columns([["Setting", "Values", "Quoted", "Assumed"], *rows]) + "\n")
+    show(columns([["Setting", "Values", "Quoted", "Assumed"], *rows]) + "\n")
     for claim in made.source.study.claims if made.intent.claims else ():
-        click.echo(printable(f"Claim: {claim.says}"))
-    click.echo(
-        printable(
-            f"Read {out / 'spec.md'} and {out / 'study.yaml'}, then: fabrepro"
-            f" approve {shlex.quote(str(out))} --by NAME"
-        )
+        show(f"Claim: {claim.says}")
+    show(
+        f"Read {out / 'spec.md'} and {out / 'study.yaml'}, then: fabrepro"
+        f" approve {shlex.quote(str(out))} --by NAME"
     )
 
 
@@ -213,4 +211,4 @@ def approve(study: str, name: str, yes: bool) -> None:
         by=short_text(name, "--by"), at=now(), sha256=source.content, use=[call.use for call in calls]
     )
     file.write_text(approval.model_dump_json(indent=1) + "\n", encoding="utf-8")
-    click.echo(printable(f"Approved by {approval.by}. To run it: fabrepro reproduce {shlex.quote(study)}"))
+    show(f"Approved by {approval.by}. To run it: fabrepro reproduce {shlex.quote(study)}")

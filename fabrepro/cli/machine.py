@@ -9,21 +9,20 @@ from pathlib import Path
 import click
 
 from fabrepro.cli.options import yes_option
-from fabrepro.core.console import columns, printable
+from fabrepro.core.console import columns, show
 from fabrepro.core.errors import BadInput
 
 
-# MERGED: `fabrepro doctor` and `fabrepro setup`.
 @click.command()
 @click.option("--backend", default="lab", metavar="NAME", help="lab, local, ssh or fabric.  [default: lab]")
 def doctor(backend: str) -> None:
     """Say what is missing, and how to get it."""
     from fabrepro.run.machine import examine
 
-    findings = examine(backend.lower())
-    click.echo(columns([["ok" if each.ok else "MISSING", each.subject, each.detail] for each in findings]))
-    hints = dict.fromkeys(each.hint for each in findings if not each.ok)
-    click.echo("\n" + ("\n".join(hints) or f"The {backend.lower()} back end is ready."))
+    lines = examine(backend.lower())
+    show(columns([["ok" if line.ok else "MISSING", line.subject, line.detail] for line in lines]))
+    hints = dict.fromkeys(line.hint for line in lines if not line.ok)
+    show("\n" + ("\n".join(hints) or f"The {backend.lower()} back end is ready."))
     sys.exit(1 if hints else 0)
 
 
@@ -44,7 +43,6 @@ def setup(no_kernel: bool, backend: str | None, study: str | None, profile: str 
     set_up(backend, study, profile, no_kernel, yes)
 
 
-# MERGED: `fabrepro status`, `ssh` and `release`: the machines that a record holds.
 _folder = click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
 _yes = click.option(
     "--yes", "-y", is_flag=True, help="Use the logins in a record made elsewhere without asking."
@@ -61,8 +59,8 @@ def status(folder: Path, yes: bool) -> None:
     from fabrepro.run.machine import held_by
 
     held = held_by(folder, yes)
-    click.echo(f"Runs in the record: {sum(1 for _ in Record(folder).runs.glob('*/run.json'))}.")
-    click.echo(printable(held.status()) if held else _NOTHING_HELD)
+    show(f"Runs in the record: {sum(1 for _ in Record(folder).runs.glob('*/run.json'))}.")
+    show((held.status()) if held else _NOTHING_HELD)
 
 
 @click.command()
@@ -97,4 +95,4 @@ def release(folder: Path, yes: bool, force: bool) -> None:
     if held := held_by(folder, yes):
         with writing(folder):
             held.release(force)
-    click.echo("Released." if held else _NOTHING_HELD)
+    show("Released." if held else _NOTHING_HELD)

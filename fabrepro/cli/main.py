@@ -14,10 +14,9 @@ import click
 from fabrepro import __version__
 from fabrepro.cli import assess, draft, machine, records, reproduce, tables
 from fabrepro.core import environment
-from fabrepro.core.console import columns, printable
+from fabrepro.core.console import columns, say, show
 from fabrepro.core.errors import BadInput, Failure, suggest
 
-# MERGED: `fabrepro list`, `fabrepro new` and `fabrepro schema`.
 _FIRST = "starter"
 _SCHEMA = "study.schema.json"
 
@@ -33,10 +32,10 @@ def list_studies() -> None:
 
     studies = {name: load(str(environment.bundled("studies") / name)).study for name in bundled_studies()}
     if not studies:
-        click.echo("This copy of fabrepro has no bundled studies. A package's own is in its folder study/.")
+        show("This copy of fabrepro has no bundled studies. A package's own is in its folder study/.")
         return
     rows = [[name, str(len(s.claims)), ", ".join(s.profiles), s.title] for name, s in studies.items()]
-    click.echo(columns([["Study", "Claims", "Profiles", "Title"], *rows]))
+    show(columns([["Study", "Claims", "Profiles", "Title"], *rows]))
 
 
 @click.command()
@@ -60,7 +59,7 @@ def new(folder: Path, template: str) -> None:
     file.write_bytes(
         f"# yaml-language-server: $schema={_SCHEMA}\n".encode() + _templates()[name].read_bytes()
     )
-    click.echo(printable(f"Wrote {file}. Edit it, then: fabrepro reproduce {shlex.quote(str(folder))}"))
+    show(f"Wrote {file}. Edit it, then: fabrepro reproduce {shlex.quote(str(folder))}")
 
 
 @click.command()
@@ -68,7 +67,7 @@ def schema() -> None:
     """Print the JSON Schema of study.yaml, for editors."""
     from fabrepro.schema.json_schema import as_text
 
-    click.echo(as_text(), nl=False)
+    sys.stdout.write(as_text())
 
 
 @click.group(
@@ -103,6 +102,7 @@ def fabrepro() -> None:
 
 
 def main() -> None:
+    """Run the command, and turn each expected error into a message and an exit status."""
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     # These end a sweep as tidily as Ctrl-C does, unless they are ignored, as under nohup.
@@ -115,7 +115,7 @@ def main() -> None:
         error.show()
         sys.exit(error.exit_code)
     except click.Abort:
-        click.echo("Interrupted. Finished work is kept, and the same command goes on from there.", err=True)
+        say("Interrupted. Finished work is kept, and the same command resumes from there.")
         sys.exit(130)
     except Failure as failure:
         _fail(failure)
@@ -126,5 +126,5 @@ def main() -> None:
 
 
 def _fail(failure: Failure) -> NoReturn:
-    click.echo(printable(f"Error: {failure}"), err=True)
+    say(f"Error: {failure}")
     sys.exit(failure.exit_status)

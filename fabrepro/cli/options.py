@@ -132,6 +132,7 @@ _OPTIONS = (
 
 
 def study_options(command: Callback) -> Callback:
+    """Add the argument and the options of `plan` and `reproduce` to a command."""
     for option in reversed(_OPTIONS):
         command = option(command)
     return command

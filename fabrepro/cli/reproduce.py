@@ -49,9 +49,14 @@ def reproduce(strict: bool, **given: Any) -> None:
 
     options = Options(**given)
     if len(options.site) > 1:
-        from fabrepro.cli.records import at_each_site
+        from fabrepro.cli.records import show_comparison
+        from fabrepro.compare.command import reproduce_at_each_site, write_comparison
 
-        sys.exit(at_each_site(options, strict))
+        folder, records, status = reproduce_at_each_site(options, strict)
+        if len(records) > 1:
+            out = folder / "comparison"
+            show_comparison(write_comparison(records, out, yes=True), out)
+        sys.exit(status)
     conclude(run.reproduce(options), strict)
 
 

@@ -16,7 +16,6 @@ from fabrepro.core.errors import BadInput
 from fabrepro.core.table import write_rows
 
 
-# MERGED: `fabrepro import`.
 @click.command("import")
 @click.argument("study")
 @click.argument("table", metavar="TABLE.csv", type=click.Path(path_type=Path))
@@ -48,7 +47,6 @@ def import_table(
     conclude(importing.import_table(study, table, out, how, profile, force, yes), strict)
 
 
-# MERGED: `fabrepro parse`: iperf output and LAMMPS logs from anywhere, as tidy CSV.
 LIMIT_MIB = 64
 COLUMNS = (
     "file",

@@ -13,6 +13,7 @@ GITHUB_RAW = "https://raw.githubusercontent.com"
 
 
 def download(url: str, sha256: str, progress: bool = False) -> Path:
+    """Return the path of a file in the cache, and download it first if it is not there."""
     target = environment.cache() / "downloads" / sha256
     if _is_cached(sha256):
         return target
@@ -33,7 +34,7 @@ def download(url: str, sha256: str, progress: bool = False) -> Path:
 
 
 def at_hand(place: str, sha256: str) -> Path | None:
-    """At that place under the folder that FABREPRO_DATA names, or else in the cache."""
+    """Return a copy that needs no download: at `place` in the folder FABREPRO_DATA, or in the cache."""
     mirror = os.environ.get("FABREPRO_DATA")
     if mirror and (local := Path(mirror, place)).is_file():
         if sha256_of(local) != sha256:
@@ -43,7 +44,7 @@ def at_hand(place: str, sha256: str) -> Path | None:
 
 
 def from_github(repository: str, commit: str, path: str, sha256: str) -> Path:
-    """A pinned file of a repository."""
+    """Return the path of one file of a repository on GitHub, at a pinned commit."""
     if local := at_hand(f"{repository}/{path}", sha256):
         return local
     try:
@@ -59,6 +60,7 @@ def _is_cached(sha256: str) -> bool:
 
 
 def sha256_of(path: Path) -> str:
+    """Return the SHA-256 of a file's content, in hexadecimal."""
     digest = hashlib.sha256()
     with path.open("rb") as stream:
         while block := stream.read(1 << 20):

@@ -8,21 +8,20 @@ from pathlib import Path
 
 import platformdirs
 
-# MERGED: Where the bundled files and the per-user cache are.
 _PACKAGE = Path(__file__).resolve().parents[1]
 
 
 def bundled(folder: str) -> Path:
-    """`studies`, `topologies` or `playbooks`: inside the package in a wheel, beside it in a checkout."""
+    """Return the folder `studies`, `topologies` or `playbooks`, in a wheel or in a checkout."""
     inside = _PACKAGE / "bundled"
     return (inside if inside.is_dir() else _PACKAGE.parent) / folder
 
 
 def cache() -> Path:
+    """Return the user's cache folder, which FABREPRO_CACHE can move."""
     return Path(os.environ.get("FABREPRO_CACHE") or platformdirs.user_cache_dir("fabrepro")).absolute()
 
 
-# MERGED: The environment variables whose values must not reach a record or a package.
 _NAME = re.compile(r"(^|_)(KEY|TOKEN|SECRET|PASSWORD|PASSPHRASE)$")
 # A shorter value would turn up by chance.
 _MIN_CHARACTERS = 8

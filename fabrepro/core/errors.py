@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 
 class Failure(Exception):
-    """The work could not be done."""
+    """The work could not be done. The `cause` says why, the `hint` what to do, and the `place` where."""
 
     exit_status = 1
 
@@ -29,7 +29,7 @@ class BadInput(Failure):
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """The way out of an unknown name: the nearest known one, or else all of them."""
+    """Return a hint for an unknown name: the nearest known name, or else all of them."""
     names = sorted(known)
     nearest = difflib.get_close_matches(word.lower(), names, n=1)
     if nearest:

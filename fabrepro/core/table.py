@@ -15,7 +15,6 @@ from typing import TextIO
 from fabrepro.core.errors import BadInput
 from fabrepro.core.text import decode
 
-# MERGED: A CSV file as spreadsheets save it.
 MAX_BYTES = 50_000_000
 MAX_ROWS = 100_000
 _MAX_TITLE_ROWS = 50
@@ -32,10 +31,12 @@ class Table:
     remarks: list[Row]
 
     def error(self, line: int, cause: str, hint: str) -> BadInput:
+        """Return an error that points to a line of this table."""
         return BadInput(cause, hint, f"{self.name}:{line}")
 
 
 def read_bytes(file: Path) -> bytes:
+    """Read a table, unless it is over the limit."""
     try:
         with file.open("rb") as stream:
             raw = stream.read(MAX_BYTES + 1)
@@ -47,7 +48,7 @@ def read_bytes(file: Path) -> bytes:
 
 
 def parse(raw: bytes, name: str, is_known: Callable[[str], bool]) -> Table:
-    """The header is the row, and the delimiter the one, that gives the most headings that are known."""
+    """Read CSV. Choose the header row and the delimiter that give the most known headings."""
     # Names and numbers are ASCII, so another code page can only spoil a remark.
     text = decode(raw)
     if "\0" in text:
@@ -96,7 +97,6 @@ def _rows(text: str, delimiter: str, name: str, strict: bool) -> Iterator[Row]:
             raise BadInput(f"this is not CSV: {error}", "Check the row's quotes.", f"{name}:{line}") from None
 
 
-# MERGED: CSV that is safe to open in a spreadsheet.
 def write_rows(stream: TextIO, columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:
     """Write a header and the rows. A missing value is empty, never 0."""
     writer = csv.writer(stream, lineterminator="\n")
@@ -105,6 +105,7 @@ def write_rows(stream: TextIO, columns: Sequence[str], rows: Iterable[Mapping[st
 
 
 def as_csv(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> str:
+    """Return a header and the rows as the text of a CSV file."""
     text = io.StringIO()
     write_rows(text, columns, rows)
     return text.getvalue()

@@ -46,9 +46,8 @@ def confirm_plan(plan: Plan, yes: bool) -> None:
     for name, path in files.items():
         with path.open("rb") as stream:
             start = stream.read(_MAX_BYTES_SHOWN + 1)
-        say(
-            f"\n{name}:\n{start.decode(errors='replace') if len(start) <= _MAX_BYTES_SHOWN else '(too long to show)'}"
-        )
+        text = start.decode(errors="replace") if len(start) <= _MAX_BYTES_SHOWN else "(too long to show)"
+        say(f"\n{name}:\n{text}")
     if not agrees("Run them?"):
         what = "files" if files else "commands"
         raise NoConsent(f"the study's {what} have no consent to run", "If you trust them, add --yes.")

@@ -56,7 +56,6 @@ def import_table(
 
 def _write(record: Record, manifest: Manifest, raw: bytes, functions: Functions) -> Findings:
     """Make the whole report before anything in the record changes, so that a failure leaves it as it was."""
-
     assert manifest.imported
     plan = kinds.stored_plan(manifest, record.folder)
     contents = Contents.imported(plan, read_table(raw, manifest.imported.file, manifest.imported, plan))
@@ -77,7 +76,7 @@ def _write(record: Record, manifest: Manifest, raw: bytes, functions: Functions)
 
 
 def _check_ignored(options: Imported, reading: Reading) -> None:
-
+    """Refuse an --ignore that names no column."""
     line, headings = reading.sheet.header
     for heading in options.ignored:
         if plain(heading) not in map(plain, headings):
@@ -87,7 +86,6 @@ def _check_ignored(options: Imported, reading: Reading) -> None:
 
 def _refuse_replacing(record: Record, earlier: Manifest | None, plan: Plan, raw: bytes) -> None:
     """Let the same table be imported again, with other options or an edited study, and nothing else."""
-
     hint = "Choose another folder with --out, or replace it with --force."
     if earlier:
         old = from_text(earlier.study.name, earlier.study.text, None, str(record.folder / "record.json"))
@@ -102,13 +100,11 @@ def _refuse_replacing(record: Record, earlier: Manifest | None, plan: Plan, raw:
 
 
 def _profile_of(table: Path, source: Source) -> str | None:
-    """A record's own table does not show that its runs were shortened, or a smoke test."""
-
+    """Return the profile of the record that a runs.csv lies in. The table itself does not show it."""
     with suppress(BadInput):
         manifest = Record(table.parent).manifest() if table.name == "runs.csv" else None
         if manifest and manifest.profile in source.study.profiles:
-            said = f"The table is of a record with the profile '{manifest.profile}', so that is used."
-            say(said)
+            say(f"The table is of a record with the profile '{manifest.profile}', so that is used.")
             return manifest.profile
     return None
 
@@ -116,12 +112,13 @@ def _profile_of(table: Path, source: Source) -> str | None:
 def _read_table(
     source: Source, raw: bytes, table: Path, options: Imported, profile: str | None
 ) -> tuple[Plan, Reading]:
+    """Read the table under the profile that it fits, and return that plan with the reading."""
 
     def under(name: str | None) -> tuple[Plan, Reading]:
         plan = make_plan(source, EVERYTHING, name)
         return plan, read_table(raw, str(table), options, plan)
 
-    whole = next((name for name, each in source.study.profiles.items() if each.whole), None)
+    whole = next((name for name, declared in source.study.profiles.items() if declared.whole), None)
     if profile:
         return under(profile)
     if not whole:
@@ -138,8 +135,7 @@ def _read_table(
 def _under_its_profile(
     source: Source, under: Callable[[str | None], tuple[Plan, Reading]]
 ) -> tuple[Plan, Reading]:
-    """A table with no row of the study itself may be wholly of one of its profiles."""
-
+    """Read the table for the study itself. If no row fits, try each of its profiles."""
     try:
         return under(None)
     except BadInput:

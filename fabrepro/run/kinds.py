@@ -67,7 +67,7 @@ class StudyKind(Protocol):
     def execute(
         self, progress: Progress, lease: Lease, functions: Functions, after_pass: Callable[[float], object]
     ) -> None:
-        """Make the runs that the record lacks. Between passes, call `after_pass` with the seconds one took."""
+        """Make the runs that the record lacks. Between passes, give `after_pass` the time of the last."""
 
     def judge(
         self,

@@ -54,7 +54,7 @@ def held_by(folder: Path, yes: bool) -> Holding | None:
 
 
 def _usual_request(backend: str, named: Collection[str]) -> Request:
-    """Return the programs of the workloads that run on this back end by default, and the software of those named."""
+    """Return the programs of this back end's usual workloads, and the software of those named."""
     known = [kind for kind in dict.fromkeys([*WORKLOADS.built_in, *named]) if kind in WORKLOADS]
     own = {
         kind: workloads.workload(kind)

@@ -93,13 +93,14 @@ def cell_rows(plan: Plan) -> list[list[str]]:
     modes = _offload(plan)
     return [
         ["Runs", f"{runs:,} (cells: {len(plan.chosen):,}, repeats: {plan.repeats}, seed: {plan.seed})"],
-        *([f"  {name}", _some(list(values))] for name, values in swept.items()),
+        *([f"  {name}", _abbreviated(list(values))] for name, values in swept.items()),
         *([["Offload", modes]] if modes else []),
         *skipped_rows(plan),
     ]
 
 
 def skipped_rows(plan: Plan) -> list[list[str]]:
+    """Return the rows on cells that are skipped for a lacking need, or cut for lack of cores."""
     skipped = _skipped(plan).items()
     rows = [["Skipped", f"{cells:,} cells that need {need}. {plan.lacking[need]}"] for need, cells in skipped]
     if cut := sum(map(plan.is_cut, plan.cells)):
@@ -125,12 +126,13 @@ def _cores_rows(plan: Plan, backend: Backend) -> list[list[str]]:
 
 
 def _room(folder: Path, size: int) -> str:
+    """Describe the size of the record, with a warning if the disk is too small for it."""
     free = shutil.disk_usage(next(filter(os.path.exists, (folder, *folder.absolute().parents)))).free
-    too_little = f", and the disk has ONLY {free / 1e6:,.0f} MB free" * (free < size)
-    return f"about {max(size / 1e6, 1):,.0f} MB{too_little}"
+    needed = f"about {max(size / 1e6, 1):,.0f} MB"
+    return f"{needed}, and the disk has ONLY {free / 1e6:,.0f} MB free" if free < size else needed
 
 
-def _some(values: list[str]) -> str:
+def _abbreviated(values: list[str]) -> str:
     return ", ".join(values if len(values) <= 10 else [*values[:8], "…", values[-1]])
 
 

@@ -1,4 +1,7 @@
-"""Decide whether a record may be resumed, and prepare it for more runs."""
+"""Decide whether a record may be resumed, and prepare it for more runs.
+
+Runs from different back ends, sites, machines, kernels or modes of offload must never meet in one cell.
+"""
 
 from __future__ import annotations
 
@@ -22,13 +25,12 @@ from fabrepro.testbed import congestion
 from fabrepro.testbed.job import Facts, Kernel
 from fabrepro.testbed.topology import GPU
 
-# MERGED: Runs from different back ends, sites, machines, kernels or modes of offload never meet in one cell.
 _NEW_FOLDER = "Choose another folder with --out."
 _STILL_READ = f"{_NEW_FOLDER} `fabrepro report` still reads this one."
 
 
 def refuse_other_study(record: Record, plan: Plan, backend: str, site: str | None) -> None:
-    """What can be seen before it costs a slice or a kernel build."""
+    """Refuse a record of another study, back end, site or seed, before that costs a slice or a build."""
     if (earlier := record.manifest()) and earlier.imported:
         raise BadInput("this record is of an imported table", _NEW_FOLDER, str(record.folder))
     if not earlier or not record.runs.is_dir():
@@ -44,6 +46,7 @@ def refuse_other_study(record: Record, plan: Plan, backend: str, site: str | Non
 
 
 def refuse_other_machines(folder: Path, earlier: Manifest, facts: Facts) -> None:
+    """Refuse machines that differ from those which made the record's runs."""
     _refuse(folder, "site", earlier.site, facts.site)
     for what, value in earlier.fixed.items():
         _refuse(folder, what, value, facts.fixed.get(what, value))
@@ -55,10 +58,10 @@ def refuse_other_machines(folder: Path, earlier: Manifest, facts: Facts) -> None
 
 
 def refuse_other_kernels(folder: Path, runs: Iterable[Run], kernels: Sequence[Kernel]) -> None:
-    """Of the kernels, those whose release is known by now."""
-    for run in (run for run in runs if run.cell.depends_on_kernel):
+    """Refuse to run a cell on another kernel than its earlier runs had, where the release is known yet."""
+    for run in runs:
         kernel, then = kernel_for(run.cell, kernels), run.stored.kernel
-        if kernel and kernel.release not in ("", then):
+        if run.cell.depends_on_kernel and kernel and kernel.release not in ("", then):
             cause = f"this record's kernel is {then}, not {kernel.release}, for {label(run.cell.values)}"
             keep = " To keep cells on the lab's own kernel, put --kernel-source default first."
             takes_trees = "kernel_source" in backends.info(run.stored.backend).options
@@ -66,14 +69,17 @@ def refuse_other_kernels(folder: Path, runs: Iterable[Run], kernels: Sequence[Ke
 
 
 def _refuse_other_offload(record: Record, plan: Plan) -> None:
-    """A cell's id leaves out the mode that `auto` chose, which an edit elsewhere in the study can change."""
+    """Refuse a changed offload mode. An edit elsewhere in the study can change it, and no id shows that."""
     cells = {cell.id: cell for cell in plan.cells if cell.topology.path}
-    for run in record.stored_runs() if cells else ():
-        if (cell := cells.get(run.cell)) and run.job.topology.offload != cell.topology.offload:
-            then, now = (
-                ("off", "on") if cell.topology.offload else ("on", f"off, since {cell.offload_reason}")
-            )
-            cause = f"this record ran {full_label(cell)} with offload {then}, and now it is {now}"
+    if not cells:
+        return
+    for run in record.stored_runs():
+        cell = cells.get(run.cell)
+        if cell and run.job.topology.offload != cell.topology.offload:
+            change = "off, and now it is on"
+            if not cell.topology.offload:
+                change = f"on, and now it is off, since {cell.offload_reason}"
+            cause = f"this record ran {full_label(cell)} with offload {change}"
             raise BadInput(cause, _STILL_READ, str(record.folder))
 
 
@@ -82,7 +88,6 @@ def _refuse(folder: Path, what: str, then: object, now: object) -> None:
         raise BadInput(f"this record's {what} is {then}, not {now}", _NEW_FOLDER, str(folder))
 
 
-# MERGED: Make a lost record.json again from the runs and the study.
 def recover_manifest(record: Record, plan: Plan, backend: str, arguments: list[str]) -> None:
     """Write record.json if it and its backup are lost, and the runs show that they belong to this plan."""
     try:
@@ -94,19 +99,19 @@ def recover_manifest(record: Record, plan: Plan, backend: str, arguments: list[s
         return
     runs, cells = list(record.stored_runs()), {cell.id: cell for cell in plan.cells}
     # A run's key is a hash of its cell, back end and seed.
-    own = [
+    matching = [
         run
         for run in runs
         if run.cell in cells
         and run.job.key == run_key(cells[run.cell], backend, plan.seed, run.repeat, run.attempt)
     ]
-    if not own:
+    if not matching:
         cause = "this is missing or damaged, and no run here is of this study, back end and seed"
         hint = "Give the command that made the record, or choose another folder with --out."
         raise BadInput(cause, hint, str(record.folder / MANIFEST))
     by_kernel = {
         run.kernel: Facts({congestion.RELEASE: run.kernel, **run.evidence}, run.versions, {}, run.site)
-        for run in own
+        for run in matching
     }
     kernels = [Kernel.found(release, facts) for release, facts in by_kernel.items()]
     manifest = make_manifest(plan, backend, next(iter(by_kernel.values())), kernels, arguments, None)
@@ -114,7 +119,7 @@ def recover_manifest(record: Record, plan: Plan, backend: str, arguments: list[s
     if os.path.lexists(record.folder / MANIFEST):
         set_aside(record.folder, MANIFEST, "is damaged")
     record.save_manifest(manifest)
-    say(f"Note: {MANIFEST} was made again from the study and {count(len(own), 'run')}.")
+    say(f"Note: {MANIFEST} was made again from the study and {count(len(matching), 'run')}.")
 
 
 def begin(record: Record, plan: Plan, backend: str, lease: Lease, arguments: list[str]) -> Progress:
@@ -160,7 +165,7 @@ def if_finished(record: Record, plan: Plan, arguments: list[str]) -> Progress | 
 
 
 def _all_builds(earlier: dict[str, str], here: dict[str, str]) -> dict[str, str]:
-    """Return the details of this machine, with every system and lab build that has made runs for the record."""
+    """Return this machine's details, with every system and lab build that has made runs for the record."""
     merged = dict(here)
     for name in here.keys() & {"host system", "lab build"}:
         merged[name] = "; ".join(dict.fromkeys([*earlier.get(name, "unrecorded").split("; "), here[name]]))

@@ -30,9 +30,9 @@ from fabrepro.testbed import roles
 from fabrepro.testbed.job import Facts, Job, Kernel, Outcome
 from fabrepro.testbed.real_hosts import fitted
 
-# Per run and per command; giving the command again allows as many more.
+# One command tries each run this often. Giving the command again allows as many more attempts.
 MAX_ATTEMPTS = 3
-# So many bad runs in a row mean a broken machine, and going on would only flag every cell.
+# So many bad runs in a row mean a broken machine, and more of them would only flag every cell.
 _GIVE_UP_AFTER = 12
 
 
@@ -75,8 +75,8 @@ def _run_cells(
 
     kernels = lease.kernels
     planned = by_kernel(replace(progress.plan, chosen=wanted), kernels)
-    stages = [(kernel, cells) for kernel, cells in planned if progress.lacking(cells)]
-    for number, (kernel, cells) in enumerate(stages):
+    unfinished = [(kernel, cells) for kernel, cells in planned if progress.lacking(cells)]
+    for number, (kernel, cells) in enumerate(unfinished):
         if number:
             between()
         if not (copies := _boot(progress, lease, kernel, cells)):
@@ -98,6 +98,7 @@ def _stored(progress: Progress, job: Job, outcome: Outcome) -> StoredRun:
 
 
 def _keep_leftover(progress: Progress, stored: StoredRun) -> None:
+    """Store a run that remote hosts finished for an earlier command."""
     if not (cell := next((cell for cell in progress.plan.cells if cell.id == stored.cell), None)):
         progress.record.add(stored)
         progress.unused += 1
@@ -107,22 +108,23 @@ def _keep_leftover(progress: Progress, stored: StoredRun) -> None:
 
 
 def _boot(progress: Progress, lease: Lease, kernel: Kernel, cells: Sequence[Cell]) -> Sequence[Facts]:
-    """Nothing where the kernel cannot be had, and only optional needs are lost with it."""
+    """Boot a kernel and return the facts of each copy. If it fails, skip its cells if they are optional."""
     try:
         copies = lease.boot(kernel)
         # Nobody can tell what a kernel of the study's own has until it runs.
         found = Kernel.found(kernel.name, copies[0]).offers | kernel.requires
-        if absent := sorted({need for cell in cells for need in cell.needs} - found) * bool(kernel.requires):
+        absent = sorted({need for cell in cells for need in cell.needs} - found)
+        if kernel.requires and absent:
             raise Failure(f"after the study's set-up, Linux {copies[0].kernel} has no {' or '.join(absent)}")
         return copies
     except Failure as failure:
-        only_there = kernel.offers - offered(each for each in lease.kernels if each.name != kernel.name)
-        spared = only_there.intersection(progress.plan.source.study.optional)
-        if len(cells) == len(progress.plan.chosen) or any(cell.needs.isdisjoint(spared) for cell in cells):
+        only_there = kernel.offers - offered(other for other in lease.kernels if other.name != kernel.name)
+        skipped = only_there.intersection(progress.plan.source.study.optional)
+        if len(cells) == len(progress.plan.chosen) or any(cell.needs.isdisjoint(skipped) for cell in cells):
             raise
-        say(f"Warning: the cells that need {' or '.join(sorted(spared))} are skipped, since {failure}")
+        say(f"Warning: the cells that need {' or '.join(sorted(skipped))} are skipped, since {failure}")
         why = f"Its kernel could not be installed: {' '.join(failure.cause.split())}"
-        progress.manifest.failed.update(dict.fromkeys(spared, why))
+        progress.manifest.failed.update(dict.fromkeys(skipped, why))
         progress.record.save_manifest(progress.manifest)
         progress.plan = progress.plan.without(progress.manifest.failed)
         return ()
@@ -142,11 +144,11 @@ class _KernelPasses:
     given_up: set[str] = field(default_factory=set)
 
     def run(self, after_pass: Callable[[], object]) -> bool:
-        """Whether it is worth going on."""
+        """Make the passes. Return False if so many runs went wrong that the sweep should stop."""
         asked = [self.progress.repeats_of(cell) for cell in self.plan.chosen]
         total, passes = sum(asked), max(asked)
         repeats = [repeat for repeat in range(1, passes + 1) if self._lacking(repeat)]
-        # Lazily, since the lab has no use for them yet.
+        # The jobs are made lazily, because only remote hosts take them this early.
         self.lease.announce(job for repeat in repeats for _, job in self._jobs(repeat))
         pace = 0.2 if sys.stderr.isatty() else 20
         done = total - self.progress.lacking(self.plan.chosen)
@@ -160,11 +162,11 @@ class _KernelPasses:
                         bar.update(run.is_valid)
                         if not run.is_valid:
                             what = f"{run.judgement.status}: {full_label(run.cell)}, repeat {repeat}"
-                            bar.write(f"{what}: {run.judgement.reason}", sys.stderr)
+                            say(f"{what}: {run.judgement.reason}")
                         if run.judgement.is_mistake and not self._has_run(run.cell):
                             self.given_up.add(run.cell.id)
                         if diagnosis := self._diagnosis(run):
-                            bar.write(diagnosis, sys.stderr)
+                            say(diagnosis)
                             return False
                 if repeat != repeats[-1]:
                     after_pass()
@@ -174,6 +176,7 @@ class _KernelPasses:
         return any(run.is_valid for run in self.progress.runs if run.cell.id == cell.id)
 
     def _diagnosis(self, run: Run) -> str:
+        """Count the bad runs in a row. Once there are too many, return a message that says why."""
         reasons = self.streaks.setdefault(run.stored.job.copy, [])
         if run.is_valid:
             reasons.clear()
@@ -185,11 +188,12 @@ class _KernelPasses:
         kinds = [re.sub(r"\d+(\.\d+)?", "N", reason) for reason in reasons]
         commonest, alike = Counter(kinds).most_common(1)[0]
         example = reasons[kinds.index(commonest)]
-        where = f" on copy {run.stored.job.copy + 1}" * (len(self.copies) > 1)
+        where = f" on copy {run.stored.job.copy + 1}" if len(self.copies) > 1 else ""
         stop = f"Stopping after {len(reasons)} bad runs in a row{where}."
         return f"{stop} {alike} of them were like this: {example}"
 
     def _pass(self, repeat: int) -> Generator[Run, None, None]:
+        """Run one repeat of each cell that lacks it, and try the bad runs again."""
         for _ in range(MAX_ATTEMPTS):
             jobs = list(self._jobs(repeat))
             by_key = {job.key: cell for cell, job in jobs}
@@ -200,7 +204,7 @@ class _KernelPasses:
                     yield self.progress.keep(by_key[job.key], _stored(self.progress, job, outcome))
 
     def _lacking(self, repeat: int) -> list[tuple[int, Cell]]:
-        """Each with its place in the whole sweep, which stays the same when a sweep is resumed."""
+        """Return the cells that lack this repeat, each with a position in the sweep that a resume keeps."""
         places = enumerate(self.plan.order(repeat), (repeat - 1) * len(self.plan.chosen))
         asked = ((place, cell) for place, cell in places if repeat <= self.progress.repeats_of(cell))
         return [
@@ -210,14 +214,17 @@ class _KernelPasses:
         ]
 
     def _jobs(self, repeat: int) -> Iterator[tuple[Cell, Job]]:
+        """Yield a job for each cell that lacks this repeat."""
         for place, cell in self._lacking(repeat):
             attempt = self.progress.next_attempt(cell, repeat)
             # A run that the back end lost gets its seed once more, so that a passing fault changes no result.
             # Any other would go the same way again, and gets a new one.
-            draw = attempt - any(run.stored.outcome.fault for run in self.progress.tried(cell, repeat))
+            was_lost = any(run.stored.outcome.fault for run in self.progress.tried(cell, repeat))
+            draw = attempt - 1 if was_lost else attempt
             key = run_key(cell, self.progress.manifest.backend, self.plan.seed, repeat, attempt)
             seed = run_seed(cell, self.plan.seed, repeat, draw)
-            facts = self.copies[copy := (place + attempt - 1) % len(self.copies)]
+            copy = (place + attempt - 1) % len(self.copies)
+            facts = self.copies[copy]
             job = cell.workload.job(key, seed, cell.settings, fitted(cell.topology, facts.wiring), facts)
             ticket = {
                 "cell": cell.id,

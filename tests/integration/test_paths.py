@@ -139,7 +139,9 @@ def shaped(old, new):
 
 def without_events(job):
     return with_step(
-        job, "router-events", lambda s: replace(s, argv=tuple(w * ("class change" not in w) for w in s.argv))
+        job,
+        "router-events",
+        lambda s: replace(s, argv=tuple("" if "class change" in w else w for w in s.argv)),
     )
 
 

@@ -108,7 +108,7 @@ cp -a record finished
 
 @pytest.mark.parametrize("size", ["340k", "560k", "900k"])
 def test_after_a_full_disk(size, tmp_path, finished_record):
-    unshare = ["unshare", "--mount", *["--map-root-user"] * (os.geteuid() != 0)]
+    unshare = ["unshare", "--mount", *([] if os.geteuid() == 0 else ["--map-root-user"])]
     if subprocess.run([*unshare, "true"]).returncode:
         pytest.skip("this user may not make a mount namespace")
     (tmp_path / "study.yaml").write_text(LOSS_STUDY)

@@ -40,10 +40,10 @@ def hours_until(text):
 
 def fresh_state():
     return {
-        # Free cores. FABRIC's summary is cached, so a site can have room there and still fail a sliver.
+        # These are free cores. FABRIC's summary is cached, so a site with room can still fail a sliver.
         "sites": {"A": 64, "B": 32},
         "closed_sites": [],
-        # By site, where it differs from one host at no known place with no dedicated NIC.
+        # The next three are by site. By default a site has one host, no location and no dedicated NIC.
         "hosts": {},
         "locations": {},
         "cards": {},
@@ -54,10 +54,10 @@ def fresh_state():
         "id_tokens": {},
         "refresh_token": "",
         "secrets": [],
-        # By site and node: {"address": ..., "macs": {port: ...}}.
+        # For each site and node, this has {"address": ..., "macs": {port: ...}}.
         "machines": {},
         "slices": {},
-        # So many looks at a new or renewed slice find it Configuring.
+        # A new or renewed slice is Configuring for this many queries.
         "slow_looks": 2,
         # {"METHOD /path": [[status, whether the work is done all the same], ...]}, each used once.
         "mishaps": {},
@@ -124,9 +124,9 @@ class Services(BaseHTTPRequestHandler):
         if call == "POST /slices/creates":
             return self.create()
         if call == "GET /slices":
-            # Loosely, so that a client has to check the name.
+            # The name matches loosely, so that a client has to check it.
             wanted = self.query.get("name", "")
-            return [self.look(each) for each in self.state["slices"].values() if wanted in each["name"]]
+            return [self.look(made) for made in self.state["slices"].values() if wanted in made["name"]]
         if call == "GET /slivers":
             return self.state["slices"][self.query["slice_id"]]["slivers"]
         action, _, slice_id = call.rpartition("/")
@@ -183,7 +183,7 @@ class Services(BaseHTTPRequestHandler):
         from fim.user.topology import ExperimentTopology
 
         name, slice_id = self.query["name"], str(uuid.uuid4())
-        if any(each["name"] == name and each["state"] != "Dead" for each in self.state["slices"].values()):
+        if any(made["name"] == name and made["state"] != "Dead" for made in self.state["slices"].values()):
             raise Refused(500, f"Slice {name} already exists")
         topology = ExperimentTopology(graph_string=self.body["graph_model"])
         topology.validate()
@@ -192,7 +192,7 @@ class Services(BaseHTTPRequestHandler):
         if (len(sites) > 1 or any(node.capacities.core > 2 for node in nodes)) and not self.state["tags"]:
             raise Refused(500, "PDP Authorization check failed")
         fails = any(site in self.state["failing_sites"] for site in sites)
-        bridges = [each for each in topology.network_services.values() if str(each.type)[:2] == "L2"]
+        bridges = [service for service in topology.network_services.values() if str(service.type)[:2] == "L2"]
         slivers = []
         for number, element in enumerate([*nodes, *bridges]):
             notice = "Closing reservation due to failure in slice" if number else "Insufficient resources"
@@ -222,21 +222,21 @@ class Services(BaseHTTPRequestHandler):
             "lease_end_time": self.query["lease_end_time"],
             "model": topology.serialize(),
             "slivers": slivers,
-            # For tests to read.
+            # The rest is only for tests to read.
             "site": "+".join(sites),
             "hosts": {n.name: [n.site, n.get_property("label_allocations").instance_parent] for n in nodes},
-            "kinds": sorted(str(each.type) for each in bridges),
+            "kinds": sorted(str(bridge.type) for bridge in bridges),
             "ssh_keys": self.body["ssh_keys"],
             "nodes": {n.name: [n.image_ref, n.capacities.core, n.capacities.ram] for n in nodes},
             "networks": sorted(
-                sorted(end.get_peers()[0].name for end in each.interface_list) for each in bridges
+                sorted(end.get_peers()[0].name for end in bridge.interface_list) for bridge in bridges
             ),
         }
         return slivers
 
 
 def resolve_locally(host, port, *more, real=socket.getaddrinfo, **options):
-    """FABlib first dials each service's setting as a host name. No other name is looked up at all."""
+    """Resolve only local names. FABlib first dials each service's whole setting as if it were a host name."""
     if str(host).startswith("http://127.0.0.1:"):
         host, port = "127.0.0.1", int(host.split(":")[2].split("/")[0])
     if host and host != "localhost" and host.strip("0123456789.") and ":" not in host:
@@ -248,7 +248,7 @@ def resolve_locally(host, port, *more, real=socket.getaddrinfo, **options):
 class StandIn:
     port: int
     home: Path
-    # The command that enters its network namespace, if it has one.
+    # This command enters its network namespace, if it has one.
     inside: tuple = ()
     bastion: object = None
 
@@ -272,18 +272,18 @@ class StandIn:
         return self.post("/control", changes)
 
     def live(self):
-        return [each for each in self.state()["slices"].values() if each["state"] != "Dead"]
+        return [made for made in self.state()["slices"].values() if made["state"] != "Dead"]
 
     def change_slice(self, name, /, **changes):
         slices = self.state()["slices"]
-        next(each for each in slices.values() if each["name"] == name).update(changes)
+        next(made for made in slices.values() if made["name"] == name).update(changes)
         self.state(slices=slices)
 
     def issue_token(self, hours):
         self.token_file.write_text(json.dumps(self.post("/control/token", {"hours": hours})))
 
     def reset(self, image_user="ubuntu", **settings):
-        """A new FABRIC, and a home that is laid out as in its JupyterHub."""
+        """Start again with a new FABRIC, and a home folder that is laid out as in its JupyterHub."""
         self.state(**fresh_state())
         self.issue_token(4)
         (self.home / ".fabric/cache").mkdir(parents=True, exist_ok=True)
@@ -299,7 +299,7 @@ class StandIn:
         (self.config / "fabric_rc").write_text("".join(lines))
 
     def environment(self):
-        """The whole of it, with every service of FABRIC's pointed here."""
+        """Return a complete environment in which every service of FABRIC points to this stand-in."""
         url = "127.0.0.1" if self.inside else f"http://127.0.0.1:{self.port}"
         foreign = ("FABRIC_", "CILOGON_", "XDG_", "SSH_", "FABREPRO_CACHE")
         kept = {k: v for k, v in os.environ.items() if not k.startswith(foreign) and "PROXY" not in k.upper()}
@@ -325,7 +325,7 @@ def stand_in(home, inside=()):
         fabric.config.mkdir(parents=True)
         make_key(fabric.config / "slice_key")
         make_key(fabric.config / "fabric_bastion_key")
-        argv = [*inside, sys.executable, __file__, str(listener.fileno()), *["https"] * bool(inside)]
+        argv = [*inside, sys.executable, __file__, str(listener.fileno()), *(["https"] if inside else [])]
         process = subprocess.Popen(argv, env=fabric.environment(), pass_fds=[listener.fileno()])
     try:
         yield fabric
@@ -336,7 +336,7 @@ def stand_in(home, inside=()):
 
 @contextmanager
 def behind(hosts, folder):
-    """A stand-in inside the namespace of these hosts' jump host, which is its bastion."""
+    """Yield a stand-in inside the namespace of these hosts' jump host, which acts as its bastion."""
     with stand_in(folder / "home", ("nsenter", "-t", str(hosts.pids["jump"]), "-n")) as fabric:
         fabric.bastion = hosts
         shutil.copy(fabric.config / "fabric_bastion_key.pub", hosts.folder / "jump" / AUTHORIZED)
@@ -344,7 +344,7 @@ def behind(hosts, folder):
 
 
 def slivers(fabric, hosts):
-    """Make sshd hosts the nodes of a slice. Another jump host's are joined to the bastion over IPv6."""
+    """Make sshd hosts the nodes of a slice. Those of another jump host reach the bastion over IPv6."""
     addresses, bastion, net = hosts.management, fabric.bastion, next(_NETWORKS)
     if hosts is not bastion:
         bastion.on("jump", f"ip link add lan{net} up type bridge")

@@ -1,4 +1,4 @@
-"""Real sshd hosts in network namespaces: a line of three or any other network, behind a jump host.
+"""Start real sshd hosts in network namespaces, as a line of three or any other network, behind a jump host.
 
 Each has its own /root, /run and /var/lib. Only the jump host can be reached from outside, through a relay
 that enters its namespace, so nothing is added to this machine's own network.
@@ -36,12 +36,13 @@ class Hosts:
 
     @property
     def management(self):
+        """Return each node's address on the management network."""
         nodes = [node for node in self.pids if node != "jump"]
         return {node: f"192.0.2.{number}" for number, node in enumerate(nodes, 11)}
 
     @property
     def ports(self):
-        """By node and port, the device and its MAC."""
+        """Return the device and its MAC address, by node and port."""
         ports = {node: {} for node in self.management}
         for number, link in enumerate(self.links, 1):
             for end, (node, port) in enumerate(link, 1):
@@ -57,13 +58,13 @@ class Hosts:
         return self.folder / "key"
 
     def on(self, node, script, check=True):
-        """A shell command in a host's namespaces, behind sshd's back."""
+        """Run a shell script in a host's namespaces, without going through sshd, and return its output."""
         argv = ["nsenter", "-t", str(self.pids[node]), "-n", "-m", "sh", "-ec", script]
         return subprocess.run(argv, capture_output=True, text=True, check=check).stdout
 
     @property
     def way_in(self):
-        """A ProxyCommand that reaches the jump host's sshd."""
+        """Return a ProxyCommand that reaches the jump host's sshd."""
         return f"nsenter -t {self.pids['jump']} -n /usr/bin/python3 {self.folder}/relay.py"
 
 
@@ -94,7 +95,7 @@ def hosts_for(topology, folder):
 @contextlib.contextmanager
 def _hosts(folder, nodes, links):
     if os.geteuid() or not Path("/usr/sbin/sshd").exists():
-        # Not above, since tests/vm runs this file in a guest that has no pytest.
+        # This import is not at the top, because tests/vm runs this file in a guest that has no pytest.
         import pytest
 
         pytest.skip("hosts in network namespaces need root and sshd")
@@ -109,7 +110,7 @@ def _hosts(folder, nodes, links):
         for node in servers:
             wait_for_sshd(line, node)
         wire(line)
-        describe(line)
+        write_ssh_files(line)
         yield line
     finally:
         for server in servers.values():
@@ -121,14 +122,16 @@ def keygen(path):
 
 
 def start(folder, node):
-    own = folder / node
-    (own / "home/.ssh").mkdir(parents=True)
-    (own / "home/.ssh/authorized_keys").write_text((folder / "key.pub").read_text())
-    keygen(own / "host_key")
+    host_folder = folder / node
+    (host_folder / "home/.ssh").mkdir(parents=True)
+    (host_folder / "home/.ssh/authorized_keys").write_text((folder / "key.pub").read_text())
+    keygen(host_folder / "host_key")
     settings = ["UsePAM no", "StrictModes no", "PasswordAuthentication no", "Subsystem sftp internal-sftp"]
-    (own / "sshd_config").write_text("\n".join([f"HostKey {own / 'host_key'}", *settings, ""]))
-    with (own / "sshd.log").open("w") as log:
-        argv = ["unshare", "--net", "--mount", "sh", "-c", BOOT, "sh", own]
+    (host_folder / "sshd_config").write_text(
+        "\n".join([f"HostKey {host_folder / 'host_key'}", *settings, ""])
+    )
+    with (host_folder / "sshd.log").open("w") as log:
+        argv = ["unshare", "--net", "--mount", "sh", "-c", BOOT, "sh", host_folder]
         return subprocess.Popen(
             argv, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
         )
@@ -142,6 +145,7 @@ def wait_for_sshd(line, node):
 
 
 def wire(line):
+    """Join every host to the jump host's management network, and make the experiment's links."""
     line.on("jump", f"ip link add lan type bridge; ip address add {JUMP}/24 dev lan; ip link set lan up")
     for node, address in line.management.items():
         pair = f"ip link add {node} type veth peer eth0 netns {line.pids[node]}"
@@ -158,7 +162,8 @@ def wire(line):
             line.on("jump", f"ip link add s{number}p{index} up master switch{number} type veth peer {end}")
 
 
-def describe(line):
+def write_ssh_files(line):
+    """Write the known_hosts, ssh configuration and inventory with which the hosts are reached."""
     folder, addresses = line.folder, {"jump": JUMP, **line.management}
     known = [
         f"{address} {(folder / node / 'host_key.pub').read_text()}" for node, address in addresses.items()
@@ -172,14 +177,18 @@ def describe(line):
     )
     rows = []
     for node, ports in line.ports.items():
-        # Every way to name a node and a device: a router by its variable, and its first port by name.
+        # The inventory uses every way to name a node or a device. The router is named by a variable.
+        # A node's first port is named by its device, and the others by their MAC addresses.
         devices = [
-            f"fabrepro_{p}={mac.upper() if n else name}" for n, (p, (name, mac)) in enumerate(ports.items())
+            f"fabrepro_{port}={name if index == 0 else mac.upper()}"
+            for index, (port, (name, mac)) in enumerate(ports.items())
         ]
         row = ["middle" if node == "router" else node, f"ansible_host={addresses[node]}"]
-        rows.append(
-            " ".join(row + ["fabrepro_node=router"] * (node == "router") + devices * (len(ports) > 1))
-        )
+        if node == "router":
+            row.append("fabrepro_node=router")
+        if len(ports) > 1:
+            row += devices
+        rows.append(" ".join(row))
     line.inventory.write_text(
         "\n".join([*rows, f"[all:vars]\nansible_ssh_common_args=-F {folder}/ssh_config\n"])
     )

@@ -1,4 +1,4 @@
-"""unpack.py FOLDER WHEEL...: lay the wheels out in a new folder, so that a host needs no pip or internet."""
+"""Unpack wheels into a new folder, so that a host needs no pip or internet: unpack.py FOLDER WHEEL..."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from pathlib import Path
 
 
 def unpack(folder: Path, wheels: list[str]) -> None:
+    """Unpack LAMMPS's and MPICH's wheels. The folder gets its name only once it is complete."""
     partial = folder.with_name(folder.name + ".partial")
     shutil.rmtree(partial, ignore_errors=True)
     for wheel in wheels:

@@ -1,4 +1,4 @@
-"""Run a pipeline on this machine. node.json, beside this file, says where everything lies.
+"""Run a pipeline on this machine. node.json, beside this file, says where everything is.
 
 `prepare` makes the environments, and prints what the machine has as JSON.
 `run` reads tasks as JSON, has Snakemake do those that are wanted, and writes a tar of the stages that ended.
@@ -23,66 +23,89 @@ import environments
 import package
 from task import fingerprint
 
-KIT = Path(__file__).absolute().parent
-NODE = json.loads((KIT / "node.json").read_text())
-CACHE = Path(NODE["cache"])
-_MOST_DOWNLOADS = 4
+_KIT = Path(__file__).absolute().parent
+_NODE = json.loads((_KIT / "node.json").read_text())
+_CACHE = Path(_NODE["cache"])
+_MAX_DOWNLOADS = 4
 
 
 def prepare() -> dict[str, Any]:
-    asked = NODE["environments"]
-    programs = {
-        name: {p["name"]: environments.version_of(p) for p in e["programs"]} for name, e in asked.items()
-    }
+    """Make the environments, and return their versions and the machine's number of cores."""
+    programs = {}
+    locks: dict[str, Path | None] = {}
+    for name, wanted in _NODE["environments"].items():
+        programs[name] = {program["name"]: environments.version_of(program) for program in wanted["programs"]}
+        locks[name] = _KIT / "store" / wanted["lock"] if wanted["lock"] else None
     _refuse_small_disk()
-    locks = {name: each["lock"] and KIT / "store" / each["lock"] for name, each in asked.items()}
-    locks |= {"": None} if NODE["snakemake"] else {"": None, "Snakemake": KIT / "snakemake.lock"}
+    # The environment without a name has no packages. It is for tasks that name no environment.
+    locks[""] = None
+    if not _NODE["snakemake"]:
+        locks["Snakemake"] = _KIT / "snakemake.lock"
     with ThreadPoolExecutor(2) as pool:
-        made = pool.map(lambda name: environments.ensure(name, locks[name], CACHE / "environments"), locks)
-        found: dict[str, Any] = {
+        made = pool.map(lambda name: environments.ensure(name, locks[name], _CACHE / "environments"), locks)
+        ready: dict[str, Any] = {
             name: {"python": python, "versions": {**versions, **programs.get(name, {})}}
             for name, (python, versions) in zip(locks, made)
         }
-    if NODE["snakemake"]:
-        version = environments.version_of({"name": NODE["snakemake"], "package": "", "asks": ["--version"]})
+    if _NODE["snakemake"]:
+        version = environments.version_of({"name": _NODE["snakemake"], "package": "", "asks": ["--version"]})
     else:
-        version = found["Snakemake"]["versions"]["snakemake"]
-    return {"environments": found, "snakemake": version, "cores": len(os.sched_getaffinity(0))}
-
-
-def _refuse_small_disk() -> None:
-    CACHE.mkdir(parents=True, exist_ok=True)
-    mirror = os.environ.get("FABREPRO_DATA")
-    # Sizes are enough to tell which files are there. Their checksums come later.
-    own = {file.stat().st_size for file in Path(mirror).glob("geo/*/*")} if mirror else set()
-    have = {md5: sum(f.stat().st_size for f in (CACHE / "reads").glob(f"{md5}*")) for md5 in NODE["reads"]}
-    needed = sum(size - have[md5] for md5, size in NODE["reads"].items() if size not in own)
-    if needed > (free := shutil.disk_usage(CACHE).free):
-        raise environments.Unfit(
-            f"the reads take {needed / 1e9:,.1f} GB more, and {CACHE} has {free / 1e9:,.1f} GB free."
-            " Make room, or on this machine name a larger disk with FABREPRO_CACHE."
-        )
+        version = ready["Snakemake"]["versions"]["snakemake"]
+    return {"environments": ready, "snakemake": version, "cores": len(os.sched_getaffinity(0))}
 
 
 def run(tasks: dict[str, Any]) -> str:
-    """Returns any trouble that is no stage's own."""
-    machine, trouble = prepare(), ""
-    Path(NODE["work"]).mkdir(parents=True, exist_ok=True)
-    os.chdir(NODE["work"])
+    """Run the tasks and write their archive to stdout. Return any error that belongs to no stage, or ""."""
+    machine = prepare()
+    error = ""
+    Path(_NODE["work"]).mkdir(parents=True, exist_ok=True)
+    os.chdir(_NODE["work"])
     with Path("lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         _lay_out(tasks, machine)
         status = _snakemake(tasks, machine)
         if status and not any(Path("failed").iterdir()):
-            said = "\n  ".join(Path("snakemake.log").read_text(errors="replace").splitlines()[-12:])
-            trouble = f"Snakemake ended with status {status}:\n  {said}"
+            log_end = "\n  ".join(Path("snakemake.log").read_text(errors="replace").splitlines()[-12:])
+            error = f"Snakemake ended with status {status}:\n  {log_end}"
         with tarfile.open(fileobj=sys.stdout.buffer, mode="w|gz") as archive:
             package.pack(archive, tasks)
-    return trouble
+    return error
+
+
+def main() -> str | None:
+    """Run `prepare` or `run`, and return an error message for the exit status, or None."""
+    is_run = sys.argv[1] == "run"
+    try:
+        if is_run:
+            return run(json.load(sys.stdin)) or None
+        print(json.dumps(prepare()))
+    except (environments.Unfit, OSError) as error:
+        if is_run:
+            return str(error)
+        print(json.dumps({"unfit": str(error)}))
+    return None
+
+
+def _refuse_small_disk() -> None:
+    """Raise Unfit if the cache's disk has no room for the reads that must still be downloaded."""
+    _CACHE.mkdir(parents=True, exist_ok=True)
+    mirror = os.environ.get("FABREPRO_DATA")
+    # Sizes are enough to tell which files are there. Their checksums come later.
+    mirrored_sizes = {file.stat().st_size for file in Path(mirror).glob("geo/*/*")} if mirror else set()
+    have = {
+        md5: sum(file.stat().st_size for file in (_CACHE / "reads").glob(f"{md5}*")) for md5 in _NODE["reads"]
+    }
+    needed = sum(size - have[md5] for md5, size in _NODE["reads"].items() if size not in mirrored_sizes)
+    free = shutil.disk_usage(_CACHE).free
+    if needed > free:
+        raise environments.Unfit(
+            f"the reads take {needed / 1e9:,.1f} GB more, and {_CACHE} has {free / 1e9:,.1f} GB free."
+            " Make room, or on this machine name a larger disk with FABREPRO_CACHE."
+        )
 
 
 def _lay_out(tasks: dict[str, Any], machine: dict[str, Any]) -> None:
-    """In the working folder, which a cluster's nodes must share."""
+    """Put the workflow and its inputs into the working folder, which a cluster's nodes must share."""
     for folder in sorted(Path().glob("failed/*")):
         if _was_edited(folder):
             _set_aside(folder)
@@ -90,27 +113,25 @@ def _lay_out(tasks: dict[str, Any], machine: dict[str, Any]) -> None:
         shutil.rmtree(name, ignore_errors=True)
         Path(name).mkdir()
     for name in ("Snakefile", "task.py", "fetch.py", "meter.py"):
-        shutil.copyfile(KIT / name, Path("workflow", name))
-    shutil.copytree(KIT / "store", "store", dirs_exist_ok=True, copy_function=shutil.copyfile)
+        shutil.copyfile(_KIT / name, Path("workflow", name))
+    shutil.copytree(_KIT / "store", "store", dirs_exist_ok=True, copy_function=shutil.copyfile)
     for task in tasks.values():
         task.update(machine["environments"][task["environment"]])
         if "downloads" in task["resources"]:
-            task["argv"] = [
-                "python",
-                str(Path("workflow/fetch.py").absolute()),
-                *task["argv"],
-                str(CACHE / "reads"),
-            ]
-        if (folder := Path(task["folder"])).exists() and not _is_intact(folder):
+            script = str(Path("workflow/fetch.py").absolute())
+            task["argv"] = ["python", script, *task["argv"], str(_CACHE / "reads")]
+        folder = Path(task["folder"])
+        if folder.exists() and not _is_intact(folder):
             _set_aside(folder)
     Path("workflow/tasks.json").write_text(json.dumps(tasks))
 
 
 def _was_edited(folder: Path) -> bool:
     """Return whether a failed stage's folder has changed since it ended, as when somebody debugs it."""
-    if not (account := folder / "stage.json").is_file():
+    summary = folder / "stage.json"
+    if not summary.is_file():
         return True
-    return any(path.lstat().st_mtime_ns > account.stat().st_mtime_ns for path in folder.rglob("*"))
+    return any(path.lstat().st_mtime_ns > summary.stat().st_mtime_ns for path in folder.rglob("*"))
 
 
 def _set_aside(path: Path) -> None:
@@ -121,25 +142,26 @@ def _set_aside(path: Path) -> None:
 
 
 def _is_intact(folder: Path) -> bool:
-    """A power cut, or a later stage that wrote to its input, may have spoilt what was once whole."""
+    """Return whether a stage's outputs are unchanged. A power cut or a later stage may have damaged them."""
     try:
         wrote = json.loads((folder / "stage.json").read_text())["wrote"]
-        return all(fingerprint(folder / name) == then for name, then in wrote.items())
+        return all(fingerprint(folder / name) == recorded for name, recorded in wrote.items())
     except (OSError, ValueError):
         return False
 
 
 def _snakemake(tasks: dict[str, Any], machine: dict[str, Any]) -> int:
+    """Run Snakemake, report each task as it ends, and return Snakemake's exit status."""
     pinned = machine["environments"].get("Snakemake")
-    argv = [pinned["python"], "-I", "-m", "snakemake"] if pinned else [NODE["snakemake"]]
+    argv = [pinned["python"], "-I", "-m", "snakemake"] if pinned else [_NODE["snakemake"]]
     argv += ["--snakefile=workflow/Snakefile", "--keep-going", "--nolock", "--nocolor", "--scheduler=greedy"]
     argv += ["--ignore-incomplete", "--drop-metadata", "--rerun-triggers", "mtime"]
-    limits = [f"downloads={_MOST_DOWNLOADS}"]
-    if NODE["profile"]:
-        argv += ["--profile", NODE["profile"]]
+    limits = [f"downloads={_MAX_DOWNLOADS}"]
+    if _NODE["profile"]:
+        argv += ["--profile", _NODE["profile"]]
     else:
         memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        argv += ["--cores", str(NODE["cores"] or machine["cores"]), "--max-jobs-per-timespan=1000/1s"]
+        argv += ["--cores", str(_NODE["cores"] or machine["cores"]), "--max-jobs-per-timespan=1000/1s"]
         limits += [f"mem_mb={memory // 10**6}"]
     variables = {name: value for name, value in os.environ.items() if name != "SNAKEMAKE_PROFILE"}
     waiting = [name for name, task in tasks.items() if not Path(task["folder"]).exists()]
@@ -152,33 +174,23 @@ def _snakemake(tasks: dict[str, Any], machine: dict[str, Any]) -> int:
         with contextlib.suppress(subprocess.TimeoutExpired):
             snakemake.wait(1)
         has_ended = snakemake.returncode is not None
-        waiting = [name for name in waiting if not _tell_if_done(tasks[name])]
+        waiting = [name for name in waiting if not _report_if_done(tasks[name])]
         if has_ended:
             guard.kill()
             return snakemake.returncode
 
 
-def _tell_if_done(task: dict[str, Any]) -> bool:
-    if is_done := (account := Path(task["folder"], "stage.json")).exists():
-        _say(f"  {task['label']}: done in {json.loads(account.read_text())['wall_s']:,.1f} s")
-    return is_done
+def _report_if_done(task: dict[str, Any]) -> bool:
+    """Return whether a task is done, and print its time if it is."""
+    summary = Path(task["folder"], "stage.json")
+    if not summary.exists():
+        return False
+    _say(f"  {task['label']}: done in {json.loads(summary.read_text())['wall_s']:,.1f} s")
+    return True
 
 
 def _say(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
-
-
-def main() -> str | None:
-    is_run = sys.argv[1] == "run"
-    try:
-        if is_run:
-            return run(json.load(sys.stdin)) or None
-        print(json.dumps(prepare()))
-    except (environments.Unfit, OSError) as error:
-        if is_run:
-            return str(error)
-        print(json.dumps({"unfit": str(error)}))
-    return None
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Carry out one task in a folder of its own, which gets its real name only once it is whole.
+"""Run one task in a folder of its own, which gets its real name only once it is complete.
 
 Snakemake starts it in the working folder: task.py NAME THREADS.
 """
@@ -22,42 +22,22 @@ from typing import Any
 
 # A larger file's hash is remembered, since each part of each later stage needs it twice.
 LARGE_BYTES = 200_000_000
-SHA256_DIGITS = 64
-# Any other variable might hold a secret, or change a result.
+_SHA256_DIGITS = 64
+# Only these variables reach a task. Any other might hold a secret, or change a result.
 _PASSED_ON = r"HOME|TMPDIR|LD_LIBRARY_PATH"
 _FOR_DOWNLOADS = r"(?i:(https?|no)_proxy)|SSL_CERT_(FILE|DIR)|FABREPRO_(DATA|OFFLINE)"
 _THREADS = ("FABREPRO_THREADS", *(f"{lib}_NUM_THREADS" for lib in ("OMP", "OPENBLAS", "MKL", "NUMBA")))
 
 
 def fingerprint(path: Path, by_size: bool = False) -> str:
-    """Return the SHA-256 of a file or folder. `by_size` tells large files as older working folders do."""
+    """Return the SHA-256 of a file or folder. `by_size` uses a large file's size, as older folders did."""
     if path.is_dir():
-        listing = [(each.name, fingerprint(each, by_size)) for each in sorted(path.iterdir())]
+        listing = [(child.name, fingerprint(child, by_size)) for child in sorted(path.iterdir())]
         return hashlib.sha256(json.dumps(listing).encode()).hexdigest()
     size = path.stat().st_size
     if size <= LARGE_BYTES:
-        return sha256_of(path)
-    return f"{size} bytes" if by_size else remembered_sha256(path)
-
-
-def sha256_of(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as stream:
-        while block := stream.read(2**20):
-            digest.update(block)
-    return digest.hexdigest()
-
-
-def remembered_sha256(path: Path) -> str:
-    """Hash a large file once, and again only after a write, which always changes its ctime."""
-    status = path.stat()
-    note = Path("hashes", f"{status.st_ino}-{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}")
-    if note.exists() and len(known := note.read_text()) == SHA256_DIGITS:
-        return known
-    found = sha256_of(path)
-    note.parent.mkdir(exist_ok=True)
-    note.write_text(found)
-    return found
+        return _sha256_of(path)
+    return f"{size} bytes" if by_size else _remembered_sha256(path)
 
 
 def as_made(path: Path) -> str:
@@ -73,10 +53,77 @@ def as_found(path: Path) -> str:
     return made if found != made and fingerprint(path, by_size=True) == made else found
 
 
-def furnish(task: dict[str, Any], folder: Path) -> None:
+def main() -> int:
+    """Run the task, check that its inputs did not change, write stage.json, and return the exit status."""
+    name, threads = sys.argv[1:]
+    task = json.loads(Path("workflow/tasks.json").read_text())[name]
+    folder = Path(tempfile.mkdtemp(prefix=f"{name}-", dir="partial")).absolute()
+    folder.chmod(0o755)
+    _add_inputs(task, folder)
+    read = {name: as_found(Path(task["links"][name])) for name in task["watched"]}
+    meter = runpy.run_path(str(Path(__file__).with_name("meter.py")))["Meter"]()
+    meter.begin()
+    meter.follow()
+    began = time.monotonic()
+    changed = [link for link, found in read.items() if found != as_made(Path(task["links"][link]))]
+    if changed:
+        status, fault = 1, f"another stage has changed its input {changed[0]}"
+    else:
+        status, fault = _run(task, threads, folder)
+    meter.stop()
+    wall_s = time.monotonic() - began
+    used = resource.getrusage(resource.RUSAGE_CHILDREN)
+    for link, before in read.items():
+        if as_found(Path(task["links"][link])) != before:
+            status, fault = 1, f"it, or a stage beside it, changed its input {link}"
+    given = {name.partition("/")[0] for name in (*task["files"], *task["links"])}
+    made = [path for path in sorted(folder.iterdir()) if path.name not in given and path.name != "logs"]
+    summary = {
+        "status": status,
+        "fault": fault,
+        "wall_s": round(wall_s, 2),
+        "cpu_s": round(used.ru_utime + used.ru_stime, 2),
+        "peak_memory_bytes": used.ru_maxrss * 1024,
+        "usage": json.loads(meter.usage()),
+        "threads": int(threads),
+        "versions": task["versions"],
+        "read": read,
+        "wrote": {path.name: fingerprint(path) for path in made if path.exists()},
+    }
+    (folder / "stage.json").write_text(json.dumps(summary, indent=1))
+    target = Path("failed", name) if status else Path(task["folder"])
+    # Snakemake has already made the target as an empty folder.
+    with contextlib.suppress(FileNotFoundError):
+        shutil.rmtree(target)
+    folder.rename(target)
+    return status
+
+
+def _sha256_of(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as stream:
+        while block := stream.read(2**20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def _remembered_sha256(path: Path) -> str:
+    """Hash a large file once, and again only after a write, which always changes its ctime."""
+    status = path.stat()
+    note = Path("hashes", f"{status.st_ino}-{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}")
+    if note.exists() and len(known := note.read_text()) == _SHA256_DIGITS:
+        return known
+    sha256 = _sha256_of(path)
+    note.parent.mkdir(exist_ok=True)
+    note.write_text(sha256)
+    return sha256
+
+
+def _add_inputs(task: dict[str, Any], folder: Path) -> None:
+    """Put a task's parameters, its files and links to its inputs into its folder."""
     (folder / "logs").mkdir()
     (folder / "params.json").write_text(json.dumps(task["params"], indent=1))
-    # Copies, since Python looks for a script's modules where a link leads.
+    # These are copied, because Python looks for a linked script's modules where the link leads.
     for name, sha256 in task["files"].items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(Path("store", sha256), folder / name)
@@ -86,9 +133,9 @@ def furnish(task: dict[str, Any], folder: Path) -> None:
         (folder / name).symlink_to(Path(target).absolute())
 
 
-def run(task: dict[str, Any], threads: str, folder: Path) -> tuple[int, str]:
-    """The exit status, and any fault that the command cannot report itself."""
-    passed = _PASSED_ON + f"|{_FOR_DOWNLOADS}" * ("downloads" in task["resources"])
+def _run(task: dict[str, Any], threads: str, folder: Path) -> tuple[int, str]:
+    """Run the task's command. Return its exit status, and any fault that it cannot report itself."""
+    passed = f"{_PASSED_ON}|{_FOR_DOWNLOADS}" if "downloads" in task["resources"] else _PASSED_ON
     variables = {
         **{name: value for name, value in os.environ.items() if re.fullmatch(passed, name)},
         "PATH": os.pathsep.join([str(Path(task["python"]).parent), os.environ.get("PATH", os.defpath)]),
@@ -108,52 +155,11 @@ def run(task: dict[str, Any], threads: str, folder: Path) -> tuple[int, str]:
             return 127, f"{argv[0]} cannot be run: {error.strerror}"
     if done.returncode < 0:
         return 128 - done.returncode, f"it was ended by signal {-done.returncode}"
-    if not done.returncode and (unwritten := [n for n in task["outputs"] if not (folder / n).exists()]):
+    if done.returncode:
+        return done.returncode, ""
+    if unwritten := [name for name in task["outputs"] if not (folder / name).exists()]:
         return 1, f"it did not write {', '.join(unwritten)}"
-    return done.returncode, ""
-
-
-def main() -> int:
-    name, threads = sys.argv[1:]
-    task = json.loads(Path("workflow/tasks.json").read_text())[name]
-    folder = Path(tempfile.mkdtemp(prefix=f"{name}-", dir="partial")).absolute()
-    folder.chmod(0o755)
-    furnish(task, folder)
-    read = {name: as_found(Path(task["links"][name])) for name in task["watched"]}
-    meter = runpy.run_path(str(Path(__file__).with_name("meter.py")))["Meter"]()
-    meter.begin()
-    meter.follow()
-    began = time.monotonic()
-    spoilt = [link for link, found in read.items() if found != as_made(Path(task["links"][link]))]
-    status, fault = (
-        (1, f"another stage has changed its input {spoilt[0]}") if spoilt else run(task, threads, folder)
-    )
-    meter.stop()
-    wall_s, used = time.monotonic() - began, resource.getrusage(resource.RUSAGE_CHILDREN)
-    for link, before in read.items():
-        if as_found(Path(task["links"][link])) != before:
-            status, fault = 1, f"it, or a stage beside it, changed its input {link}"
-    given = {name.partition("/")[0] for name in (*task["files"], *task["links"])}
-    made = [path for path in sorted(folder.iterdir()) if path.name not in given and path.name != "logs"]
-    account = {
-        "status": status,
-        "fault": fault,
-        "wall_s": round(wall_s, 2),
-        "cpu_s": round(used.ru_utime + used.ru_stime, 2),
-        "peak_memory_bytes": used.ru_maxrss * 1024,
-        "usage": json.loads(meter.usage()),
-        "threads": int(threads),
-        "versions": task["versions"],
-        "read": read,
-        "wrote": {path.name: fingerprint(path) for path in made if path.exists()},
-    }
-    (folder / "stage.json").write_text(json.dumps(account, indent=1))
-    target = Path("failed", name) if status else Path(task["folder"])
-    # Snakemake has made it, empty.
-    with contextlib.suppress(FileNotFoundError):
-        shutil.rmtree(target)
-    folder.rename(target)
-    return status
+    return 0, ""
 
 
 if __name__ == "__main__":

@@ -53,7 +53,11 @@ class Trial:
         keys = [self.fabric.config / name for name in ("slice_key", "fabric_bastion_key")]
         # The first lines of a private key are the same in all, or public.
         lines = [key.read_text().splitlines()[-3] for key in keys]
-        return [each for each in (*self.fabric.state()["secrets"], *SECRETS.values(), *lines) if each in text]
+        return [
+            secret
+            for secret in (*self.fabric.state()["secrets"], *SECRETS.values(), *lines)
+            if secret in text
+        ]
 
     def secrets_under(self, folder):
         files = [file for file in folder.rglob("*") if file.is_file()]
@@ -63,7 +67,7 @@ class Trial:
 
 @pytest.fixture(scope="module")
 def testbed(tmp_path_factory):
-    """Two sites behind one bastion. B is managed over IPv6, like most of FABRIC."""
+    """Yield two sites behind one bastion. B is managed over IPv6, like most of FABRIC."""
     folder = tmp_path_factory.mktemp("testbed")
     with line_of_hosts(folder / "A") as a, line_of_hosts(folder / "B") as b, behind(a, folder) as fabric:
         yield fabric, {"A": slivers(fabric, a), "B": slivers(fabric, b)}
@@ -85,7 +89,7 @@ def wait_until(condition, controller):
 
 
 def transfers_in(text):
-    """iperf3 gives each transfer a random cookie."""
+    """Return the random cookies by which iperf3 identifies each transfer."""
     return set(re.findall(r"cookie\W+(?:t\W+)?(\w{36})", text))
 
 
@@ -94,8 +98,8 @@ def test_plan_needs_no_account_and_no_fablib(tmp_path):
     command = [sys.executable, "-X", "importtime", "-m", "fabrepro"]
     arguments = ("plan", "study.yaml", "--backend", "fabric", "--site", "TACC")
     done = fabrepro(*arguments, command=command, cwd=tmp_path, env={"HOME": str(tmp_path)})
-    for told in ("one slice at TACC", "default_ubuntu_22", "receiver: 4 cores", "VM.NoLimitCPU", "25 h"):
-        assert told in done.stdout
+    for message in ("one slice at TACC", "default_ubuntu_22", "receiver: 4 cores", "VM.NoLimitCPU", "25 h"):
+        assert message in done.stdout
     assert "fabrictestbed" not in done.stderr
 
 
@@ -112,10 +116,12 @@ def test_ctrl_c_says_what_is_held_and_release_gives_it_back(trial):
     arguments = ("reproduce", "study.yaml", "--backend=fabric", "--out=out")
     with trial.start(*arguments, stderr=subprocess.PIPE, text=True) as controller:
         wait_until(trial.fabric.live, controller)
-        controller.send_signal(signal.SIGTERM)  # taken as Ctrl-C, which a job in the background ignores
-        told = controller.communicate()[1]
+        controller.send_signal(signal.SIGTERM)  # This acts as Ctrl-C, which a background job ignores.
+        message = controller.communicate()[1]
     (made,) = trial.fabric.live()
-    assert f"The slice {made['name']} at A may still be held. `fabrepro release out` gives it back." in told
+    assert (
+        f"The slice {made['name']} at A may still be held. `fabrepro release out` gives it back." in message
+    )
     trial.fabric.change_slice(made["name"], looks_left=3)
     trial.run("release", "out")
     assert not trial.fabric.live()
@@ -135,8 +141,8 @@ def test_two_sites_to_the_comparison(trial):
     assert not list(out.glob("*/.held*"))
     assert not trial.secrets_under(out)
 
-    told = trial.run("reproduce", "study.yaml", "--backend=fabric", "--site=B", "--out=out/A", status=2)
-    assert "site is A, not B" in told.stderr
+    message = trial.run("reproduce", "study.yaml", "--backend=fabric", "--site=B", "--out=out/A", status=2)
+    assert "site is A, not B" in message.stderr
     assert len(trial.fabric.state()["slices"]) == 2
 
 
@@ -146,11 +152,11 @@ def test_a_killed_controller_loses_no_run_and_leaks_no_slice(trial):
     with trial.start(*arguments) as controller:
         wait_until(lambda: list(record.glob("runs/*")), controller)
         controller.kill()
-    while "Nothing is left to run" not in (told := trial.run("status", record).stdout):
-        assert "Running" in told
+    while "Nothing is left to run" not in (message := trial.run("status", record).stdout):
+        assert "Running" in message
         time.sleep(3)
-    assert "at A is StableOK" in told
-    assert re.search("not yet in the record: [12]", told)
+    assert "at A is StableOK" in message
+    assert re.search("not yet in the record: [12]", message)
     assert "finished runs that the record lacks" in trial.run("release", record, status=1).stderr
     assert not trial.secrets_under(record)
 
@@ -159,9 +165,9 @@ def test_a_killed_controller_loses_no_run_and_leaks_no_slice(trial):
 
     # The site has filled up in the meantime, which must not matter to a slice that is there.
     trial.fabric.state(sites={"A": 0, "B": 32})
-    told = trial.run(*arguments, "--keep").stderr
-    assert "Going on with the slice" in told
-    assert f"`fabrepro release '{record}'` gives it back" in told
+    message = trial.run(*arguments, "--keep").stderr
+    assert "Resuming with the slice" in message
+    assert f"`fabrepro release '{record}'` gives it back" in message
     runs = rows(record / "runs.csv")
     assert [row["site"] for row in runs if row["status"] == "valid"] == ["A"] * 3
     assert waiting <= transfers_in("".join(file.read_text() for file in record.glob("runs/*/client1.out")))
@@ -180,8 +186,8 @@ def test_two_copies_share_a_sweep_that_outlives_its_controller(trial, testbed):
     with trial.start(*arguments, "--jobs=2") as controller:
         wait_until(lambda: list(record.glob("runs/*")), controller)
         controller.kill()
-    while (told := trial.run("status", record).stdout).count("Nothing is left to run") < 2:
-        assert "Running" in told
+    while (message := trial.run("status", record).stdout).count("Nothing is left to run") < 2:
+        assert "Running" in message
         time.sleep(3)
     waiting = transfers_in(
         trial.run("ssh", record, "sender-copy2", "cat /var/lib/fabrepro/sweep/done/*").stdout

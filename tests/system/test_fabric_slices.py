@@ -49,7 +49,7 @@ def services(tmp_path_factory):
 def fabric(services, monkeypatch):
     services.reset()
     monkeypatch.setattr(socket, "getaddrinfo", resolve_locally)
-    monkeypatch.setattr(reservation, "LONGEST_POLL_S", 0.05)
+    monkeypatch.setattr(reservation, "MAX_POLL_S", 0.05)
     with mock.patch.dict(os.environ, services.environment(), clear=True):
         yield services
 
@@ -87,7 +87,7 @@ def test_the_slice_is_the_topology_and_is_given_back(fabric, tmp_path):
     access.write(read_settings(), tmp_path, reservation.with_machines(account(), tmp_path, note))
     router = yaml.safe_load(access.inventory(tmp_path, 0).read_text())["all"]["hosts"]["router"]
     assert (router["fabrepro_data0"], router["fabrepro_data1"]) == ("02:ab:00:00:02:00", "02:ab:00:00:02:01")
-    # As ssh itself reads the file, with no connection made.
+    # Check the file as ssh itself reads it. This makes no connection.
     asked = ["ssh", "-G", *router["ansible_ssh_common_args"].split(), router["ansible_host"]]
     options = subprocess.run(asked, capture_output=True, text=True, check=True).stdout.splitlines()
     wanted = {"hostname 127.0.9.2", "user ubuntu", "proxyjump bastion", "stricthostkeychecking accept-new"}
@@ -106,7 +106,7 @@ def test_a_site_is_picked_among_those_that_are_open_roomy_and_not_avoided(fabric
 
 
 @pytest.mark.parametrize(
-    ("state", "site", "told"),
+    ("state", "site", "message"),
     [
         ({"sites": {"A": 5, "B": 32}}, "a", "A is full: it has 5 cores free, and the slice needs 6"),
         ({"sites": {"A": 5, "B": 32}}, "A", "a site with room: B"),
@@ -115,9 +115,9 @@ def test_a_site_is_picked_among_those_that_are_open_roomy_and_not_avoided(fabric
         ({"sites": {"UTAH": 64}}, "UTHA", "Did you mean UTAH?"),
     ],
 )
-def test_a_site_that_cannot_serve_is_refused_before_submitting(fabric, tmp_path, state, site, told):
+def test_a_site_that_cannot_serve_is_refused_before_submitting(fabric, tmp_path, state, site, message):
     fabric.state(**state)
-    assert told in failure_of(obtain, tmp_path, site)
+    assert message in failure_of(obtain, tmp_path, site)
     assert nothing_was_asked(fabric, tmp_path)
 
 
@@ -148,10 +148,10 @@ def test_an_expired_token_is_refreshed_if_it_can_be_and_never_shown(fabric, capf
 
     fabric.issue_token(-1)
     fabric.state(refresh_token="lapsed")
-    told = failure_of(account)
-    assert "has expired" in told
-    assert f"tokens create --location {fabric.token_file}" in told
-    shown = told + "".join(capfd.readouterr())
+    message = failure_of(account)
+    assert "has expired" in message
+    assert f"tokens create --location {fabric.token_file}" in message
+    shown = message + "".join(capfd.readouterr())
     assert not [secret for secret in fabric.state()["secrets"] if secret in shown]
 
 
@@ -172,7 +172,7 @@ def test_two_controllers_share_one_token_file(fabric):
 def test_a_create_that_answers_5xx_but_made_the_slice(fabric, tmp_path):
     fabric.state(mishaps={"POST /slices/creates": [[504, True]]})
     note = obtain(tmp_path)
-    assert [each["name"] for each in fabric.live()] == [note.name]
+    assert [made["name"] for made in fabric.live()] == [note.name]
     assert fabric.state()["calls"].count("POST /slices/creates") > 1
 
 
@@ -191,26 +191,26 @@ def test_a_refused_create_holds_nothing(fabric, tmp_path):
 
 def test_a_failed_sliver_is_explained_and_its_slice_deleted(fabric, tmp_path):
     fabric.state(failing_sites=["A"])
-    told = failure_of(obtain, tmp_path)
-    assert "did not start: sender: Insufficient resources\n" in told
+    message = failure_of(obtain, tmp_path)
+    assert "did not start: sender: Insufficient resources\n" in message
     assert not fabric.live()
     assert not any(tmp_path.iterdir())
     assert obtain(tmp_path, site=None).site == "B"
-    assert [each["site"] for each in fabric.live()] == ["B"]
+    assert [made["site"] for made in fabric.live()] == ["B"]
 
 
 def test_a_slice_that_is_slow_to_start_is_found_again_or_released(fabric, tmp_path, monkeypatch):
     fabric.state(slow_looks=10**6)
     with monkeypatch.context() as patch:
-        patch.setattr(reservation, "PATIENCE_S", 0)
-        assert "goes on waiting" in failure_of(obtain, tmp_path)
+        patch.setattr(reservation, "TIMEOUT_S", 0)
+        assert "waits again" in failure_of(obtain, tmp_path)
     note = reservation.load_note(tmp_path)
     fabric.change_slice(note.name, looks_left=3)
     assert obtain(tmp_path, site=None).name == note.name
     fabric.change_slice(note.name, looks_left=3)
     fabric.state(mishaps={"GET /slices": [[408, False]]})
     reservation.give_back(account(), tmp_path, note)
-    assert [each["state"] for each in fabric.state()["slices"].values()] == ["Dead"]
+    assert [made["state"] for made in fabric.state()["slices"].values()] == ["Dead"]
 
 
 def test_a_lease_near_its_end_is_renewed_on_resume_and_during_the_sweep(fabric, tmp_path, monkeypatch):
@@ -225,7 +225,7 @@ def test_a_lease_near_its_end_is_renewed_on_resume_and_during_the_sweep(fabric, 
     fabric.state(token_hours=4, id_tokens={})
     monkeypatch.setattr(reservation, "KEEP_ALIVE_EVERY_S", 0.01)
     with reservation.kept_alive(signed_in, tmp_path, note):
-        for _ in reservation.pauses(60):
+        for _ in reservation.poll_turns(60):
             if hours_until(fabric.live()[0]["lease_end_time"]) > 1:
                 break
     assert round(hours_until(fabric.live()[0]["lease_end_time"])) == 24
@@ -235,7 +235,7 @@ def test_a_lease_near_its_end_is_renewed_on_resume_and_during_the_sweep(fabric, 
     )
 
 
-def test_a_refused_renewal_warns_and_goes_on(fabric, tmp_path, capsys):
+def test_a_refused_renewal_warns_and_continues(fabric, tmp_path, capsys):
     note = obtain(tmp_path)
     fabric.state(mishaps={"POST /slices/renew": [[400, False]]})
     assert obtain(tmp_path, hours=100) == note
@@ -256,8 +256,8 @@ def test_other_slices_are_left_alone(fabric, tmp_path):
     theirs, ours = obtain(tmp_path / "theirs"), obtain(tmp_path / "ours")
     fabric.change_slice(theirs.name, name=f"{ours.name}-copy")
     reservation.give_back(account(), tmp_path / "ours", ours)
-    reservation.give_back(account(), tmp_path / "ours", ours)  # with only the other one left to find
-    assert [each["name"] for each in fabric.live()] == [f"{ours.name}-copy"]
+    reservation.give_back(account(), tmp_path / "ours", ours)  # Now only the other slice can be found.
+    assert [made["name"] for made in fabric.live()] == [f"{ours.name}-copy"]
 
     (tmp_path / "ours/.held-fabric.json").write_text(ours.model_dump_json().replace(ours.name, "thesis"))
     assert "damaged" in failure_of(reservation.load_note, tmp_path / "ours")
@@ -279,7 +279,7 @@ def test_a_live_slice_is_never_forgotten_for_a_new_one(fabric, tmp_path):
 
 
 def test_the_nodes_of_an_ended_slice_are_not_asked(fabric, tmp_path):
-    """Their addresses may be somebody else's by now."""
+    """Leave the nodes alone, because their addresses may be somebody else's by now."""
     fabric.change_slice(obtain(tmp_path).name, state="Dead")
     (tmp_path / ".held-ssh.json").write_text("reading this would fail")
     assert "is gone" in holding(tmp_path).status()
@@ -291,7 +291,7 @@ def test_doctor_leads_from_no_settings_to_a_token(fabric, monkeypatch):
     monkeypatch.setattr(access, "require_bastion", lambda settings: None)
 
     def lacking():
-        return {each.subject: f"{each.detail} {each.hint}" for each in access.findings(None) if not each.ok}
+        return {line.subject: f"{line.detail} {line.hint}" for line in access.findings(None) if not line.ok}
 
     assert not lacking()
     fabric.reset(project_id="")
@@ -306,19 +306,19 @@ def test_doctor_leads_from_no_settings_to_a_token(fabric, monkeypatch):
 
 
 def test_a_slice_key_that_would_not_work_is_explained(fabric, tmp_path):
-    def trouble(name, public=None):
+    def error_for(name, public=None):
         keys = {"slice_key": tmp_path / name, "slice_public_key": tmp_path / f"{public or name}.pub"}
         return failure_of(access.require_slice_key, replace(read_settings(), **keys))
 
     make_key(tmp_path / "good")
     make_key(tmp_path / "edwards", "ed25519")
     make_key(tmp_path / "locked", passphrase="a passphrase")
-    assert "configure setup" in trouble("absent")
-    assert "RSA or ECDSA" in trouble("edwards")
-    assert "ssh-add" in trouble("locked")
-    assert "another key" in trouble("good", public="locked")
+    assert "configure setup" in error_for("absent")
+    assert "RSA or ECDSA" in error_for("edwards")
+    assert "ssh-add" in error_for("locked")
+    assert "another key" in error_for("good", public="locked")
     (tmp_path / "good").chmod(0o644)
-    assert "chmod 600" in trouble("good")
+    assert "chmod 600" in error_for("good")
 
 
 def test_a_wan_takes_a_permission_and_the_nearest_second_site(fabric, tmp_path):

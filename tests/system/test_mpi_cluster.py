@@ -32,20 +32,20 @@ def test_ranks_run_on_both_hosts_and_talk_on_the_data_network(tmp_path):
             assert hosts.on(node, "ls /var/lib").split() == ["fabrepro-software"]
 
     record = tmp_path / "record"
-    *_, one, two = every = rows(record / "runs.csv")
+    *_, one, two = all_runs = rows(record / "runs.csv")
     assert [(row["ranks"], row["status"], row["total_energy"]) for row in (one, two)] == [
         (ranks, "valid", "-14498.299") for ranks in "12"
     ]
-    said = (record / "runs" / two["key"] / "lammps.err").read_text().splitlines()
+    lines = (record / "runs" / two["key"] / "lammps.err").read_text().splitlines()
     ranks = sorted(
-        (json.loads(line.split(" ", 1)[1]) for line in said if line.startswith("fabrepro-rank")), key=str
+        (json.loads(line.split(" ", 1)[1]) for line in lines if line.startswith("fabrepro-rank")), key=str
     )
     assert [rank["node"] for rank in ranks] == ["head", "worker1"]
-    # Ghost atoms are megabytes.
+    # The ranks exchange megabytes of ghost atoms.
     assert all(rank["data_bytes"] > 1e6 > 10 * rank["other_bytes"] for rank in ranks)
     assert "2 machines stood in for 5" in verdicts(record)["claims"][0]["reason"]
     fabrepro("report", record)
-    assert rows(record / "runs.csv") == every
+    assert rows(record / "runs.csv") == all_runs
 
 
 def test_a_gpu_is_not_taken_for_a_congestion_control():

@@ -20,7 +20,7 @@ from fabrepro.backends.ssh.backend import Ssh
 from fabrepro.backends.ssh.connection import Channel
 from fabrepro.backends.ssh.inventory import read_hosts
 from fabrepro.backends.ssh.provision import provision, tidy
-from fabrepro.backends.ssh.site import look_at
+from fabrepro.backends.ssh.site import survey_site
 from fabrepro.core.errors import Failure
 from fabrepro.plan.builders import builder
 from fabrepro.testbed.job import Command, Cost, Job
@@ -51,7 +51,7 @@ def line(tmp_path_factory):
 
 @pytest.fixture
 def untouched(line):
-    """The hosts must end as they began."""
+    """Check that the hosts end the test as they began it."""
     before = {node: line.on(node, SETTINGS) for node in NODES}
     yield
     assert {node: line.on(node, SETTINGS) for node in NODES} == before
@@ -112,17 +112,17 @@ def test_the_runs_of_cells_that_an_edit_removed_are_collected_too(line, untouche
         controller.kill()
     wait_until(lambda: "Nothing is left to run" in fabrepro("status", record).stdout, every_s=3)
     edited = study.replace("reno", "bbr2") + "optional: [bbr2]"
-    said = fabrepro(*arguments(tmp_path, line.inventory, edited), "--repeats=1").stderr
-    assert "1 cells that need bbr2. The hosts' Linux" in said and "Left out: 2 runs" in said
+    errors = fabrepro(*arguments(tmp_path, line.inventory, edited), "--repeats=1").stderr
+    assert "1 cells that need bbr2. The hosts' Linux" in errors and "Left out: 2 runs" in errors
     assert [(run["cc"], run["status"]) for run in rows(record / "runs.csv")] == [("cubic", "valid")] * 2
     assert not list(record.glob(".held*"))
 
 
 def test_a_study_that_the_kernel_cannot_serve_leaves_the_hosts_free(line, untouched, tmp_path):
-    said = fabrepro(
+    errors = fabrepro(
         *arguments(tmp_path, line.inventory, STUDY.replace("reno", "bbr3")), "--yes", status=2
     ).stderr
-    assert "No other can be installed" in said and "still held" not in said
+    assert "No other can be installed" in errors and "still held" not in errors
 
 
 def test_release_ends_a_run_in_flight_and_puts_everything_back(line, untouched, tmp_path):
@@ -166,7 +166,7 @@ def test_a_clusters_network_is_measured_and_a_single_node_takes_jobs(tmp_path):
 def test_a_second_provisioning_changes_nothing(line, untouched, tmp_path):
     plan, inventory = plan_of(STUDY), tmp_path / "hosts.ini"
     inventory.write_text(line.inventory.read_text(), encoding="utf-8-sig")
-    site = look_at(inventory, Request(plan.programs(), tmp_path, tmp_path, plan.topologies()))
+    site = survey_site(inventory, Request(plan.programs(), tmp_path, tmp_path, plan.topologies()))
     modules = {node: site.modules(node) for node in NODES}
     try:
         changes = [provision(inventory, site.hosts, site.topology, "me", ["iperf3"], modules) for _ in "12"]
@@ -180,8 +180,8 @@ def test_swapped_devices_are_noticed_on_hosts_that_have_been_used(line, untouche
     line.on("router", "ip address replace 198.18.1.1/24 dev ens1; ip address replace 198.18.2.1/24 dev ens2")
     swapped = re.sub("data([01])", lambda port: f"data{1 - int(port[1])}", line.inventory.read_text())
     (tmp_path / "hosts.ini").write_text(swapped)
-    said = fabrepro(*arguments(tmp_path, tmp_path / "hosts.ini"), "--yes", status=1).stderr
-    assert "the one that faces its neighbour" in said
+    errors = fabrepro(*arguments(tmp_path, tmp_path / "hosts.ini"), "--yes", status=1).stderr
+    assert "the one that faces its neighbour" in errors
     assert "198.18.1.1" not in line.on("router", "ip address show dev ens1")
 
 
@@ -189,18 +189,18 @@ def test_a_host_without_netem_is_refused_for_a_delay(line, untouched, tmp_path):
     if not subprocess.run(["unshare", "-n", "tc", "qdisc", "add", "dev", "lo", "root", "netem"]).returncode:
         pytest.skip("this kernel has netem")
     reproduce = arguments(tmp_path, line.inventory, STUDY.replace("20Mbit,", "20Mbit, rtt: 30ms,"))
-    said = fabrepro(*reproduce, "--yes", status=2).stderr
-    assert "middle: its kernel" in said and "has no netem, which delay and loss would need" in said
+    errors = fabrepro(*reproduce, "--yes", status=2).stderr
+    assert "middle: its kernel" in errors and "has no netem, which delay and loss would need" in errors
     assert not list((tmp_path / "record").glob(".held*"))
 
 
 def test_nothing_is_changed_without_consent(line, untouched, tmp_path):
-    said = fabrepro(*arguments(tmp_path, line.inventory), status=2).stderr
-    assert "middle (router): 198.18.1.1/24 on ens1, 198.18.2.1/24 on ens2" in said and "--yes" in said
+    errors = fabrepro(*arguments(tmp_path, line.inventory), status=2).stderr
+    assert "middle (router): 198.18.1.1/24 on ens1, 198.18.2.1/24 on ens2" in errors and "--yes" in errors
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "said"),
+    ("old", "new", "message"),
     [
         ("fabrepro_data0=ens1", "fabrepro_data0=eth0", "eth0 is its management interface"),
         ("fabrepro_data0=ens1", "fabrepro_data0=ens2", "named for two ports"),
@@ -211,9 +211,9 @@ def test_nothing_is_changed_without_consent(line, untouched, tmp_path):
         ("[all:vars]", "[all:vars", "Ansible cannot read this inventory"),
     ],
 )
-def test_a_wrong_inventory_is_refused(old, new, said, line, untouched, tmp_path):
+def test_a_wrong_inventory_is_refused(old, new, message, line, untouched, tmp_path):
     (tmp_path / "hosts.ini").write_text(line.inventory.read_text().replace(old, new))
-    assert said in fabrepro(*arguments(tmp_path, tmp_path / "hosts.ini"), "--yes", status=2).stderr
+    assert message in fabrepro(*arguments(tmp_path, tmp_path / "hosts.ini"), "--yes", status=2).stderr
 
 
 def test_plan_checks_the_inventory_and_a_group_may_name_a_node(tmp_path):
@@ -251,8 +251,8 @@ def test_a_changed_host_key_stops_everything(node, line, untouched, tmp_path):
         for file in ("ssh_config", "known_hosts"):
             text = text.replace(str(line.folder / file), str(tmp_path / file))
         (tmp_path / name).write_text(text)
-    said = fabrepro(*arguments(tmp_path, tmp_path / "hosts.ini"), "--yes", status=1).stderr
-    assert "Host key verification failed" in said
+    errors = fabrepro(*arguments(tmp_path, tmp_path / "hosts.ini"), "--yes", status=1).stderr
+    assert "Host key verification failed" in errors
 
 
 def test_the_lasting_connection_takes_no_other_key_than_the_one_read(line, tmp_path):
@@ -261,7 +261,9 @@ def test_the_lasting_connection_takes_no_other_key_than_the_one_read(line, tmp_p
     with pytest.raises(Failure, match="does not match"):
         Channel(host, [(tmp_path / "other.pub").read_text()]).run(["true"], b"")
     # Once its jump host is gone, a transport that was left open spins until this process ends.
-    assert not any(isinstance(each, paramiko.Transport) and each.active for each in threading.enumerate())
+    assert not any(
+        isinstance(thread, paramiko.Transport) and thread.active for thread in threading.enumerate()
+    )
 
 
 def test_the_playbooks_are_clean_under_ansible_lint(tmp_path):

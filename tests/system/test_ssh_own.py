@@ -5,7 +5,7 @@ import subprocess
 from hosts import NODES, line_of_hosts
 from support import COMMAND, fabrepro, rows, wait_until
 
-# One iperf3 flow a cell: on a busy machine a second may start late, which rightly makes a run invalid.
+# Each cell has one iperf3 flow. On a busy machine a second may start late, which makes a run invalid.
 STUDY = """
 topology: &path
   builder: line
@@ -74,13 +74,13 @@ def test_all_is_set_read_back_and_put_back_though_the_controller_is_killed(tmp_p
             began = "cat /sys/class/net/ens1/mtu"
             wait_until(lambda: "9000" in line.on("router", began) or first.poll() is not None, 0.25)
             first.kill()
-            said = first.communicate()[1]
-        assert "mark.yml will be run on middle. What it changes stays." in said
-        assert "net.ipv4.tcp_sack, the devices' MTU" in said
+            errors = first.communicate()[1]
+        assert "mark.yml will be run on middle. What it changes stays." in errors
+        assert "net.ipv4.tcp_sack, the devices' MTU" in errors
 
         fabrepro(*reproduce, cwd=tmp_path, status=1)
         assert [line.on(node, SETTINGS) for node in NODES] == before
-        # Once, and on its role alone.
+        # The playbook ran once, and only on the host of its role.
         assert [line.on(node, "cat /run/marks", check=False) for node in NODES] == ["", "7\n", ""]
 
     runs = rows(tmp_path / "record/runs.csv")
@@ -88,7 +88,7 @@ def test_all_is_set_read_back_and_put_back_though_the_controller_is_killed(tmp_p
     assert lacking == {("invalid", "net.ipv4.no_such_thing on router is unreadable, or the kernel has none")}
     valid = [run for run in runs if run["status"] == "valid"]
     assert len(valid) == 1, [run["reason"] for run in runs]
-    found = {name: float(valid[0][name]) for name in ("fetched", "marked", "transfers", "unfinished")}
-    assert found == {"fetched": len(FILES["fetch.py"]), "marked": 7, "transfers": 3, "unfinished": 0}
+    metrics = {name: float(valid[0][name]) for name in ("fetched", "marked", "transfers", "unfinished")}
+    assert metrics == {"fetched": len(FILES["fetch.py"]), "marked": 7, "transfers": 3, "unfinished": 0}
     assert float(valid[0]["slow_goodput_bps"]) < 10e6
     assert float(valid[0]["latency_p50_s"]) > 0 and float(valid[0]["cwnd_packets"]) > 0

@@ -1,1 +1,1 @@
-"""A FABRIC slice, made with FABlib and then driven by the ssh back end."""
+"""The fabric back end makes a FABRIC slice with FABlib, and then drives it with the ssh back end."""

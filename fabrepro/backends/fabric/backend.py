@@ -1,4 +1,4 @@
-"""The fabric back end: one slice for a record, driven by the ssh back end."""
+"""Run a record's sweep on one FABRIC slice, and serve `status`, `ssh` and `release` while it is held."""
 
 from __future__ import annotations
 
@@ -8,39 +8,38 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from fabrepro.backends.base import (
-    Backend,
-    BackendOptions,
-    Diagnostic,
-    Estimate,
-    Holding,
-    Lease,
-    Request,
-)
+from fabrepro.backends.base import Backend, BackendOptions, Diagnostic, Estimate, Holding, Lease, Request
 from fabrepro.backends.fabric import access, placement, reservation
 from fabrepro.backends.fabric.account import Account, read_settings, require_settings
 from fabrepro.backends.fabric.placement import Shape, lease_hours, shape_of
 from fabrepro.backends.fabric.reservation import SliceNote
-from fabrepro.backends.ssh import reservation as ssh
 from fabrepro.backends.ssh.backend import Ssh, kernels_line
-from fabrepro.backends.ssh.reservation import HELD
+from fabrepro.backends.ssh.reservation import HELD, HeldHosts
+from fabrepro.backends.ssh.reservation import holding as held_hosts
 from fabrepro.core.console import say
 from fabrepro.core.errors import BadInput, Failure, suggest
+from fabrepro.core.text import count
 from fabrepro.study.model import OnFabric, Study
 from fabrepro.testbed import congestion
 from fabrepro.testbed.job import Cost, Facts, Job, Kernel, Outcome
 from fabrepro.testbed.topology import Capacity, Topology
 
+# This is a guess at how long a slice takes to boot, for `plan`.
+_START_S = 300
+_SSH = Ssh(Path())
 
-# MERGED: A slice's copies of the topology as one lease. Each is a set of SSH hosts with its own conductor.
+
 @dataclass(frozen=True)
-class Copies:
+class _Copies:
+    """This lease joins a slice's copies of the topology. Each has its own SSH hosts and conductor."""
+
     leases: Sequence[Lease]
-    # What only FABRIC knows about the machines.
+    # These are the facts about the machines that only FABRIC knows.
     details: dict[str, str]
 
     @property
     def facts(self) -> Facts:
+        """Return the first copy's facts, with FABRIC's details and the other copies' unshaped paths."""
         first, *others = (lease.facts for lease in self.leases)
         paths = {
             f"unshaped path of copy {number}": facts.details["unshaped path"]
@@ -51,64 +50,72 @@ class Copies:
 
     @property
     def kernels(self) -> Sequence[Kernel]:
+        """Return the first copy's kernels, since all copies are alike."""
         return self.leases[0].kernels
 
     def boot(self, kernel: Kernel) -> list[Facts]:
-        # One after another, so that the first builds the kernel for all.
+        """Boot every copy into the kernel, and raise Failure if their releases then differ."""
+        # The copies boot one after another, so that the first builds the kernel for all.
         booted = [facts for lease in self.leases for facts in lease.boot(kernel)]
-        if len(releases := sorted({facts.kernel for facts in booted})) > 1:
+        releases = sorted({facts.kernel for facts in booted})
+        if len(releases) > 1:
             cause = f"the copies of the topology run different kernels: {' and '.join(releases)}"
             raise Failure(cause, "Release the slice, and give the same command.")
         return booted
 
     def announce(self, jobs: Iterable[Job]) -> None:
-        for lease, own in self._shared(list(jobs)):
-            lease.announce(own)
+        """Give each copy the jobs that were planned for it."""
+        for lease, share in self._jobs_by_copy(list(jobs)):
+            lease.announce(share)
 
     def execute(self, jobs: Sequence[Job], into: Path) -> Generator[tuple[Job, Outcome], None, None]:
-        # The conductors work on their own, so collecting from them in turn holds none up.
+        """Yield finished jobs from the copies in turn. That delays none, since each conductor works alone."""
         with ExitStack() as stack:
-            each = [
-                stack.enter_context(closing(lease.execute(own, into))) for lease, own in self._shared(jobs)
-            ]
-            while each:
-                if finished := next(each[0], None):
+            shares = self._jobs_by_copy(jobs)
+            streams = [stack.enter_context(closing(lease.execute(share, into))) for lease, share in shares]
+            while streams:
+                stream = streams.pop(0)
+                if finished := next(stream, None):
                     yield finished
-                each = each[1:] + each[:1] * bool(finished)
+                    streams.append(stream)
 
     def leftovers(self, into: Path) -> Iterator[tuple[Job, Outcome]]:
+        """Stop each copy, and yield its finished jobs that the record still lacks."""
         for lease in self.leases:
             yield from lease.leftovers(into)
 
-    def _shared(self, jobs: Sequence[Job]) -> list[tuple[Lease, list[Job]]]:
+    def _jobs_by_copy(self, jobs: Sequence[Job]) -> list[tuple[Lease, list[Job]]]:
         return [(lease, [job for job in jobs if job.copy == n]) for n, lease in enumerate(self.leases)]
 
 
-# MERGED: `status`, `ssh` and `release` for a record that holds a slice.
 @dataclass(frozen=True)
 class _HeldSlice:
     folder: Path
     note: SliceNote
 
     def untrusted_commands(self) -> str:
-        """The logins are made from the user's own settings."""
+        """Return "", because the logins are made from the user's own settings and not from the record."""
         return ""
 
     def status(self) -> str:
+        """Return the state of the slice and its lease, and how far each copy's sweep is."""
         title = f"The slice {self.note.name} at {self.note.site}"
         try:
-            found = reservation.look_up(Account(read_settings()), self.folder, self.note)
+            slice_ = reservation.look_up(Account(read_settings()), self.folder, self.note)
         except Failure as failure:
             # The nodes need only the keys, and may well answer.
             state = f"{reservation.reminder(self.folder, self.note)}\nIts state is not known: {failure}"
         else:
-            if not found:
+            if not slice_:
                 return f"{title} is gone. `fabrepro reproduce` makes a new one for the runs that are lacking."
-            until = f", and its lease ends {reservation.when(found.lease_end)}" if found.lease_end else ""
-            state = f"{title} is {found.state}{until}."
+            until = (
+                f", and its lease ends {reservation.local_time(slice_.lease_end)}" if slice_.lease_end else ""
+            )
+            state = f"{title} is {slice_.state}{until}."
         lines = [state]
         for copy, hosts in self._copies().items():
-            lines += [f"Copy {copy + 1} of the topology:"] * (self.note.shape.copies > 1)
+            if self.note.shape.copies > 1:
+                lines.append(f"Copy {copy + 1} of the topology:")
             try:
                 lines.append(hosts.status())
             except Failure as failure:
@@ -116,6 +123,7 @@ class _HeldSlice:
         return "\n".join(lines)
 
     def login(self, node: str) -> list[str]:
+        """Return the command that opens a shell on one of the slice's nodes."""
         if node not in self.note.shape.named():
             raise BadInput(f"the slice has no node '{node}'", suggest(node, self.note.shape.named()))
         if not self.note.machines:
@@ -124,6 +132,7 @@ class _HeldSlice:
         return access.login(self.folder, node)
 
     def release(self, force: bool) -> None:
+        """Delete the slice. Without `force`, refuse to drop finished runs that the record lacks."""
         account = Account(read_settings())
         try:
             is_alive = reservation.look_up(account, self.folder, self.note)
@@ -143,26 +152,20 @@ class _HeldSlice:
                     hosts.stop(force=False)
             except Failure:
                 forced = f"{reservation.release_command(self.folder)} --force"
-                say(f"The slice is still held. To give it back whatever it holds, run: {forced}")
+                say(f"The slice is still held. To give it back even if runs are lost, run: {forced}")
                 raise
         reservation.give_back(account, self.folder, self.note)
 
-    def _copies(self) -> dict[int, ssh.HeldHosts]:
-        found = {n: hosts for n in range(self.note.shape.copies) if (hosts := ssh.holding(self.folder, n))}
-        if not (found and self.note.machines):
-            return {}
-        access.write(read_settings(), self.folder, self.note)
-        return {n: replace(each, hosts=access.hosts(self.folder, self.note, n)) for n, each in found.items()}
-
-
-def holding(folder: Path) -> Holding | None:
-    note = reservation.load_note(folder)
-    return _HeldSlice(folder, note) if note else None
-
-
-# A guess at how long a slice takes to boot, for `plan`.
-_START_S = 300
-_SSH = Ssh(Path())
+    def _copies(self) -> dict[int, HeldHosts]:
+        """Return the held hosts of each copy, with logins that are made anew from the user's settings."""
+        copies = {}
+        for copy in range(self.note.shape.copies):
+            held = held_hosts(self.folder, copy)
+            if held and self.note.machines:
+                copies[copy] = replace(held, hosts=access.hosts(self.folder, self.note, copy))
+        if copies:
+            access.write(read_settings(), self.folder, self.note)
+        return copies
 
 
 @dataclass(frozen=True)
@@ -175,74 +178,78 @@ class Fabric(Backend):
 
     name = "fabric"
     is_remote = True
-    # It asks for no GPUs.
+    # This back end asks FABRIC for no GPUs.
     offers = congestion.ANY
 
     def capacity(self, topology: Topology) -> Capacity:
+        """Return the cores that the slice's nodes would have for a topology."""
         return Capacity({vm.node: vm.cores for vm in shape_of([topology], (), self.asked).vms})
 
     def require_support(self) -> None:
+        """Raise Failure unless FABlib and all that the ssh back end needs are installed."""
         access.require_tools()
         _SSH.require_support()
 
     def examine(self, request: Request) -> list[Diagnostic]:
-        return [*(each for each in _SSH.examine(request) if not each.ok), *access.findings(self.site)]
+        """Return whatever the ssh back end lacks, and then the checks of the FABRIC account."""
+        return [*(line for line in _SSH.examine(request) if not line.ok), *access.findings(self.site)]
 
     def estimate(self, costs: Sequence[Cost]) -> Estimate:
-        # The copies are set up one after another, and run side by side.
-        copies, set_up_s = self._copies(costs), _SSH.estimate(()).wall_s
-        return Estimate(
-            _START_S + copies * set_up_s + (_SSH.estimate(costs).wall_s - set_up_s) / copies, copies, 0
-        )
+        """Estimate the time, given that the copies are set up one after another and run side by side."""
+        copies = self._copies(costs)
+        set_up_s = _SSH.estimate(()).wall_s
+        runs_s = _SSH.estimate(costs).wall_s - set_up_s
+        return Estimate(_START_S + copies * set_up_s + runs_s / copies, copies, 0)
 
     def describe(self, request: Request) -> Sequence[tuple[str, str]]:
-        shape, wall_s = self._shape(request), self.estimate(request.costs).wall_s
-        named, totals = placement.parts(self.site, shape), shape.totals()
-        sites = [*named, *["a site with room", "the nearest other with room"][len(named) : shape.sites]]
+        """Return the lines of `fabrepro plan` about the slice. This needs no account."""
+        shape = self._shape(request)
+        sites = placement.named_sites(self.site, shape)
+        sites += ["a site with room", "the nearest other with room"][len(sites) : shape.sites]
         networks = [
             " to ".join(node for node, _ in link) if len(link) == 2 else "one for all" for link in shape.links
         ]
-        copies = f", in {shape.copies} copies of the topology" * (shape.copies > 1)
-        size = f"{totals['cores']} cores and {totals['ram']} GB of memory"
+        copies = f", in {shape.copies} copies of the topology" if shape.copies > 1 else ""
+        size = f"{shape.totals()['cores']} cores and {shape.totals()['ram']} GB of memory"
+        hours = lease_hours(self.estimate(request.costs).wall_s)
         end = "kept afterwards" if self.keep else "given back when the sweep ends"
         return [
             ("Back end", f"fabric, one slice at {' and '.join(sites)}"),
-            ("Slice", f"{len(shape.named())} node{'s' * (len(shape.named()) > 1)}, {size}{copies}"),
+            ("Slice", f"{count(len(shape.named()), 'node')}, {size}{copies}"),
             ("Nodes", shape.sizes()),
-            ("Image", shape.image + ", each node on another physical host" * shape.distinct_hosts),
-            *[("Networks", f"{', '.join(networks)}: L2, on {shape.nic}")] * bool(networks),
+            ("Image", shape.image + (", each node on another physical host" if shape.distinct_hosts else "")),
+            *([("Networks", f"{', '.join(networks)}: L2, on {shape.nic}")] if networks else []),
             *kernels_line(request),
             ("Permissions", ", ".join(shape.permissions()) or "none beyond being in a project"),
-            ("Lease", f"{lease_hours(wall_s)} h, renewed while fabrepro runs, and {end}"),
+            ("Lease", f"{hours} h, renewed while fabrepro runs, and {end}"),
         ]
 
     @contextmanager
-    def acquire(self, request: Request) -> Iterator[Copies]:
-        folder, shape = request.folder, self._shape(request)
-        site, hours = self._site_for(folder), lease_hours(self.estimate(request.costs).wall_s)
+    def acquire(self, request: Request) -> Iterator[_Copies]:
+        """Make or resume the record's slice. Give it back after a complete sweep, unless it is to be kept."""
+        folder = request.folder
+        shape = self._shape(request)
+        site = self._site_for(folder)
+        hours = lease_hours(self.estimate(request.costs).wall_s)
         try:
             settings = read_settings()
             require_settings(settings)
             access.require_slice_key(settings)
             account = Account(settings)
             access.require_bastion(settings)
-            note = reservation.with_machines(
-                account, folder, reservation.obtain(account, folder, shape, site, hours)
-            )
+            note = reservation.obtain(account, folder, shape, site, hours)
+            note = reservation.with_machines(account, folder, note)
             with reservation.kept_alive(account, folder, note), ExitStack() as stack:
                 access.write(settings, folder, note)
                 access.wait_for_sshd(folder, note.machines)
-                each = (
-                    Ssh(access.inventory(folder, n), note.site, n, self.keep, self.programs)
-                    for n in range(note.shape.copies)
-                )
-                # The machines are the record's own, so there is nothing to ask.
-                leases = [
-                    stack.enter_context(hosts.acquire(replace(request, confirm=lambda changes: None)))
-                    for hosts in each
-                ]
-                yield Copies(leases, _details(note))
-            # The ssh back end goes on holding hosts that have runs which the record lacks.
+                # The machines are the record's own, so changing them needs no consent.
+                agreed = replace(request, confirm=lambda changes: None)
+                leases = []
+                for copy in range(note.shape.copies):
+                    ssh = Ssh(access.inventory(folder, copy), note.site, copy, self.keep, self.programs)
+                    leases.append(stack.enter_context(ssh.acquire(agreed)))
+                yield _Copies(leases, _details(note))
+            # The ssh back end keeps its note while the hosts have runs that the record lacks.
             if not self.keep and not any(folder.glob(HELD)):
                 _give_back_or_warn(account, folder, note)
         finally:
@@ -256,7 +263,7 @@ class Fabric(Backend):
         return shape_of(request.topologies, request.costs, self.asked, self._copies(request.costs))
 
     def _site_for(self, folder: Path) -> str | None:
-        """A record with runs stays at its site. A mismatch is found here, before it costs a slice."""
+        """Return the site to use. A record with runs stays at its site, and any other is refused early."""
         if not (folder / "runs").is_dir():
             return self.site
         try:
@@ -268,6 +275,18 @@ class Fabric(Backend):
             cause = f"this record's site is {site}, not {self.site}"
             raise BadInput(cause, "Choose another folder with --out.", str(folder))
         return site
+
+
+def holding(folder: Path) -> Holding | None:
+    """Return the slice that a record holds, or None."""
+    note = reservation.load_note(folder)
+    return _HeldSlice(folder, note) if note else None
+
+
+def create(options: BackendOptions, study: Study) -> Fabric:
+    """Make the fabric back end for the first site that the options name."""
+    site = options.site[0] if options.site else None
+    return Fabric(site, options.keep, options.jobs or 1, study.fabric, options.program)
 
 
 def _details(note: SliceNote) -> dict[str, str]:
@@ -282,14 +301,8 @@ def _details(note: SliceNote) -> dict[str, str]:
 
 
 def _give_back_or_warn(account: Account, folder: Path, note: SliceNote) -> None:
-    """The sweep is done, and trouble with FABRIC must not cost the user its report."""
+    """Give the slice back. A failure is only a warning, so that the finished sweep still gets its report."""
     try:
         reservation.give_back(account, folder, note)
     except Failure as failure:
         say(f"Warning: {failure}")
-
-
-def create(options: BackendOptions, study: Study) -> Fabric:
-    """Make the fabric back end for the first site that the options name."""
-    site = options.site[0] if options.site else None
-    return Fabric(site, options.keep, options.jobs or 1, study.fabric, options.program)

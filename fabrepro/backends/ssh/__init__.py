@@ -1,1 +1,1 @@
-"""The ssh back end: hosts in an Ansible inventory."""
+"""The ssh back end runs studies on the hosts of an Ansible inventory."""

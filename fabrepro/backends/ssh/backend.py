@@ -1,4 +1,4 @@
-"""The ssh back end: provision the hosts, leave the sweep with them, and collect it."""
+"""Provision the hosts of an inventory, leave the sweep with them, and collect its runs."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import importlib.util
 import secrets
 import shlex
 import shutil
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -14,10 +13,11 @@ from pathlib import Path
 
 from fabrepro.backends import kits
 from fabrepro.backends.base import Backend, BackendOptions, Diagnostic, Estimate, Request
-from fabrepro.backends.ssh.connection import HOME, OVERHEAD_S, ask
+from fabrepro.backends.ssh.connection import HOME, OVERHEAD_S, ask_desk
 from fabrepro.backends.ssh.lease import Hosts
-from fabrepro.backends.ssh.reservation import HeldHosts, holding, note_of, record_of
-from fabrepro.backends.ssh.site import Site, hosts_of, look_at
+from fabrepro.backends.ssh.reservation import HeldHosts, holding, note_file, record_of
+from fabrepro.backends.ssh.site import Site, hosts_of, survey_site
+from fabrepro.core.console import say
 from fabrepro.core.errors import BadInput, Failure
 from fabrepro.study.model import Study
 from fabrepro.testbed import congestion
@@ -25,19 +25,19 @@ from fabrepro.testbed.graph import merged
 from fabrepro.testbed.job import Cost
 from fabrepro.testbed.topology import GPU
 
-_EXTRA = "In the checkout, `make reproduce BACKEND=ssh` installs it; elsewhere, pip install '.[ssh]'"
+_INSTALL_HINT = "In a checkout, `make reproduce BACKEND=ssh` installs it. Elsewhere, pip install '.[ssh]'"
 _SET_UP_S = 90
 
 
 @dataclass(frozen=True)
 class Ssh(Backend):
     inventory: Path
-    # The rest is for the hosts of a FABRIC slice: its site, which copy of the topology they are, and whether
-    # they outlive the sweep and are worth booting back.
+    # The next three are for the hosts of a FABRIC slice. They give its site, which copy of the topology the
+    # hosts are, and whether the hosts outlive the sweep and so are worth booting back into their own kernel.
     site: str = ""
     copy: int = 0
     outlives: bool = True
-    # The user's own, by the name of the pinned one.
+    # These are the user's own programs, by the name of the pinned program that each replaces.
     programs: Mapping[str, str] = field(default_factory=dict)
 
     name = "ssh"
@@ -45,28 +45,30 @@ class Ssh(Backend):
 
     @property
     def offers(self) -> frozenset[str]:
+        """Return every congestion control, and GPUs if the user brings a build that can use them."""
         return congestion.ANY.union([GPU] if kits.has_own_build(self.programs) else [])
 
     def require_support(self) -> None:
+        """Raise Failure if a library or program that this back end needs is not installed."""
         for finding in self.examine(Request({})):
             if not finding.ok:
                 raise Failure(f"{finding.subject} is {finding.detail}", finding.hint)
 
     def examine(self, request: Request) -> list[Diagnostic]:
-        found = {
-            name: bool(importlib.util.find_spec(name)) for name in ("ansible", "ansible_runner", "fabric")
-        }
-        hints = dict.fromkeys(found, _EXTRA) | {"ssh": "Install OpenSSH's client."}
-        found["ssh"] = bool(shutil.which("ssh"))
+        """Report whether the Python libraries and OpenSSH's client are installed."""
+        libraries = ("ansible", "ansible_runner", "fabric")
+        tools = [(name, bool(importlib.util.find_spec(name)), _INSTALL_HINT) for name in libraries]
+        tools.append(("ssh", bool(shutil.which("ssh")), "Install OpenSSH's client."))
         return [
-            Diagnostic(name, ok, "installed" if ok else "not installed", hints[name])
-            for name, ok in found.items()
+            Diagnostic(name, ok, "installed" if ok else "not installed", hint) for name, ok, hint in tools
         ]
 
     def estimate(self, costs: Sequence[Cost]) -> Estimate:
+        """Estimate the time to set the hosts up and then make the runs one after another."""
         return Estimate(_SET_UP_S + sum(cost.seconds + OVERHEAD_S for cost in costs), 1, 0)
 
     def describe(self, request: Request) -> Sequence[tuple[str, str]]:
+        """Return the lines of `fabrepro plan`, with the hosts' addresses if there is an inventory."""
         nodes = [node.name for node in merged(request.topologies).nodes]
         where = f"on a host each for {', '.join(nodes)}"
         if self.inventory != Path() and importlib.util.find_spec("ansible"):
@@ -77,14 +79,15 @@ class Ssh(Backend):
 
     @contextmanager
     def acquire(self, request: Request) -> Iterator[Hosts]:
-        site = look_at(self.inventory, request)
+        """Hold the hosts and set them up. They stay held while they have runs that the record lacks."""
+        site = survey_site(self.inventory, request)
         hosts = Hosts(site, _hold(site, self.copy), self.site, self.programs)
         with closing(hosts.channel):
             was_ready = hosts.held.is_ready
             try:
                 hosts.start()
             except BaseException:
-                # Hosts that an earlier command set up may have its runs.
+                # Hosts that an earlier command set up stay held, because they may have its runs.
                 if not was_ready:
                     with suppress(Failure):
                         hosts.held.release(force=True)
@@ -92,61 +95,73 @@ class Ssh(Backend):
             try:
                 yield hosts
             except BaseException as error:
-                if not self.site and not (isinstance(error, BadInput) and _let_go_if_idle(hosts)):
-                    _say_held(request, "The hosts are still held, and go on with any runs that they have.")
+                # The fabric back end says for itself what it still holds.
+                if self.site:
+                    raise
+                was_released = isinstance(error, BadInput) and _release_if_idle(hosts)
+                if not was_released:
+                    _say_held(request, "The hosts are still held, and continue with any runs that they have.")
                 raise
-            ask(hosts.channel, "stop")
-            runs = hosts.held.uncollected(ask(hosts.channel, "status"))
+            ask_desk(hosts.channel, "stop")
+            runs = hosts.held.uncollected(ask_desk(hosts.channel, "status"))
         if runs:
             _say_held(request, f"The hosts still have {len(runs)} finished runs that were not collected.")
             return
+        held = hosts.held if self.outlives else replace(hosts.held, own_releases={}, modules={})
         try:
-            (hosts.held if self.outlives else replace(hosts.held, own_releases={}, modules={})).let_go()
+            held.restore_and_free()
         except Failure as failure:
             # The sweep is done, and this must not cost the user its report.
             _say_held(request, f"Warning: the hosts could not be put back: {failure}")
 
 
-def _let_go_if_idle(hosts: Hosts) -> bool:
+def kernels_line(request: Request) -> list[tuple[str, str]]:
+    """Return the line of `fabrepro plan` about kernels, if the study needs a BBR that Linux lacks."""
+    others = " and ".join(sorted(request.needs.intersection(congestion.BBRS) - congestion.MAINLINE))
+    text = f"the hosts' own, and where it lacks {others}, one that is built and booted for those cells"
+    return [("Kernels", text)] if others else []
+
+
+def create(options: BackendOptions, study: Study) -> Ssh:
+    """Make the ssh back end for the inventory that the options name."""
+    return Ssh(options.inventory or Path(), programs=options.program)
+
+
+def _release_if_idle(hosts: Hosts) -> bool:
+    """Release the hosts unless they have running, waiting or uncollected runs. Return whether it did."""
     with suppress(Failure):
-        state = ask(hosts.channel, "status")
+        state = ask_desk(hosts.channel, "status")
         if not (state["running"] or state["waiting"] or hosts.held.uncollected(state)):
-            hosts.held.let_go()
+            hosts.held.restore_and_free()
             return True
     return False
 
 
-def kernels_line(request: Request) -> list[tuple[str, str]]:
-    others = " and ".join(sorted(request.needs.intersection(congestion.BBRS) - congestion.MAINLINE))
-    text = f"the hosts' own, and where it lacks {others}, one that is built and booted for those cells"
-    return [("Kernels", text)] * bool(others)
-
-
 def _hold(site: Site, copy: int) -> HeldHosts:
+    """Note in the record that it holds these hosts, once the user has agreed to any new changes."""
     folder = site.request.folder
     earlier = holding(folder, copy)
     owner = earlier.owner if earlier else secrets.token_hex(8)
-    for each in site.surveys.values():
-        if each.owner not in ("", owner):
-            record = shlex.quote(record_of(each.owner)) if record_of(each.owner) else "DIR"
+    for survey in site.surveys.values():
+        if survey.owner not in ("", owner):
+            record = shlex.quote(record_of(survey.owner) or "DIR")
             hint = (
                 f"Finish that sweep, or run: fabrepro release {record}. If it is lost, remove {HOME} there."
             )
-            raise Failure("another record holds this host", hint, each.host.name)
-    first, hosts = next(iter(site.surveys.values())), tuple(site.hosts.values())
+            raise Failure("another record holds this host", hint, survey.host.name)
+    first = next(iter(site.surveys.values()))
+    hosts = tuple(site.hosts.values())
     if earlier and not {host.address for host in earlier.hosts} <= {host.address for host in hosts}:
         if first.owner != owner:
             raise BadInput("this record still holds other hosts", "Release them first.", str(folder))
-        # Such as those of an experiment that --where now leaves out. They are released with the rest.
-        hosts += tuple(
-            host for host in earlier.hosts if host.node not in site.hosts and not earlier.untrusted_commands()
-        )
+        # Hosts that are no longer needed, as after a new --where, are released with the rest.
+        if not earlier.untrusted_commands():
+            hosts += tuple(host for host in earlier.hosts if host.node not in site.hosts)
     agreed = set(earlier.agreed if earlier else ())
-    if any(each.owner != owner for each in site.surveys.values()) or not agreed >= set(site.to_agree):
+    if any(survey.owner != owner for survey in site.surveys.values()) or set(site.needing_consent) - agreed:
         site.request.confirm(site.changes())
-    held = HeldHosts(
-        note_of(folder, copy), owner, hosts, str(site.inventory.absolute()), agreed=site.to_agree
-    )
+    inventory = str(site.inventory.absolute())
+    held = HeldHosts(note_file(folder, copy), owner, hosts, inventory, agreed=site.needing_consent)
     if earlier and first.owner:
         held = replace(
             held, is_ready=earlier.is_ready, own_releases=earlier.own_releases, modules=earlier.modules
@@ -154,14 +169,7 @@ def _hold(site: Site, copy: int) -> HeldHosts:
     return held.save()
 
 
-def _say_held(request: Request, what: str) -> None:
-    quoted = shlex.quote(str(request.folder))
-    how = (
-        f"The same command goes on from there. See also: fabrepro status {quoted}; fabrepro release {quoted}"
-    )
-    print(f"{what}\n{how}", file=sys.stderr)
-
-
-def create(options: BackendOptions, study: Study) -> Ssh:
-    """Make the ssh back end for the inventory that the options name."""
-    return Ssh(options.inventory or Path(), programs=options.program)
+def _say_held(request: Request, message: str) -> None:
+    record = shlex.quote(str(request.folder))
+    say(message)
+    say(f"The same command resumes the sweep. See also: fabrepro status {record}; fabrepro release {record}")

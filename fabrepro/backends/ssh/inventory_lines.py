@@ -10,14 +10,14 @@ from pathlib import Path
 import yaml
 
 from fabrepro.core.errors import BadInput, suggest
-from fabrepro.core.text import decode
+from fabrepro.core.text import decode, join
 
 _YAML_SUFFIXES = (".yml", ".yaml", ".json")
 _SECTION = re.compile(r"\[([^:\]\s]+)(?::(\w+))?\]\s*(?:#.*)?$")
 _RANGES = re.compile(r"(?:[^\[\]]|\[(?:\d*:\d+|[a-zA-Z]:[a-zA-Z])(?::\d+)?\])+")
 _GROUP_KEYS = ("hosts", "vars", "children")
 
-Mistake = tuple[int, str, str]  # the line, the cause and a hint
+_Mistake = tuple[int, str, str]  # It holds the line, the cause and a hint.
 
 
 def first_mistake(inventory: Path) -> BadInput | None:
@@ -27,27 +27,28 @@ def first_mistake(inventory: Path) -> BadInput | None:
         if "\0" in text:
             return BadInput("this is not a text file", "Name an INI or YAML inventory.", str(file))
         is_yaml = file.suffix.lower() in _YAML_SUFFIXES or (not file.suffix and _begins_as_yaml(text))
-        for line, cause, hint in _yaml_mistakes(text) if is_yaml else _ini_mistakes(text):
+        if mistake := next(_yaml_mistakes(text) if is_yaml else _ini_mistakes(text), None):
+            line, cause, hint = mistake
             return BadInput(cause, hint, f"{file}:{line}")
     for file in _variable_files(inventory):
-        if file.suffix.lower() in ("", *_YAML_SUFFIXES) and isinstance(
-            found := _composed(_text(file)), tuple
-        ):
-            line, cause, hint = found
+        parsed = _composed(_text(file)) if file.suffix.lower() in ("", *_YAML_SUFFIXES) else None
+        if isinstance(parsed, tuple):
+            line, cause, hint = parsed
             return BadInput(cause, hint, f"{file}:{line}")
     return None
 
 
 def place_of(inventory: Path, key: str, host: str, value: object) -> str:
     """Return the file and line that most likely give the host this variable, or else the inventory."""
-    setting, named = (re.compile(rf"(?<![\w.-]){re.escape(word)}(?![\w.-])") for word in (key, host))
-    found = [
-        ((str(value) in line, bool(named.search(line)) or file.stem == host), f"{file}:{number}")
+    key_word, host_word = (re.compile(rf"(?<![\w.-]){re.escape(word)}(?![\w.-])") for word in (key, host))
+    # The best line has the value. After that, a line that belongs to this host is preferred.
+    scores = {
+        f"{file}:{number}": (str(value) in line, bool(host_word.search(line)) or file.stem == host)
         for file in (*_sources(inventory), *_variable_files(inventory))
         for number, line in enumerate(_text(file).splitlines(), 1)
-        if setting.search(line) and not line.lstrip().startswith(("#", ";"))
-    ]
-    return max(found, key=lambda each: each[0])[1] if found else str(inventory)
+        if key_word.search(line) and not line.lstrip().startswith(("#", ";"))
+    }
+    return max(scores, key=lambda place: scores[place], default=str(inventory))
 
 
 def _sources(inventory: Path) -> list[Path]:
@@ -56,8 +57,8 @@ def _sources(inventory: Path) -> list[Path]:
 
 def _variable_files(inventory: Path) -> list[Path]:
     folder = inventory if inventory.is_dir() else inventory.parent
-    found = (file for name in ("host_vars", "group_vars") for file in sorted((folder / name).rglob("*")))
-    return list(filter(Path.is_file, found))
+    paths = (file for name in ("host_vars", "group_vars") for file in sorted((folder / name).rglob("*")))
+    return list(filter(Path.is_file, paths))
 
 
 def _text(file: Path) -> str:
@@ -66,7 +67,7 @@ def _text(file: Path) -> str:
     except OSError:
         return ""
     text = decode(raw)
-    return "" if text.startswith("#!") else text  # A script's mistakes are its own.
+    return "" if text.startswith("#!") else text  # An inventory script is not checked.
 
 
 def _begins_as_yaml(text: str) -> bool:
@@ -74,10 +75,10 @@ def _begins_as_yaml(text: str) -> bool:
     return bool(re.match(r"---|\{|\w+:(\s|$)", first))
 
 
-def _ini_mistakes(text: str) -> Iterator[Mistake]:
+def _ini_mistakes(text: str) -> Iterator[_Mistake]:
     lines = [(number, line.strip()) for number, line in enumerate(text.splitlines(), 1)]
-    sections = [found for _, line in lines if (found := _SECTION.match(line))]
-    groups = {"all", "ungrouped"} | {found[1] for found in sections if found[2] != "vars"}
+    sections = list(filter(None, (_SECTION.match(line) for _, line in lines)))
+    groups = {"all", "ungrouped"} | {heading[1] for heading in sections if heading[2] != "vars"}
     kind, group = "hosts", "ungrouped"
     ancestors: dict[str, set[str]] = {}
     for number, line in lines:
@@ -86,15 +87,20 @@ def _ini_mistakes(text: str) -> Iterator[Mistake]:
         if section := _SECTION.match(line):
             kind, group = section[2] or "hosts", section[1]
             if kind not in _GROUP_KEYS:
-                yield number, f"'{kind}' is no kind of section", suggest(kind, _GROUP_KEYS)
+                yield number, f"'{kind}' is not a kind of section", suggest(kind, _GROUP_KEYS)
             elif section[1] not in groups:
                 yield number, f"there is no group '{section[1]}'", suggest(section[1], groups)
         elif line.startswith("[") and ("]" not in line or line.endswith("]")):
-            yield number, "this is no valid section heading", "Write [group] or [group:vars], with no spaces."
+            yield (
+                number,
+                "this is not a valid section heading",
+                "Write [group] or [group:vars], with no spaces.",
+            )
         elif kind == "vars" and "=" not in line:
             yield number, "a line under [group:vars] must be name=value", "Put hosts above that heading."
         elif kind == "children":
-            child, above = line.split()[0], {group, *ancestors.get(group, ())}
+            child = line.split()[0]
+            above = {group, *ancestors.get(group, ())}
             if child not in groups:
                 yield number, f"there is no group '{child}'", suggest(child, groups)
             elif child in above:
@@ -122,22 +128,22 @@ def _host_line_mistake(line: str) -> tuple[str, str] | None:
     return None
 
 
-def _composed(text: str) -> yaml.Node | Mistake | None:
+def _composed(text: str) -> yaml.Node | _Mistake | None:
     """Return the YAML's nodes, which know their lines, or else the mistake in its syntax."""
     try:
         root: yaml.Node | None = yaml.compose(text, Loader=yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
         # An open quote or bracket is noticed only at the end of the file, far from where it began.
         is_at_end = error.problem_mark is None or error.problem_mark.index >= len(text.rstrip())
-        mark = (error.context_mark if is_at_end else None) or error.problem_mark
-        cause = "this is not valid YAML: " + ", ".join(filter(None, (error.context, error.problem)))
+        mark = error.context_mark if is_at_end and error.context_mark else error.problem_mark
+        cause = "this is not valid YAML: " + join([error.context or "", error.problem or ""], ", ")
         return mark.line + 1 if mark else 1, cause, "Check the indentation and quotes."
     except (yaml.YAMLError, RecursionError):
         return None
     return root
 
 
-def _yaml_mistakes(text: str) -> Iterator[Mistake]:
+def _yaml_mistakes(text: str) -> Iterator[_Mistake]:
     root = _composed(text)
     if isinstance(root, tuple):
         yield root
@@ -150,7 +156,7 @@ def _yaml_mistakes(text: str) -> Iterator[Mistake]:
         yield _line(root), "a YAML inventory is a mapping of groups", hint
 
 
-def _group_mistakes(name: yaml.Node, group: yaml.Node, parents: tuple[yaml.Node, ...]) -> Iterator[Mistake]:
+def _group_mistakes(name: yaml.Node, group: yaml.Node, parents: tuple[yaml.Node, ...]) -> Iterator[_Mistake]:
     if _is_empty(group) or group in parents:
         return
     if not isinstance(group, yaml.MappingNode):

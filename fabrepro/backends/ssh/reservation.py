@@ -1,11 +1,10 @@
-"""The hosts that a record holds, from the start of a sweep until it has every run."""
+"""Keep track of the hosts that a record holds, from the start of a sweep until it has every run."""
 
 from __future__ import annotations
 
 import hashlib
 import json
 import shlex
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
@@ -15,53 +14,56 @@ from typing import Annotated, Any
 
 from pydantic import Field, TypeAdapter
 
-from fabrepro.backends.ssh.connection import HOME, Channel, ask
+from fabrepro.backends.ssh.connection import HOME, Channel, ask_desk
 from fabrepro.backends.ssh.inventory import Host
 from fabrepro.backends.ssh.provision import boot, run_playbook, survey, tidy
 from fabrepro.core import environment
+from fabrepro.core.console import say
 from fabrepro.core.errors import BadInput, Failure, suggest
+from fabrepro.core.files import write_atomically
 from fabrepro.study.units import about
 
 HELD = ".held-ssh*.json"
-# Checked when it is read from a record, since Ansible would evaluate a template.
+# Such a value is checked when it is read from a record, because Ansible would evaluate a template.
 _Plain = Annotated[str, Field(pattern=r"^\w[\w.+~-]*$")]
 
 
 @dataclass(frozen=True)
 class HeldHosts:
     file: Path
-    # Written on each host, to keep other records off it. It is no secret, and opens nothing.
+    # This is written on each host, to keep other records off it. It is no secret, and gives no access.
     owner: _Plain
-    # The conductor's comes first.
+    # The conductor's host comes first.
     hosts: tuple[Host, ...]
     inventory: str
-    # Whether the conductor has been installed.
+    # This is true once the conductor has been installed.
     is_ready: bool = False
-    # The BBRs and set-ups for which the user has agreed to change the hosts.
+    # The user has agreed to change the hosts for these BBRs and set-ups.
     agreed: Sequence[str] = ()
-    # By node, the kernel to go back to. Empty while the hosts have not left it.
+    # This gives the kernel that each node must boot back into. It is empty while no host has left its own.
     own_releases: Mapping[str, _Plain] = field(default_factory=dict)
-    # By node, a module of the study's own that is to be unloaded.
+    # This gives the study's own module that each node must unload.
     modules: Mapping[str, _Plain] = field(default_factory=dict)
 
     def save(self) -> HeldHosts:
+        """Write this note into the record, and remember outside it that this user made these logins."""
         text = json.dumps({name: value for name, value in asdict(self).items() if name != "file"})
-        # A shared cache need not be writable, and then only costs a question.
+        # A shared cache may be read-only. The user is then asked to approve the logins later.
         with suppress(OSError):
-            _seal(self.owner).parent.mkdir(parents=True, exist_ok=True)
-            _seal(self.owner).write_text(json.dumps([str(self.file.absolute().parent), self._logins()]))
-        (new := self.file.with_suffix(".new")).write_text(text)
-        new.replace(self.file)
+            _trust_file(self.owner).parent.mkdir(parents=True, exist_ok=True)
+            _trust_file(self.owner).write_text(json.dumps([str(self.file.absolute().parent), self._logins()]))
+        write_atomically(self.file, text)
         return self
 
     def untrusted_commands(self) -> str:
-        """An ssh option can be any command, and an inventory any program."""
-        return "" if _sealed(self.owner)[1] == self._logins() else self._logins()
+        """Return the logins unless this user made them. An ssh option or inventory can run anything."""
+        return "" if _read_trust_file(self.owner)[1] == self._logins() else self._logins()
 
     def status(self) -> str:
+        """Ask the conductor how far the sweep is, and return that as text."""
         with self._desk() as desk:
             if not desk:
-                return "The hosts have no sweep of this record's."
+                return "The hosts have no sweep that belongs to this record."
             state = desk("status")
         lines = [f"Runs finished on the hosts and not yet in the record: {len(self.uncollected(state))}."]
         if state["running"]:
@@ -72,58 +74,62 @@ class HeldHosts:
         elif state["stopped"] or state["waiting"]:
             cause = state["stopped"] or "its process ended, as it does in a reboot"
             lines.append(f"Stopped with {state['waiting']} runs to go: {cause}.")
+        elif self.agreed:
+            lines.append("Nothing is left to run on this kernel. `fabrepro reproduce` boots any next one.")
         else:
-            lines.append(
-                "Nothing is left to run"
-                + " on this kernel; reproduce boots any next one" * bool(self.agreed)
-                + "."
-            )
+            lines.append("Nothing is left to run.")
         return "\n".join(lines)
 
     def login(self, node: str) -> list[str]:
+        """Return the command that opens a shell on a node."""
         hosts = {host.node: host for host in self.hosts}
         if node not in hosts:
             raise BadInput(f"there is no node '{node}'", suggest(node, hosts))
         return hosts[node].ssh()
 
     def release(self, force: bool) -> None:
+        """Stop the sweep and give the hosts back. Without `force`, refuse to drop finished runs."""
         self.stop(force)
-        self.let_go()
+        self.restore_and_free()
 
     def stop(self, force: bool) -> None:
+        """Stop the conductor. Without `force`, raise Failure if the record lacks any finished run."""
         with self._desk() as desk:
             if desk and force:
                 desk("stop")
             elif desk:
                 self._refuse_if_runs(desk("status"))
                 desk("stop")
-                # One may have ended meanwhile.
+                # A run may have ended in the meantime.
                 self._refuse_if_runs(desk("status"))
 
     def refuse_to_drop_runs(self) -> None:
+        """Raise Failure if the hosts have finished runs that the record lacks."""
         with self._desk() as desk:
             self._refuse_if_runs(desk and desk("status"))
 
     def boot_own(self) -> HeldHosts:
+        """Boot the hosts back into their own kernels, unload the study's modules, and return the new note."""
         for release in dict.fromkeys(self.own_releases.values()):
             names = [host.name for host in self.hosts if self.own_releases.get(host.node) == release]
-            print(f"Booting {', '.join(names)} back into Linux {release}", file=sys.stderr)
+            say(f"Booting {', '.join(names)} back into Linux {release}")
             boot(Path(self.inventory), names, {"release": release})
-        for host in (
-            host for host in self.hosts if host.node in self.modules.keys() - self.own_releases.keys()
-        ):
-            module = {"fabrepro_home": HOME, "fabrepro_module": {"name": self.modules[host.node]}}
-            run_playbook("module.yml", Path(self.inventory), [host.name], module)
+        for host in self.hosts:
+            if host.node in self.modules and host.node not in self.own_releases:
+                module = {"fabrepro_home": HOME, "fabrepro_module": {"name": self.modules[host.node]}}
+                run_playbook("module.yml", Path(self.inventory), [host.name], module)
         return replace(self, own_releases={}, modules={}).save()
 
-    def let_go(self) -> None:
+    def restore_and_free(self) -> None:
+        """Restore the hosts' kernels, remove fabrepro's files from them, and delete this note."""
         self.boot_own()
         for host in reversed(self.hosts):
             tidy(host, self.owner)
         self.file.unlink()
-        _seal(self.owner).unlink(missing_ok=True)
+        _trust_file(self.owner).unlink(missing_ok=True)
 
     def uncollected(self, state: dict[str, Any]) -> list[str]:
+        """Return the keys of the finished runs that the record lacks, without the path's measurements."""
         runs = self.file.with_name("runs")
         return [key for key in state["done"] if not key.startswith("path-") and not (runs / key).exists()]
 
@@ -133,22 +139,26 @@ class HeldHosts:
 
     def _refuse_if_runs(self, state: dict[str, Any] | None) -> None:
         if state and (runs := self.uncollected(state)):
-            hint = "The command that began the sweep collects them; release --force drops them."
+            hint = "The command that began the sweep collects them. `release --force` drops them."
             raise Failure(f"the hosts have {len(runs)} finished runs that the record lacks", hint)
 
     @contextmanager
     def _desk(self) -> Iterator[Callable[[str], Any] | None]:
+        """Yield a function that calls the desk, or None if this record has no conductor on the hosts."""
         first = survey(self.hosts[0])
         with closing(Channel(first.host, first.host_keys)) as channel:
-            yield partial(ask, channel) if first.owner == self.owner and self.is_ready else None
+            yield partial(ask_desk, channel) if first.owner == self.owner and self.is_ready else None
 
 
-def note_of(folder: Path, copy: int = 0) -> Path:
-    return folder / HELD.replace("*", f"-{copy + 1}" * bool(copy))
+def note_file(folder: Path, copy: int = 0) -> Path:
+    """Return the file in a record that notes the hosts of one copy of the topology."""
+    return folder / HELD.replace("*", f"-{copy + 1}" if copy else "")
 
 
 def holding(folder: Path, copy: int = 0) -> HeldHosts | None:
-    if not (file := note_of(folder, copy)).is_file():
+    """Return the hosts that a record holds for one copy of the topology, or None."""
+    file = note_file(folder, copy)
+    if not file.is_file():
         return None
     try:
         return TypeAdapter(HeldHosts).validate_python(json.loads(file.read_bytes()) | {"file": file})
@@ -158,18 +168,18 @@ def holding(folder: Path, copy: int = 0) -> HeldHosts | None:
 
 
 def record_of(owner: str) -> str:
-    """If it is this user's."""
-    return _sealed(owner)[0]
+    """Return the folder of the record with this owner mark, or "" if the record is not this user's."""
+    return _read_trust_file(owner)[0]
 
 
-def _seal(owner: str) -> Path:
-    """Outside the record, so that it does not travel with one."""
+def _trust_file(owner: str) -> Path:
+    """Return a file outside the record, so that the user's trust does not travel with a copy of it."""
     return environment.cache() / "held" / hashlib.sha256(owner.encode()).hexdigest()
 
 
-def _sealed(owner: str) -> list[str]:
-    """The record's folder and its logins."""
+def _read_trust_file(owner: str) -> list[str]:
+    """Return the record's folder and its logins, or two empty strings if they are not known."""
     try:
-        return list(json.loads(_seal(owner).read_text()))
+        return list(json.loads(_trust_file(owner).read_text()))
     except (OSError, ValueError):
         return ["", ""]

@@ -1,4 +1,7 @@
-"""Where the controller hands jobs in and collects runs. One JSON request on stdin, one reply on stdout."""
+"""The desk is how the controller, the user's fabrepro, hands jobs to the conductor and collects their runs.
+
+It is started on the first node for each request. It reads JSON on stdin, and writes a JSON reply on stdout.
+"""
 
 from __future__ import annotations
 
@@ -19,8 +22,8 @@ else:
 
 
 @contextlib.contextmanager
-def _idle() -> Iterator[IO[str] | None]:
-    """The conductor's lock, if no conductor has it."""
+def _lock_if_idle() -> Iterator[IO[str] | None]:
+    """Yield the conductor's lock, or None if a conductor is running and has it."""
     with (SWEEP / "lock").open("a") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -37,8 +40,9 @@ def _load(name: str) -> Any:
         return None
 
 
-def _wake() -> None:
-    with _idle() as lock:
+def _start_conductor() -> None:
+    """Start a conductor if none is running, jobs are waiting, and the sweep has not stopped."""
+    with _lock_if_idle() as lock:
         if lock and not _load("stopped.json") and next(waiting(), None):
             argv = [sys.executable, "-B", str(HOME / "conductor.py"), str(lock.fileno())]
             quiet: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
@@ -47,9 +51,12 @@ def _wake() -> None:
 
 
 def status() -> dict[str, Any]:
-    with _idle() as lock:
+    """Return the state of the queue, the keys of the finished runs, and the stored set-up."""
+    with _lock_if_idle() as lock:
         is_running = not lock
-    left, now, seconds = list(waiting()), _load("now.json"), _load("seconds.json") or {}
+    left = list(waiting())
+    now = _load("now.json")
+    seconds = _load("seconds.json") or {}
     return {
         "running": is_running,
         "running_for_s": time.time() - now["since"] if now and is_running else 0,
@@ -62,16 +69,18 @@ def status() -> dict[str, Any]:
 
 
 def meet(nodes: object, known_hosts: str) -> None:
+    """Store how the conductor reaches each node, and the nodes' host keys."""
     write("nodes.json", nodes)
     (SWEEP / "known_hosts").write_text(known_hosts)
 
 
 def keep(measured: object) -> None:
+    """Store the controller's description of the set-up, so that a later command can resume the sweep."""
     write("measured.json", measured)
 
 
 def hand_in(jobs: dict[str, Any], first: list[str], only: bool) -> None:
-    """Put the keys `first` at the head of the queue; with `only`, they replace it and lift a stop."""
+    """Store jobs, and queue the keys `first` ahead of the rest. `only` drops the rest and lifts a stop."""
     for key, job in jobs.items():
         (SWEEP / "jobs" / f"{key}.new").write_text(json.dumps(job))
         (SWEEP / "jobs" / f"{key}.new").replace(SWEEP / "jobs" / key)
@@ -80,15 +89,16 @@ def hand_in(jobs: dict[str, Any], first: list[str], only: bool) -> None:
     write("seconds.json", {**(_load("seconds.json") or {}), **seconds})
     if only:
         (SWEEP / "stopped.json").unlink(missing_ok=True)
-    _wake()
+    _start_conductor()
 
 
 def recall(keys: list[str]) -> list[Any]:
+    """Return these jobs in the form in which the controller planned them."""
     return [_load(f"jobs/{key}")["asked"] for key in keys if (SWEEP / "jobs" / key).exists()]
 
 
 def collect(wanted: list[str], kept: list[str]) -> dict[str, Any]:
-    """Forget the runs that the record has kept, and wait a while for some of those that it wants."""
+    """Delete the runs that the record has kept, and wait up to 10 s to return some that it wants."""
     for key in kept:
         for folder in ("jobs", "done"):
             (SWEEP / folder / key).unlink(missing_ok=True)
@@ -98,13 +108,14 @@ def collect(wanted: list[str], kept: list[str]) -> dict[str, Any]:
         done = [key for key in wanted if (SWEEP / "done" / key).exists()][:50]
         if done or stopped or not wanted or time.monotonic() > deadline:
             return {"runs": {key: _load(f"done/{key}") for key in done}, "stopped": stopped}
-        _wake()
+        _start_conductor()
         time.sleep(0.2)
 
 
 def stop() -> None:
+    """Drop the queue, end the conductor, and wait until it has gone."""
     write("order.json", [])
-    with _idle() as lock:
+    with _lock_if_idle() as lock:
         if lock:
             return
     with contextlib.suppress(ProcessLookupError):
@@ -114,13 +125,14 @@ def stop() -> None:
 
 
 def main() -> None:
+    """Answer one request with the function that it names."""
     for folder in ("jobs", "done"):
         (SWEEP / folder).mkdir(parents=True, exist_ok=True)
     if _load("order.json") is None:
         write("order.json", [])
     request = json.load(sys.stdin)
     services: list[Any] = [status, meet, keep, hand_in, recall, collect, stop]
-    service = {each.__name__: each for each in services}[request.pop("do")]
+    service = {function.__name__: function for function in services}[request.pop("do")]
     print(json.dumps(service(**request)))
 
 

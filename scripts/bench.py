@@ -13,6 +13,7 @@ from benchmarks import grid, lammps, peer, scale
 from benchmarks.measuring import Result
 
 from fabrepro.backends.lab import host
+from fabrepro.core.console import show
 
 _PARTS = ("grid", "peer", "scale", "lammps")
 
@@ -24,20 +25,24 @@ _PARTS = ("grid", "peer", "scale", "lammps")
     type=click.Path(path_type=Path),
     help="Where `grid` keeps its record, and `peer` and `scale` find it.",
 )
-@click.option("--pairs", default=40, type=click.IntRange(2), help="Of LAMMPS runs.")
+@click.option("--pairs", default=40, type=click.IntRange(2), help="The number of pairs of LAMMPS runs.")
 def main(only: tuple[str, ...], record: Path | None, pairs: int) -> None:
-    parts, is_made = set(only or _PARTS), bool(record and record.exists())
+    """Run the chosen benchmarks on two cores, and exit with status 1 if one misses its target."""
+    parts = set(only or _PARTS)
+    is_made = bool(record and record.exists())
     if "grid" in parts and is_made:
-        raise click.UsageError("grid is timed from nothing, so --record must name a new folder.")
+        raise click.UsageError("The grid is timed from an empty record, so --record must name a new folder.")
     if parts & {"peer", "scale"} and not is_made:
         parts.add("grid")
     os.sched_setaffinity(0, host.cores()[:2])
-    print("; ".join(host.describe().values()))
+    show("; ".join(host.describe().values()))
     missed = False
     with tempfile.TemporaryDirectory() as work:
         for figure, target, is_met in _results(parts, record or Path(work, "grid"), Path(work), pairs):
-            mark = "" if not target else "ok" if is_met else "MISSED"
-            print(f"{mark:8}{figure}" + f"; target: {target}" * bool(target), flush=True)
+            if target:
+                show(f"{'ok' if is_met else 'MISSED':8}{figure}; target: {target}")
+            else:
+                show(f"{'':8}{figure}")
             missed |= not is_met
     sys.exit(missed)
 

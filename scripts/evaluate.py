@@ -1,4 +1,4 @@
-"""How often a model drafts what a request means: `make eval`. docs/evaluation.md has the method."""
+"""Measure how often a model's draft matches a request. `make eval` runs this; see docs/evaluation.md."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ from fabrepro.assistant.drafting.draft import draft
 from fabrepro.assistant.drafting.intent import Expected, Stop
 from fabrepro.assistant.drafting.text import read_text
 from fabrepro.assistant.providers import Provider, Question, Reply, provider
+from fabrepro.core.console import show
 from fabrepro.core.errors import Failure
 from fabrepro.study.units import parse_value
 
@@ -30,26 +31,28 @@ Row = dict[str, Any]
 
 
 class FirstChoice:
-    """No model: the first of each list that code offers, and no claim. It shows what a model adds."""
+    """A baseline without a model, which shows what a model adds."""
 
     most_letters = 10**6
 
     def reply(self, question: Question) -> Reply:
+        """Choose the first of the options for each field, and make no claim."""
         fields = question.schema["properties"].items()
         place = -1 if question.stage == "claims" else 0
-        return Reply(
-            json.dumps({name: each["enum"][place] if "enum" in each else [] for name, each in fields}), "none"
-        )
+        answer: Row = {name: field["enum"][place] if "enum" in field else [] for name, field in fields}
+        return Reply(json.dumps(answer), "none")
 
 
 def attempt(request: Row, domains: Sequence[Domain], model: Provider) -> Row:
-    caller, began = Caller(model), time.monotonic()
+    """Return the outcome of drafting one request, in the form of the request's labels."""
+    caller = Caller(model)
+    began = time.monotonic()
     try:
         intent = draft(read_text(request["request"], domains, model.most_letters), domains, caller).intent
-        values = {each.name: list(each.values) for each in intent.settings}
+        values = {setting.name: list(setting.values) for setting in intent.settings}
         got = {"outcome": intent.block, "values": values, "claims": list(map(_as_labelled, intent.claims))}
     except Stop as stop:
-        # The labels do not tell apart why there is no draft to be had.
+        # The labels do not distinguish the reasons why no draft is possible.
         got = {"outcome": CANNOT if stop.kind == BY_HAND else stop.kind}
     return {
         "id": request["id"],
@@ -60,30 +63,34 @@ def attempt(request: Row, domains: Sequence[Domain], model: Provider) -> Row:
 
 
 def mistakes(request: Row, got: Row, domains: Sequence[Domain]) -> list[str]:
-    """None is a full match."""
+    """Return the parts in which a draft differs from the request's labels. A full match has none."""
     if got["outcome"] != request["outcome"]:
         return ["outcome"]
     parameters = (d.parameters_of(got["outcome"]) for d in domains if got["outcome"] in d.package.blocks)
-    defaults = {name: each.default for own in parameters for name, each in own.items() if each.default}
+    defaults = {name: item.default for block in parameters for name, item in block.items() if item.default}
     wanted, made = (
-        {name: {parse_value(str(value)) for value in own} for name, own in values.items()}
+        {name: {parse_value(str(value)) for value in listed} for name, listed in values.items()}
         for values in (defaults | request.get("values", {}), got.get("values", {}))
     )
     claims = [
         [list(map(parse_value, claim.split())) for claim in row.get("claims", [])] for row in (request, got)
     ]
-    return ["values"] * (wanted != made) + ["claims"] * (claims[0] != claims[1])
+    matches = {"values": wanted == made, "claims": claims[0] == claims[1]}
+    return [part for part, is_match in matches.items() if not is_match]
 
 
 def _as_labelled(claim: Expected) -> str:
     if claim.form == "named":
         return claim.measure
-    sides = f"{claim.high} > {claim.low}" + f" by {claim.threshold}" * bool(claim.threshold)
+    sides = f"{claim.high} > {claim.low}"
+    if claim.threshold:
+        sides += f" by {claim.threshold}"
     forms = {"higher": sides, "at least": f">= {claim.threshold}", "at most": f"<= {claim.threshold}"}
     return f"{claim.measure}: {forms.get(claim.form, f'{claim.form} with {claim.parameter}')}"
 
 
 def summary(name: str, requests: Sequence[Row], rows: Sequence[Row]) -> str:
+    """Summarise one condition: the share of full matches, its breakdown, and the time taken."""
     right = [not row["mistakes"] for row in rows]
     low, high = binomtest(sum(right), len(right)).proportion_ci(method="wilson")
     lines = [
@@ -91,13 +98,11 @@ def summary(name: str, requests: Sequence[Row], rows: Sequence[Row]) -> str:
         f" {sum(right) / len(right):.0%} ({low:.0%} to {high:.0%})"
     ]
     for key in ("kind", "domain"):
-        groups = {
-            each[key]: [ok for ok, r in zip(right, requests, strict=True) if r[key] == each[key]]
-            for each in requests
-        }
-        lines.append(
-            "  " + ", ".join(f"{group} {sum(own)} of {len(own)}" for group, own in sorted(groups.items()))
-        )
+        groups: dict[str, list[bool]] = {}
+        for is_right, request in zip(right, requests, strict=True):
+            groups.setdefault(request[key], []).append(is_right)
+        counts = (f"{group} {sum(marks)} of {len(marks)}" for group, marks in sorted(groups.items()))
+        lines.append("  " + ", ".join(counts))
     drafts = sum(bool(row["mistakes"]) and "values" in row for row in rows)
     seconds = [row["seconds"] for row in rows]
     lines.append(f"  {drafts} of the misses are wrong drafts, and the rest wrong stops")
@@ -107,49 +112,47 @@ def summary(name: str, requests: Sequence[Row], rows: Sequence[Row]) -> str:
 
 
 @click.command()
-@click.option("--model", envvar="FABREPRO_MODEL", help="As for `fabrepro draft`.")
+@click.option("--model", envvar="FABREPRO_MODEL", help="The model, named as for `fabrepro draft`.")
 @click.option(
     "--set", "name", type=click.Choice(["held-out", "tuning", "all"]), default="held-out", show_default=True
 )
-@click.option(
-    "--sample", type=click.IntRange(min=1), help="So many of its requests, drawn with a fixed seed."
-)
+@click.option("--sample", type=click.IntRange(min=1), help="Use this many requests, drawn with a fixed seed.")
 @click.option("--only", type=click.Choice(["with Skills", "without Skills", "no model"]), multiple=True)
 @click.option(
     "--flagged",
     type=click.IntRange(min=0),
     default=5,
     show_default=True,
-    help="Requests on which stage 1 is timed.",
+    help="The number of requests on which stage 1 is timed.",
 )
 @click.option("--out", type=click.Path(path_type=Path), default="reports/eval.jsonl", show_default=True)
 def main(
     model: str | None, name: str, sample: int | None, only: Sequence[str], flagged: int, out: Path
 ) -> None:
+    """Print how many of the labelled requests are drafted correctly under each condition."""
     files = sorted(REQUESTS.glob("*.yaml" if name == "all" else f"{name}.yaml"))
     requests = [request for file in files for request in yaml.safe_load(file.read_text(encoding="utf-8"))]
     requests = random.Random(1).sample(requests, min(sample or len(requests), len(requests)))
-    # A server keeps what it has read of a prompt, and a domain's prompts begin alike.
+    # A server caches the start of a prompt, and the prompts of one domain begin alike.
     requests.sort(key=lambda request: request["domain"])
     domains = load_domains()
     bare = [replace(domain, skills=()) for domain in domains]
     conditions = {"with Skills": domains, "without Skills": bare, "no model": domains}
     with out.open("w", encoding="utf-8") as log:
         for condition in only or conditions:
-            asked, rows = FirstChoice() if condition == "no model" else provider(model, 600), []
+            asked = FirstChoice() if condition == "no model" else provider(model, 600)
+            rows = []
             for request in requests:
                 got = attempt(request, conditions[condition], asked)
                 rows.append({"condition": condition, **got, "mistakes": mistakes(request, got, domains)})
                 print(json.dumps(rows[-1]), file=log, flush=True)
-            print(summary(condition, requests, rows), flush=True)
+            show(summary(condition, requests, rows))
     if flagged:
         caller = Caller(provider(model, 600))
         for request in requests[:flagged]:
             ambiguities(read_text(request["request"], domains, 10**6), caller)
-        print(
-            f"stage 1: median"
-            f" {statistics.median(call.seconds for call in caller.calls):.1f} s, of {caller.calls[0].model}"
-        )
+        median_s = statistics.median(call.seconds for call in caller.calls)
+        show(f"stage 1: median {median_s:.1f} s, of {caller.calls[0].model}")
 
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ make_with_any() {
     done
 }
 
-# Root can mend the first choice without asking anybody, and so tries no other yet.
+# Root can fix the first choice without asking anybody, and so tries no other yet.
 if [ "$(id -u)" = 0 ]; then make_with_any "$1"; else make_with_any "$@"; fi
 if command -v apt-get >/dev/null && as_root true 2>/dev/null; then
     echo 'Installing python3-venv' >&2

@@ -22,6 +22,7 @@ from fabrepro.claims.error_kinds import COUNT_OFFSET, Kind, Situation, scaled
 from fabrepro.claims.intervals import metric_interval
 from fabrepro.claims.lab_error import lab_error
 from fabrepro.core import environment
+from fabrepro.core.console import show
 from fabrepro.plan.cell import Cell
 from fabrepro.plan.plan import Plan, make_plan
 from fabrepro.record.published import read_published
@@ -47,21 +48,25 @@ class Pair:
 
     @property
     def metric(self) -> Metric:
+        """Return the cell's metric that has this pair's name."""
         return next(metric for metric in self.cell.metrics if metric.name == self.name)
 
     @property
     def typical(self) -> dict[str, float]:
+        """Return the lab's median of each metric, by column."""
         return {column: statistics.median(values) for column, values in self.lab.items()}
 
     @property
     def value(self) -> float:
+        """Return the lab's median of this pair's metric."""
         return statistics.median(self.lab[self.metric.column])
 
     @property
     def kind(self) -> Kind | None:
+        """Return the kind of error that the lab states for this metric, or None if no data applies."""
         situation = Situation(self.cell, self.metric, self.typical)
         if self.name == "goodput":
-            return situation.goodput_kind(self.value / situation.capacity_bps(situation.own))
+            return situation.goodput_kind(self.value / situation.capacity_bps(situation.selected))
         if self.name == "retransmits":
             return situation.retransmits_kind(self.value)
         return situation.fairness_kind() if self.name == "jain" else situation.share_kind(self.value)
@@ -69,17 +74,15 @@ class Pair:
     @property
     def interval(self) -> tuple[float, float]:
         """Return the lab's error and the repeats' interval, combined by the root sum of squares."""
-        error, own = (
-            lab_error(self.cell, self.metric, self.typical),
-            metric_interval(self.lab[self.metric.column]),
-        )
-        below = math.hypot(self.value - error.low, own.estimate - own.low)
-        above = math.hypot(error.high - self.value, own.high - own.estimate)
-        return own.estimate - below, own.estimate + above
+        error = lab_error(self.cell, self.metric, self.typical)
+        repeats = metric_interval(self.lab[self.metric.column])
+        below = math.hypot(self.value - error.low, repeats.estimate - repeats.low)
+        above = math.hypot(error.high - self.value, repeats.high - repeats.estimate)
+        return repeats.estimate - below, repeats.estimate + above
 
 
 def is_fitted_on(cell: Cell) -> bool:
-    """Pick the black squares of paper C's board of rates and RTTs."""
+    """Return whether a cell is in the fitted half: the black squares of paper C's grid of rates and RTTs."""
     columns = cell.columns
     return (RATES.index(float(columns["rate_bps"])) + RTTS.index(float(columns["rtt_s"]))) % 2 == 0
 
@@ -92,6 +95,7 @@ def prediction_interval(errors: Sequence[float]) -> tuple[float, float]:
 
 
 def plan_of(paper: str) -> Plan:
+    """Return the plan of a bundled BBR paper, by its letter."""
     return make_plan(
         load(str(environment.bundled("studies") / f"bbr-paper-{paper}/study.yaml")), congestion.ANY
     )
@@ -105,14 +109,14 @@ def lab_runs(plan: Plan, record: Path) -> dict[Cell, Runs]:
         if row["status"] == "valid":
             key = (row["experiment"], *(_plain(row.get(column)) for column in swept))
             by_values[key].append(row)
-    found: dict[Cell, Runs] = {}
+    runs: dict[Cell, Runs] = {}
     for cell in plan.cells:
         if rows := by_values.get((cell.experiment, *(_plain(cell.columns.get(column)) for column in swept))):
             columns = (metric.column for metric in cell.metrics)
-            found[cell] = {
+            runs[cell] = {
                 c: [float(row[c]) for row in rows] for c in columns if all(row.get(c) for row in rows)
             }
-    return found
+    return runs
 
 
 def published_means(plan: Plan, names: Sequence[str]) -> list[dict[tuple[Cell, str], float]]:
@@ -121,17 +125,17 @@ def published_means(plan: Plan, names: Sequence[str]) -> list[dict[tuple[Cell, s
         record = Record(Path(folder))
         record.scratch.mkdir()
         data_sets = read_published(record, plan, analysis.run(plan.source))
-    if missing := next((each.missing for each in data_sets if each.missing), None):
+    if missing := next((data.missing for data in data_sets if data.missing), None):
         raise click.ClickException(missing)
     return [
         {
             (cell, metric.name): statistics.fmean(values)
             for cell in plan.cells
             for metric in cell.metrics
-            if metric.name in names and cell.id in each.evidence
-            if (values := each.evidence[cell.id].values(metric.column))
+            if metric.name in names and cell.id in data.evidence
+            if (values := data.evidence[cell.id].values(metric.column))
         }
-        for each in data_sets
+        for data in data_sets
     ]
 
 
@@ -139,8 +143,8 @@ def paper_c(record: Path) -> tuple[list[Pair], list[Pair]]:
     """Return the pairs with the data of Linux 5.15, and those with CUBIC's of Linux 5.13."""
     plan = plan_of("c")
     runs = {
-        tuple(c.columns.items()): (c, own)
-        for c, own in lab_runs(plan, record).items()
+        tuple(c.columns.items()): (c, values)
+        for c, values in lab_runs(plan, record).items()
         if c.experiment == "grid"
     }
     first, second = (
@@ -155,24 +159,22 @@ def paper_c(record: Path) -> tuple[list[Pair], list[Pair]]:
 
 
 def paper_a(record: Path) -> Iterator[Pair]:
+    """Yield the pairs of BBR's share in paper A, for the cells in which both algorithms have flows."""
     plan = plan_of("a")
-    runs, [means] = lab_runs(plan, record), published_means(plan, ("bbr_share",))
+    runs = lab_runs(plan, record)
+    [means] = published_means(plan, ("bbr_share",))
     for (cell, name), mean in means.items():
         if cell in runs and 0 < float(cell.columns["k"]) < 50:
             yield Pair(cell, name, runs[cell], mean)
 
 
 def paper_d(record: Path, tables: Path) -> Iterator[Pair]:
-    shares: dict[tuple[str | float, ...], float] = {
-        (
-            r["bbr_version"],
-            r["loss_cc"],
-            float(r["capacity_mbps"]) * 1e6,
-            float(r["buffer_bdp"]),
-            float(r["n_bbr"]),
-        ): (float(r["bbr_total_mbps"]) / (float(r["bbr_total_mbps"]) + float(r["loss_flow_mbps"])))
-        for r in _rows(tables / "single_loss_flow_trial1.csv")
-    }
+    """Yield the pairs of BBR's share and of Jain's index in paper D."""
+    shares: dict[tuple[str | float, ...], float] = {}
+    for row in _rows(tables / "single_loss_flow_trial1.csv"):
+        setting = (float(row["capacity_mbps"]) * 1e6, float(row["buffer_bdp"]), float(row["n_bbr"]))
+        bbr, other = float(row["bbr_total_mbps"]), float(row["loss_flow_mbps"])
+        shares[(row["bbr_version"], row["loss_cc"], *setting)] = bbr / (bbr + other)
     indices: dict[tuple[str | float, ...], list[float]] = defaultdict(list)
     for row in _rows(tables / "multi_flow_jfi.csv"):
         indices[row["pair"], float(row["buffer_bdp"])].append(float(row["jfi"]))
@@ -187,40 +189,43 @@ def paper_d(record: Path, tables: Path) -> Iterator[Pair]:
 
 
 def print_ranges(pairs: Sequence[Pair]) -> None:
+    """Print the fitted range of each kind of cell, beside the range that is in the code."""
     errors: dict[Kind, list[float]] = defaultdict(list)
     for pair in pairs:
         if (kind := pair.kind) and kind.is_measured:
             errors[kind].append(scaled(pair.published, kind.scale) - scaled(pair.value, kind.scale))
-    print("| kind | scale | cells | low | high | in error_kinds.py |\n" + "|---" * 6 + "|")
-    for kind, own in errors.items():
-        low, high = prediction_interval(own)
-        print(
-            f"| {kind.name} | {kind.scale} | {len(own)} | {low:.4f} | {high:.4f} | {kind.low}, {kind.high} |"
-        )
+    show("| kind | scale | cells | low | high | in error_kinds.py |\n" + "|---" * 6 + "|")
+    for kind, values in errors.items():
+        low, high = prediction_interval(values)
+        fitted = f"{len(values)} | {low:.4f} | {high:.4f}"
+        show(f"| {kind.name} | {kind.scale} | {fitted} | {kind.low}, {kind.high} |")
 
 
 def print_coverage(sets: Mapping[str, Sequence[Pair]]) -> None:
-    print(
-        "\n| cells | metric | published mean inside the interval | median half-width |\n" + "|---" * 4 + "|"
-    )
+    """Print, for each set of pairs, how often the published mean lies inside the lab's interval."""
+    show("\n| cells | metric | published mean inside the interval | median half-width |\n" + "|---" * 4 + "|")
     for title, pairs in sets.items():
         for name in dict.fromkeys(pair.name for pair in pairs):
-            own = [(pair, *pair.interval) for pair in pairs if pair.name == name]
-            inside = sum(low <= pair.published <= high for pair, low, high in own)
-            width = statistics.median((high - low) / 2 / pair.value for pair, low, high in own if pair.value)
-            print(f"| {title} | {name} | {inside} of {len(own)} ({inside / len(own):.0%}) | {width:.1%} |")
+            intervals = [(pair, *pair.interval) for pair in pairs if pair.name == name]
+            inside = sum(low <= pair.published <= high for pair, low, high in intervals)
+            width = statistics.median(
+                (high - low) / 2 / pair.value for pair, low, high in intervals if pair.value
+            )
+            coverage = f"{inside} of {len(intervals)} ({inside / len(intervals):.0%})"
+            show(f"| {title} | {name} | {coverage} | {width:.1%} |")
 
 
 def print_agreement(pairs: Sequence[Pair]) -> None:
+    """Print how closely the lab's means agree with paper C's."""
     means = [(pair.name, statistics.fmean(pair.lab[pair.metric.column]), pair.published) for pair in pairs]
     goodputs = [abs(lab / published - 1) for name, lab, published in means if name == "goodput"]
     counts = [
         (lab + COUNT_OFFSET) / (theirs + COUNT_OFFSET) for name, lab, theirs in means if name != "goodput"
     ]
-    print(f"\nPaper C, Linux 5.15, {len(goodputs)} cells:")
-    print(f"- goodput within 5%: {sum(each <= 0.05 for each in goodputs)}")
-    print(f"- median difference in goodput: {statistics.median(goodputs):.2%}")
-    print(f"- retransmissions within a factor of 2: {sum(0.5 <= each <= 2 for each in counts)}")
+    show(f"\nPaper C, Linux 5.15, {len(goodputs)} cells:")
+    show(f"- goodput within 5%: {sum(value <= 0.05 for value in goodputs)}")
+    show(f"- median difference in goodput: {statistics.median(goodputs):.2%}")
+    show(f"- retransmissions within a factor of 2: {sum(0.5 <= value <= 2 for value in counts)}")
 
 
 def _rows(file: Path) -> list[dict[str, str]]:
@@ -251,6 +256,7 @@ _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
     "--d-tables", type=_FOLDER, help="Paper D's published values, as docs/lab-error.md describes them."
 )
 def main(a: Path, c: Path, d: Path, d_tables: Path | None) -> None:
+    """Print the ranges, their coverage, and the agreement with paper C."""
     on_5_15, on_5_13 = paper_c(c)
     fitted = {
         "C, the half fitted on": [pair for pair in on_5_15 if is_fitted_on(pair.cell)],

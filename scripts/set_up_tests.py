@@ -13,11 +13,12 @@ from pathlib import Path
 
 from fabrepro.backends.lab import host
 from fabrepro.core import environment
+from fabrepro.core.console import say
 from fabrepro.core.errors import Failure
 
 _KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 _WITH_OWN_LIBC = ("iperf3", "libiperf0", "libsctp1", "libssl3t64", "libc6", "zlib1g", "libzstd1")
-# Debian's builds: 3.9, the oldest in use; 3.18, with a thread per stream; and the newest.
+# These Debian suites have iperf3 3.9, the oldest in use; 3.18, with a thread per stream; and the newest.
 _SUITES = {
     "bullseye": ("iperf3", "libiperf0", "libsctp1", "libssl1.1"),
     "trixie": _WITH_OWN_LIBC,
@@ -26,6 +27,7 @@ _SUITES = {
 
 
 def main() -> None:
+    """Install what can be installed. The tests of an iperf3 release that cannot be fetched are skipped."""
     if "--vm" in sys.argv:
         try:
             host.install_programs(["git", "ssh", "qemu-system-x86_64", "qemu-img", "debootstrap"])
@@ -43,12 +45,11 @@ def main() -> None:
             if not (folder / "bin/iperf3").exists():
                 get_iperf3(suite, folder)
         except (OSError, LookupError, subprocess.CalledProcessError):
-            print(
-                f"iperf3 from Debian {suite} cannot be had here, so its tests are skipped.", file=sys.stderr
-            )
+            say(f"iperf3 from Debian {suite} is not available here, so its tests are skipped.")
 
 
 def get_browser() -> None:
+    """Install Chromium from Debian, or else through Playwright."""
     # Ubuntu's package is a snap, which cannot read the tests' folders.
     if "Debian" in host.describe()["host system"]:
         with suppress(Failure):
@@ -58,7 +59,7 @@ def get_browser() -> None:
 
 
 def get_iperf3(suite: str, folder: Path) -> None:
-    """Unpack it from this machine's own Debian mirror. Nothing is installed; apt checks signatures."""
+    """Unpack a suite's iperf3 from this machine's Debian mirror. apt checks it, and installs nothing."""
     query = ["apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)"]
     mirrors = subprocess.run(query, capture_output=True, text=True, check=True).stdout.split()
     mirror = [uri for uri in mirrors if uri.rstrip("/").endswith("/debian")].pop()
@@ -68,14 +69,14 @@ def get_iperf3(suite: str, folder: Path) -> None:
         work = Path(name)
         (work / "lists/partial").mkdir(parents=True)
         (work / "sources.list").write_text(f"deb [signed-by={_KEYRING}] {mirror} {suite} main\n")
-        own = {
+        options = {
             "Dir::Etc::SourceList": work / "sources.list",
             "Dir::Etc::SourceParts": "/dev/null",
             "Dir::State::Lists": work / "lists",
             "Dir::State::Status": "/dev/null",
             "Dir::Cache": work,
         }
-        apt = ["apt-get", "-qq", *(f"-o{option}={value}" for option, value in own.items())]
+        apt = ["apt-get", "-qq", *(f"-o{option}={value}" for option, value in options.items())]
         for arguments in (["update"], ["download", *_SUITES[suite]]):
             subprocess.run([*apt, *arguments], cwd=work, capture_output=True, check=True)
         for package in work.glob("*.deb"):

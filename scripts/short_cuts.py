@@ -12,6 +12,7 @@ import click
 
 from fabrepro.backends.base import Request
 from fabrepro.backends.lab.backend import Lab
+from fabrepro.core.console import show
 from fabrepro.plan.cell import Cell, label
 from fabrepro.plan.plan import Plan, make_plan
 from fabrepro.study.load import from_text
@@ -60,6 +61,7 @@ class Means:
 def measure(
     plan: Plan, seeds: Iterable[int], change: Change = lambda job: job, preload: bool = True
 ) -> dict[Cell, Means]:
+    """Run each cell once for each seed, with its jobs changed by `change`, and return the means by cell."""
     runs: dict[Cell, list[tuple[float, float, float]]] = {cell: [] for cell in plan.chosen}
     with (
         tempfile.TemporaryDirectory() as name,
@@ -76,7 +78,7 @@ def measure(
             goodput, retransmits = judged.metrics["goodput_bps"], judged.metrics["retransmits"]
             assert goodput is not None and retransmits is not None
             runs[cell].append((goodput, retransmits, outcome.wall_s))
-    return {cell: Means(*map(statistics.fmean, zip(*each, strict=True))) for cell, each in runs.items()}
+    return {cell: Means(*map(statistics.fmean, zip(*results, strict=True))) for cell, results in runs.items()}
 
 
 def _row(name: str, usual: dict[Cell, Means], other: dict[Cell, Means]) -> Sequence[str]:
@@ -88,7 +90,7 @@ def _row(name: str, usual: dict[Cell, Means], other: dict[Cell, Means]) -> Seque
         median = statistics.median(map(abs, changes.values()))
         numbers = f"{pairs[worst][0]:.4g} against {pairs[worst][1]:.4g}"
         row += [f"{median:.2%}", f"{changes[worst]:+.1%} ({label(worst.values)}: {numbers})"]
-    slower = sum(each.wall_s for each in other.values()) / sum(each.wall_s for each in usual.values())
+    slower = sum(means.wall_s for means in other.values()) / sum(means.wall_s for means in usual.values())
     return [*row, f"{slower:.1f}"]
 
 
@@ -97,21 +99,22 @@ def _row(name: str, usual: dict[Cell, Means], other: dict[Cell, Means]) -> Seque
     "--library", is_flag=True, help="Measure only the preloaded library. Needs iperf3 3.16 or later."
 )
 def main(library: bool) -> None:
+    """Print a row for each short cut, which compares runs with and without it."""
     plan = make_plan(from_text("short-cuts", STUDY, None, "STUDY"), Lab().offers)
     seeds = range(1, 4)
     usual = measure(plan, seeds)
-    print("| short cut | goodput: median change | largest | retransmissions: median | largest | speed-up |")
-    print("|---" * 6 + "|")
+    show("| short cut | goodput: median change | largest | retransmissions: median | largest | speed-up |")
+    show("|---" * 6 + "|")
 
-    def show(name: str, other: dict[Cell, Means]) -> None:
-        print(f"| {' | '.join(_row(name, usual, other))} |", flush=True)
+    def show_row(name: str, other: dict[Cell, Means]) -> None:
+        show(f"| {' | '.join(_row(name, usual, other))} |")
 
     if library:
-        show("the whole library", measure(plan, seeds, preload=False))
+        show_row("the whole library", measure(plan, seeds, preload=False))
         return
-    show("none, other seeds", measure(plan, range(4, 7)))
+    show_row("none, other seeds", measure(plan, range(4, 7)))
     for name, change in WITHOUT.items():
-        show(name, measure(plan, seeds, change))
+        show_row(name, measure(plan, seeds, change))
 
 
 if __name__ == "__main__":

@@ -20,17 +20,18 @@ from typing import Literal
 
 from fabrepro.claims.decide import Finding, Share, decide, required
 from fabrepro.claims.intervals import Sample
+from fabrepro.core.console import show
 from fabrepro.study.claim import Bound
 from fabrepro.study.units import Quantity
 
 THRESHOLD = 100.0
 DEVIATION = 5.0
 
-# Distances from the threshold, in standard deviations of one run.
+# These are distances from the threshold, in standard deviations of one run.
 BARELY = 1e-6
 NEAR = 0.5
 CLEAR = 5.0
-# The noise of a cell that is near the threshold and yet clearly on one side of it.
+# This is the noise of a cell that is near the threshold and yet clearly on one side of it.
 QUIET = 0.02
 
 MAX_WRONG = 0.05
@@ -78,9 +79,9 @@ NOISES: dict[str, Noise] = {
 class Scenario:
     name: str
     share: Share
-    # Each cell's true distance from the threshold.
+    # This has each cell's true distance from the threshold.
     effects: Sequence[float]
-    # The first cells' standard deviations, where they are not 1.
+    # These are the first cells' standard deviations, where they are not 1.
     spreads: Sequence[float] = ()
     # A ratio or a difference sets each cell against another, which has the same kind of noise.
     measure: Literal["value", "paired ratio", "unpaired ratio", "unpaired difference"] = "value"
@@ -96,6 +97,7 @@ class Scenario:
 
     @property
     def is_true(self) -> bool:
+        """Return whether the cells' true values meet the claim."""
         if self.share == "median":
             return 0 <= statistics.median(self.effects) <= self.upper
         meeting = sum(0 <= effect <= self.upper for effect in self.effects)
@@ -103,12 +105,19 @@ class Scenario:
 
     @property
     def bounds(self) -> list[Bound]:
+        """Return the claim's lower bound, and its upper bound if it is a range."""
         ends = [(">=", THRESHOLD), ("<=", THRESHOLD + DEVIATION * self.upper)]
         return [Bound(operator, Quantity(end, "number")) for operator, end in ends if math.isfinite(end)]
 
     @property
     def claim(self) -> str:
-        share = "median" if self.share == "median" else "all" if self.share == 1 else f"{self.share:.0%}"
+        """Describe the shape of the claim for the table, as in "90% of 28"."""
+        if self.share == "median":
+            share = "median"
+        elif self.share == 1:
+            share = "all"
+        else:
+            share = f"{self.share:.0%}"
         parts = ["one cell" if len(self.effects) == 1 else f"{share} of {len(self.effects)}"]
         if self.measure != "value":
             parts.append(self.measure)
@@ -119,7 +128,7 @@ class Scenario:
         return ", ".join(parts)
 
 
-# A mixture leaves as many cells as possible at the threshold while one lucky cell can still tip the claim.
+# A mixture leaves as many cells as possible at the threshold while one false positive can tip the claim.
 # An even count needs two for the median, so 27 cells are simulated as well.
 FALSE_CLAIMS = [
     Scenario("barely false", 1.0, [-BARELY]),
@@ -232,7 +241,7 @@ class Trial:
         return self.passes[repeat]
 
     def _sample(self, index: int) -> Sample:
-        """The other side is scaled or shifted, so that every measure has the same threshold."""
+        """Return a cell's runs. The other side is scaled or shifted, so that the threshold stays the same."""
         runs, others, measure = self.runs[index], self.others[index], self.scenario.measure
         if measure == "value":
             return Sample(runs)
@@ -261,17 +270,18 @@ def worst(scenario: Scenario, repeats: int, options: argparse.Namespace, is_clea
     """Return the rate under the worst noise: of right verdicts on a clear claim, or else of wrong ones."""
     # One cell is cheap, and its rates lie closest to the targets.
     trials = options.trials * (10 if len(scenario.effects) * scenario.tests == 1 else 1)
-    found = {}
+    by_noise = {}
     for noise in NOISES:
         right, wrong = rates(scenario, noise, repeats, trials, options.seed, options.confirming)
         if not is_clear and trials == options.trials and wrong >= WORTH_MORE_TRIALS:
             right, wrong = rates(scenario, noise, repeats, 20 * trials, -options.seed, options.confirming)
-        found[noise] = right if is_clear else wrong
-    rate = min(found.values()) if is_clear else max(found.values())
+        by_noise[noise] = right if is_clear else wrong
+    rate = min(by_noise.values()) if is_clear else max(by_noise.values())
     return f"**{100 * rate:.1f}**" if not is_clear and rate > MAX_WRONG else f"{100 * rate:.1f}"
 
 
 def tables(options: argparse.Namespace) -> Iterator[str]:
+    """Yield the lines of a Markdown table for each list of scenarios."""
     for title, scenarios in (
         ("Right verdicts on clear claims", CLEAR_CLAIMS),
         ("Wrong verdicts, scenarios written after the rules", LATER),
@@ -279,10 +289,10 @@ def tables(options: argparse.Namespace) -> Iterator[str]:
         ("True claims that are not supported", TRUE_CLAIMS),
     ):
         yield f"### {title} (%)\n"
-        yield f"| claim | truth | {' | '.join(f'{each} repeats' for each in options.repeats)} |"
+        yield f"| claim | truth | {' | '.join(f'{count} repeats' for count in options.repeats)} |"
         yield "|---|---|" + "--:|" * len(options.repeats)
         for scenario in scenarios:
-            shown = [worst(scenario, each, options, scenarios is CLEAR_CLAIMS) for each in options.repeats]
+            shown = [worst(scenario, count, options, scenarios is CLEAR_CLAIMS) for count in options.repeats]
             yield f"| {scenario.claim} | {scenario.name} | {' | '.join(shown)} |"
         yield ""
 
@@ -294,6 +304,7 @@ def _positive(text: str) -> int:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Print the error rates for the options on the command line."""
     parser = argparse.ArgumentParser(description="Print the error rates of verdicts on synthetic data.")
     parser.add_argument("--trials", type=_positive, default=100, help="per rate; ten times that for one cell")
     parser.add_argument("--seed", type=int, default=1)
@@ -302,7 +313,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         "--no-confirming", dest="confirming", action="store_false", help="add no repeats, as in an import"
     )
     for line in tables(parser.parse_args(arguments)):
-        print(line, flush=True)
+        show(line)
 
 
 if __name__ == "__main__":

@@ -47,19 +47,23 @@ class Table:
 
     @property
     def heading(self) -> str:
-        return (self.path or "The study") + f": {', '.join(self.only)}" * bool(self.only)
+        """Return the section's title, with the builders or kinds that it is limited to."""
+        title = self.path or "The study"
+        return f"{title}: {', '.join(self.only)}" if self.only else title
 
     @property
     def anchor(self) -> str:
+        """Return the link to the section."""
         return "#" + re.sub(r"[^\w -]", "", self.heading.lower()).replace(" ", "-")
 
     @property
     def is_main(self) -> bool:
+        """Return whether this is a top-level block, which the table of contents lists."""
         return not self.only and "." not in self.path.removesuffix(".NAME")
 
 
 def tables() -> list[Table]:
-    """Each block once, where it first occurs."""
+    """Return a table for each block, in the order in which the blocks first occur."""
     found: dict[object, Table] = {}
 
     def add(identity: object, table: Table) -> None:
@@ -88,7 +92,7 @@ def tables() -> list[Table]:
 
 
 def _of_family(block: str) -> Iterator[Table]:
-    """Keys that several builders or kinds inherit are listed once."""
+    """Yield the tables of a block's builders or kinds. Keys that several of them inherit are listed once."""
     models = family(block).models
     owned: dict[type, dict[str, Key]] = {}
     for key in (key for model in models.values() for key in keys_of(model)):
@@ -101,6 +105,7 @@ def _of_family(block: str) -> Iterator[Table]:
 
 
 def page() -> str:
+    """Return the whole reference page as Markdown."""
     every = tables()
 
     def link(form: Block | Later) -> str:

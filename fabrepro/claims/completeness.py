@@ -1,4 +1,4 @@
-"""Whether a record has every run that its study asks for and that the machines could make."""
+"""Check whether a record has every run that its study asks for and that the machines could make."""
 
 from __future__ import annotations
 
@@ -19,8 +19,7 @@ class Gap:
     """What an incomplete record lacks."""
 
     lacks: str
-    # The command that gives a complete record.
-    command: str
+    command: str  # the command that makes a complete record
 
 
 def find_gap(manifest: Manifest, plan: Plan, evidence: Evidence) -> Gap | None:
@@ -31,17 +30,17 @@ def find_gap(manifest: Manifest, plan: Plan, evidence: Evidence) -> Gap | None:
     """
     cells = plan.cells if has_default_profile(manifest, plan) else plan.full
     needed = [cell for cell in cells if plan.can_run(cell)]
-    planned = {_place(cell): cell for cell in plan.cells}
-    found = [planned[_place(cell)] for cell in needed if is_in_full(cell, planned.get(_place(cell)))]
+    planned = {_key(cell): cell for cell in plan.cells}
+    in_full = [planned[_key(cell)] for cell in needed if is_in_full(cell, planned.get(_key(cell)))]
     if manifest.imported:
-        lacks = _lacking_rows(found, evidence)
+        lacks = _lacking_rows(in_full, evidence)
     else:
-        lacks = _lacking_runs(found, evidence, repeats_asked(manifest, plan))
-    return gap_of(manifest, plan, len(needed) - len(found), lacks)
+        lacks = _lacking_runs(in_full, evidence, repeats_asked(manifest, plan))
+    return gap_of(manifest, plan, len(needed) - len(in_full), lacks)
 
 
 def has_default_profile(manifest: Manifest, plan: Plan) -> bool:
-    """Return whether the plan has the profile that the study gives this back end, or none if it gives none."""
+    """Return whether the plan has the study's default profile for this back end, which may be none."""
     return plan.profile == plan.source.study.default_profile(manifest.backend)
 
 
@@ -69,24 +68,24 @@ def is_in_full(needed: Cell, run: Cell | None) -> bool:
     """Return whether a profile's cell is the study's own, or differs from it only in being longer."""
     if run is None:
         return False
-    (warmup, measured), (its_warmup, its_measured) = _times(needed), _times(run)
-    return its_measured >= measured and its_warmup >= warmup and _untimed(needed) == _untimed(run)
+    is_long_enough = all(actual >= asked for actual, asked in zip(_times(run), _times(needed), strict=True))
+    return is_long_enough and _untimed(needed) == _untimed(run)
 
 
-def _place(cell: Cell) -> object:
+def _key(cell: Cell) -> object:
     return cell.experiment, frozenset(cell.values.items())
 
 
 def _untimed(cell: Cell) -> tuple[dict[str, object], str]:
-    """Return what is run, apart from its length, and how it is read."""
+    """Return the workload's settings apart from its length, and the fingerprint of its analysis."""
     run = {key: value for key, value in cell.setup["workload"].items() if key not in ("warmup", "duration")}
     return run, cell.analysis_fingerprint
 
 
 def _times(cell: Cell) -> tuple[float, float]:
     """Return the warm-up, and the time that is measured after it."""
-    found = (cell.names.get(name) for name in ("warmup", "duration"))
-    warmup, duration = (each.value if isinstance(each, Quantity) else 0.0 for each in found)
+    values = (cell.names.get(name) for name in ("warmup", "duration"))
+    warmup, duration = (value.value if isinstance(value, Quantity) else 0.0 for value in values)
     return warmup, duration - warmup
 
 
@@ -102,8 +101,8 @@ def _lacking_rows(cells: Sequence[Cell], evidence: Evidence) -> str:
 def _lacking_runs(cells: Sequence[Cell], evidence: Evidence, repeats: int) -> str:
     asked = valid = 0
     for cell in cells:
-        own = list(_valid_repeats(cell, evidence))
-        # A gap among further repeats counts too, or taking runs away could change a verdict unseen.
-        asked += max([repeats, *own])
-        valid += len(own)
+        numbers = list(_valid_repeats(cell, evidence))
+        # A gap among the extra repeats counts too. Otherwise deleting runs could silently change a verdict.
+        asked += max([repeats, *numbers])
+        valid += len(numbers)
     return f"it has {valid:,} of the {asked:,} runs that the study asks for" if valid < asked else ""

@@ -1,4 +1,4 @@
-"""Whether the cells' intervals, taken together, meet an expectation. docs/statistics.md has the rules."""
+"""Decide whether the cells' intervals together meet an expectation. docs/statistics.md has the rules."""
 
 from __future__ import annotations
 
@@ -8,19 +8,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from fabrepro.claims.intervals import (
-    ALPHA,
-    MIN_REPEATS,
-    ONE_SIDED_ERROR,
-    RANGE,
-    UNKNOWN,
-    USUAL,
-    Interval,
-    Level,
-    Sample,
-    repeats_for,
-    sample_interval,
-)
+from fabrepro.claims import intervals
+from fabrepro.claims.intervals import ALPHA, MIN_REPEATS, ONE_SIDED_ERROR, Interval, Level, Sample
 from fabrepro.study.claim import Bound
 
 Finding = Literal["meets", "contradicts", "open"]
@@ -28,7 +17,7 @@ Share = float | Literal["median"]
 # A cell has an interval for each bound. They differ only for a ratio with a zero in it.
 _Intervals = Sequence[Sequence[Interval]]
 
-TOO_FEW_REPEATS = f"under {MIN_REPEATS} repeats"
+_TOO_FEW_REPEATS = f"under {MIN_REPEATS} repeats"
 NOT_DETERMINISTIC = "the result is declared deterministic, but its repeats differ"
 
 
@@ -45,19 +34,19 @@ class SignTest:
 
     meeting: int
     failing: int
-    # The chance that the larger count would be reached if each cell were a coin's toss.
+    # This is the probability of the larger count or more, if each cell were decided by tossing a coin.
     chance: float
 
 
 @dataclass(frozen=True)
 class Decision:
     finding: Finding
-    # This is of the cell on which the claim turns: the median one, or the weakest of those that must pass.
+    # This is the interval of the deciding cell: the median one, or the weakest of those that must pass.
     interval: Interval
     cells: Sequence[CellDecision]
     leans_for: bool
-    # The indices of the few cells that the finding rests on, or would rest on, if they have too few
-    # repeats to rule out chance; and how many repeats each of them needs.
+    # If the finding rests, or would rest, on a few cells with too few repeats to rule out chance, these
+    # are their indices and the number of repeats that each of them needs.
     unconfirmed: Sequence[int] = ()
     repeats_to_confirm: int = 0
     # The cells at hand contradict the claim, but they are stand-ins, or those that are absent could save it.
@@ -89,6 +78,8 @@ def decide(
 
 @dataclass(frozen=True)
 class _Question:
+    """The inputs of `decide`, with a cache of the cells' intervals."""
+
     samples: Sequence[Sample]
     bounds: Sequence[Bound]
     share: Share
@@ -96,31 +87,33 @@ class _Question:
     absent: int
     _known: dict[Level, _Intervals] = field(default_factory=dict)
 
-    def intervals(self, level: Level) -> _Intervals:
+    def at_level(self, level: Level) -> _Intervals:
+        """Return the intervals of every cell at one level of strictness."""
         if level not in self._known:
             self._known[level] = [_cell_intervals(sample, self.bounds, level) for sample in self.samples]
         return self._known[level]
 
     def decide(self, one_sided_error: float) -> Decision:
+        """Decide the test with this error for the order statistics."""
         # Every cell is a chance to refute the claim by accident, so refutation takes wider intervals.
-        own = self.intervals(Level(ALPHA, one_sided_error))
-        wide = self.intervals(Level(ALPHA / len(self.samples) / self.tests, one_sided_error))
+        narrow = self.at_level(Level(ALPHA, one_sided_error))
+        wide = self.at_level(Level(ALPHA / len(self.samples) / self.tests, one_sided_error))
+        usual = self.at_level(intervals.USUAL)
         cells = [
-            CellDecision(_joined(usual), _finding(its_own, its_wide, self.bounds), _obstacle(sample))
-            for sample, usual, its_own, its_wide in zip(
-                self.samples, self.intervals(USUAL), own, wide, strict=True
-            )
+            CellDecision(_joined(usual[i]), _finding(narrow[i], wide[i], self.bounds), _obstacle(sample))
+            for i, sample in enumerate(self.samples)
         ]
         genuine = [cell for cell, sample in zip(wide, self.samples, strict=True) if not sample.is_stand_in]
+        absent = [[intervals.UNKNOWN] * len(self.bounds)] * self.absent
         finding: Finding = "open"
-        if self._is_met(own):
+        if self._is_met(narrow):
             finding = "meets"
-        elif self._is_refuted([*genuine, *[[UNKNOWN] * len(self.bounds)] * self.absent]):
+        elif self._is_refuted([*genuine, *absent]):
             finding = "contradicts"
 
         estimates = [cell.interval.estimate for cell in cells if not math.isnan(cell.interval.estimate)]
         if self.share == "median":
-            summary = _joined(_medians(self.intervals(USUAL)))
+            summary = _joined(_medians(usual))
             leans_for = _meets(summary.estimate, self.bounds)
         else:
             summary = _turning_cell(cells, self.bounds, required(self.share, len(cells)))
@@ -131,13 +124,13 @@ class _Question:
 
     def needed(self, finding: Finding) -> int:
         """Return how many cells must have this finding for the claim to have it."""
-        total = len(self.samples) if finding == "meets" else len(self.able("contradicts")) + self.absent
+        total = len(self.samples) if finding == "meets" else len(self.eligible("contradicts")) + self.absent
         if self.share == "median":
             return total // 2 + 1
         enough = required(self.share, total)
         return enough if finding == "meets" else total - enough + 1
 
-    def able(self, finding: Finding) -> list[int]:
+    def eligible(self, finding: Finding) -> list[int]:
         """Return the indices of the cells that may count towards this finding."""
         return [i for i, sample in enumerate(self.samples) if finding == "meets" or not sample.is_stand_in]
 
@@ -164,24 +157,25 @@ def _allowing_for_chance(question: _Question, decision: Decision) -> Decision:
     way takes half of ALPHA.
     """
     finding, samples = decision.finding, question.samples
-    able, needed = question.able(finding), question.needed(finding)
-    at_risk = max(1, len(able) - needed + 1)
+    eligible = question.eligible(finding)
+    needed = question.needed(finding)
+    at_risk = max(1, len(eligible) - needed + 1)
     # Any test can refute a claim, at either end of a range, while support needs all of them.
     ways = question.tests * len(question.bounds) if finding == "contradicts" else 1
     if at_risk * ways == 1 or all(sample.is_deterministic for sample in samples):
         return decision
-    deciding = [index for index in able if decision.cells[index].finding == finding]
+    deciding = [index for index in eligible if decision.cells[index].finding == finding]
     fewest = min((samples[index].repeats for index in deciding), default=0)
-    each_crosses = max(ONE_SIDED_ERROR, 0.5**fewest)
-    if ways * _at_least(len(deciding) - needed + 1, at_risk, each_crosses) <= ALPHA / 2:
+    crossing_chance = max(ONE_SIDED_ERROR, 0.5**fewest)
+    if ways * _at_least(len(deciding) - needed + 1, at_risk, crossing_chance) <= ALPHA / 2:
         return decision
 
     one_sided_error = ALPHA / 2 / at_risk / ways
     strict = question.decide(one_sided_error)
     if strict.finding != finding:
         return replace(strict, could_be_chance=True, contradicts_in_part=False)
-    deciding = [index for index in able if strict.cells[index].finding == finding]
-    wanted = repeats_for(one_sided_error)
+    deciding = [index for index in eligible if strict.cells[index].finding == finding]
+    wanted = intervals.repeats_for(one_sided_error)
     unconfirmed = [index for index in deciding if samples[index].repeats < wanted]
     if len(deciding) - len(unconfirmed) >= needed or not unconfirmed:
         return decision
@@ -194,29 +188,30 @@ def _allowing_for_chance(question: _Question, decision: Decision) -> Decision:
 def _is_within_the_noise(
     question: _Question, decision: Decision, deciding: Sequence[int], needed: int
 ) -> bool:
-    """Return whether the failing cells miss the line by less than the cells that lie across it vary.
+    """Return whether the failing cells miss the threshold by less than the undecided cells vary.
 
-    A few repeats that all fell on one hump of two look like a quiet cell. Until more repeats tell the two
-    apart, such a cell must also fail with the typical half-width of the cells that are open.
+    A few repeats that all fell on one mode of a bimodal result look like a quiet cell. Until more repeats
+    tell the two apart, such a cell must also fail with the typical half-width of the cells that are open.
     """
-    across = [cell.interval for cell in decision.cells if cell.finding == "open" and not cell.obstacle]
-    if not (widths := [each.high - each.low for each in across if math.isfinite(each.high - each.low)]):
+    undecided = [cell.interval for cell in decision.cells if cell.finding == "open" and not cell.obstacle]
+    widths = [cell.high - cell.low for cell in undecided if math.isfinite(cell.high - cell.low)]
+    if not widths:
         return False
     reach = statistics.median_low(widths) / 2
     estimates = [decision.cells[index].interval.estimate for index in deciding]
-    borrowed = [[Interval(each, each - reach, each + reach)] * len(question.bounds) for each in estimates]
-    return sum(_fails(cell, question.bounds) for cell in borrowed) < min(needed, len(deciding))
+    widened = [[Interval(value, value - reach, value + reach)] * len(question.bounds) for value in estimates]
+    return sum(_fails(cell, question.bounds) for cell in widened) < min(needed, len(deciding))
 
 
 def _across_cells(question: _Question, decision: Decision) -> Decision:
     """Judge cells with too few repeats by a sign test across them. It can only give partial support."""
     samples, bounds = question.samples, question.bounds
-    if len(samples) == 1 or not any(cell.obstacle == TOO_FEW_REPEATS for cell in decision.cells):
+    if len(samples) == 1 or not any(cell.obstacle == _TOO_FEW_REPEATS for cell in decision.cells):
         return decision
     findings = [cell.finding for cell in decision.cells]
     for index, sample in enumerate(samples):
-        if decision.cells[index].obstacle == TOO_FEW_REPEATS:
-            runs = [sample_interval(sample, bound.threshold.value, RANGE) for bound in bounds]
+        if decision.cells[index].obstacle == _TOO_FEW_REPEATS:
+            runs = [intervals.sample_interval(sample, b.threshold.value, intervals.RANGE) for b in bounds]
             findings[index] = _finding(runs, runs, bounds)
     meeting, failing = findings.count("meets"), findings.count("contradicts")
     sign_test = SignTest(meeting, failing, _at_least(max(meeting, failing), len(samples), 0.5))
@@ -232,14 +227,15 @@ def _at_least(count: int, trials: int, chance: float) -> float:
 
 
 def _cell_intervals(sample: Sample, bounds: Sequence[Bound], level: Level) -> list[Interval]:
-    level = RANGE if sample.is_deterministic else level
-    found = [sample_interval(sample, bound.threshold.value, level) for bound in bounds]
+    level = intervals.RANGE if sample.is_deterministic else level
+    per_bound = [intervals.sample_interval(sample, bound.threshold.value, level) for bound in bounds]
     if _obstacle(sample):
-        return [Interval(each.estimate, -math.inf, math.inf) for each in found]
-    return found
+        return [Interval(interval.estimate, -math.inf, math.inf) for interval in per_bound]
+    return per_bound
 
 
 def _obstacle(sample: Sample) -> str:
+    """Return why a cell cannot decide a claim, or an empty string if it can."""
     # No state of the machine excuses this, so it comes first.
     if sample.is_deterministic and sample.repeats and sample.is_finite and not sample.is_constant:
         return NOT_DETERMINISTIC
@@ -250,7 +246,7 @@ def _obstacle(sample: Sample) -> str:
     if not sample.repeats:
         return "no valid run"
     if sample.repeats < MIN_REPEATS and not sample.is_deterministic:
-        return TOO_FEW_REPEATS
+        return _TOO_FEW_REPEATS
     if sample.is_typically_undefined:
         return "the typical run gives 0 ÷ 0"
     return ""
@@ -261,20 +257,23 @@ def _meets(value: float, bounds: Iterable[Bound]) -> bool:
 
 
 def _passes(cell: Sequence[Interval], bounds: Sequence[Bound]) -> bool:
-    return all(b.met_by(each.low) and b.met_by(each.high) for each, b in zip(cell, bounds, strict=True))
+    """Return whether a cell's whole interval meets every bound."""
+    return all(b.met_by(span.low) and b.met_by(span.high) for span, b in zip(cell, bounds, strict=True))
 
 
 def _fails(cell: Sequence[Interval], bounds: Sequence[Bound]) -> bool:
-    return any(not (b.met_by(each.low) or b.met_by(each.high)) for each, b in zip(cell, bounds, strict=True))
+    """Return whether a cell's whole interval misses some bound."""
+    return any(not (b.met_by(span.low) or b.met_by(span.high)) for span, b in zip(cell, bounds, strict=True))
 
 
-def _finding(own: Sequence[Interval], wide: Sequence[Interval], bounds: Sequence[Bound]) -> Finding:
-    if _passes(own, bounds):
+def _finding(narrow: Sequence[Interval], wide: Sequence[Interval], bounds: Sequence[Bound]) -> Finding:
+    if _passes(narrow, bounds):
         return "meets"
     return "contradicts" if _fails(wide, bounds) else "open"
 
 
 def _joined(per_bound: Sequence[Interval]) -> Interval:
+    """Join the intervals of a cell's bounds, taking the low end of the first and the high end of the last."""
     return Interval(per_bound[0].estimate, per_bound[0].low, per_bound[-1].high)
 
 
@@ -287,22 +286,25 @@ def _median(values: Iterable[float], unknown: float) -> float:
 def _medians(cells: _Intervals) -> list[Interval]:
     return [
         Interval(
-            _median((each.estimate for each in column), math.nan),
-            _median((each.low for each in column), -math.inf),
-            _median((each.high for each in column), math.inf),
+            _median((interval.estimate for interval in column), math.nan),
+            _median((interval.low for interval in column), -math.inf),
+            _median((interval.high for interval in column), math.inf),
         )
         for column in zip(*cells, strict=True)
     ]
 
 
 def _turning_cell(cells: Sequence[CellDecision], bounds: Sequence[Bound], enough: int) -> Interval:
-    def strength(cell: CellDecision) -> tuple[int, float, float]:
-        found, rank = cell.interval, ("contradicts", "open", "meets").index(cell.finding)
-        # Cells without an interval are told apart by their estimates.
-        return rank, room(found.low, found.high), room(found.estimate, found.estimate)
+    """Return the interval of the weakest among the `enough` cells that support the claim best."""
 
-    def room(low: float, high: float) -> float:
-        least = min(low - b.threshold.value if b.is_lower else b.threshold.value - high for b in bounds)
-        return -math.inf if math.isnan(least) else least
+    def strength(cell: CellDecision) -> tuple[int, float, float]:
+        rank = ("contradicts", "open", "meets").index(cell.finding)
+        interval = cell.interval
+        # Cells without an interval are told apart by their estimates.
+        return rank, margin(interval.low, interval.high), margin(interval.estimate, interval.estimate)
+
+    def margin(low: float, high: float) -> float:
+        smallest = min(low - b.threshold.value if b.is_lower else b.threshold.value - high for b in bounds)
+        return -math.inf if math.isnan(smallest) else smallest
 
     return sorted(cells, key=strength, reverse=True)[enough - 1].interval

@@ -1,4 +1,4 @@
-"""The kinds of cell that the lab's error is stated for, and that error. docs/lab-error.md has the method."""
+"""Classify lab cells by their physics, and state each kind's error. docs/lab-error.md has the method."""
 
 from __future__ import annotations
 
@@ -16,16 +16,32 @@ from fabrepro.workloads.base import Metric
 from fabrepro.workloads.common.settings import SharedSettings
 from fabrepro.workloads.iperf3.settings import Group, Settings
 
-# Added to a count before its logarithm is taken, so that 0 and 1 are close.
+# This is added to a count before its logarithm is taken, so that 0 and 1 are close.
 COUNT_OFFSET = 5
 # A share of 0 has no log-odds.
 _MIN_SHARE = 1e-4
+_HEADER_BYTES = 66  # the Ethernet, IP and TCP headers of a segment, with timestamps
+_PUBLISHED = {"bbr1", "cubic", "reno"}  # the algorithms of the published data
+_FAIR_QUEUES = ("fq", "fq_codel", "cake")
+# From this share of the link's payload rate, the link is the limit.
+_FULL = 0.97
+# A host's bursts overflow a buffer that drains within this time.
+_TINY_BUFFER_S = 0.005
+# Behind such a queue, timeouts and the end of the test shape the result.
+_LONG_QUEUE_S = 2.0
+# On such a path, a host's batch is a few packets and a hundredth of a round trip.
+_LONG_RTT_S = 0.05
+_MODEST_BPS = 100e6
+# Below this share, flows mostly wait for timeouts, and the error of their share is multiplicative.
+_STARVED = 0.02
+# Competing flows have forgotten their start after so many round trips with a full queue.
+_SETTLING_RTTS = 100
 Scale = Literal["log", "count", "angle", "odds"]
 
 
 @dataclass(frozen=True)
 class Kind:
-    """A kind of cell, with the range of a testbed's mean less the lab's value, both taken on `scale`."""
+    """A kind of cell, with the range of a testbed's mean minus the lab's value, both taken on `scale`."""
 
     name: str
     scale: Scale
@@ -34,12 +50,12 @@ class Kind:
     is_measured: bool = True
 
     def around(self, value: float) -> tuple[float, float]:
-        """Return the range in the unit of `value`."""
+        """Return the range around a lab's value, in the unit of that value."""
         low, high = (_unscaled(scaled(value, self.scale) + end, self.scale) for end in (self.low, self.high))
         return min(low, value), max(high, value)
 
     def mirrored(self) -> Kind:
-        """Return the range of the rest, 1 less a share that has this range."""
+        """Return the range of 1 − x, where the share x has this range."""
         return replace(self, low=-self.high, high=-self.low)
 
     def borrowed(self) -> Kind:
@@ -72,17 +88,17 @@ def assumed(name: str, share: float) -> Kind:
     return Kind(name, "log", -math.log1p(share), math.log1p(share), is_measured=False)
 
 
-# scripts/measure_lab_error.py prints the measured ranges. Goodput:
+# scripts/measure_lab_error.py prints the measured ranges. The first four are for goodput.
 FULL_LINK = Kind("a full link", "log", -0.0102, 0.0062)
 LOSS_LIMITED = Kind("a loss-limited flow", "log", -0.0611, 0.0293)
 TINY_BUFFER = Kind("a buffer tiny for the BDP", "log", -0.4144, 0.368)
 LONG_QUEUE = Kind("a queue of many seconds", "log", -0.0911, 0.0455)
-# A group's share of the goodput, and Jain's index:
+# These are for a group's share of the goodput, and for Jain's index.
 SETTLED_SHARE = Kind("competing flows that have settled", "angle", -0.0356, 0.0232)
 EARLY_SHARE = Kind("competing flows, counted from their start", "angle", -0.1118, 0.0972)
 STARVED_SHARE = Kind("loss-based flows that BBR starves", "odds", -1.0293, 0.2454)
 FAIRNESS = Kind("competing flows", "angle", -0.1069, 0.1078)
-# Retransmissions:
+# These are for retransmissions.
 NO_LOSSES = Kind("a flow without losses", "count", 0.0, 0.0)
 PACED_LOSSES = Kind("a paced flow", "count", -0.1559, 0.2525)
 BROKEN_TRAIN_LOSSES = Kind("an unpaced flow with offload on a slow link", "count", -2.2105, 1.0574)
@@ -96,27 +112,6 @@ ALGORITHM = assumed("a constant of the algorithm", 0.02)
 WINDOW = assumed("a congestion window", 0.25)
 JITTER = assumed("jitter", 1.0)
 OWN_PROGRAM = assumed("a program of the study's own", 0.10)
-
-
-# MERGED: What goes on in a lab cell, in the physical terms that decide which kind of error it has.
-# The Ethernet, IP and TCP headers of a segment, with timestamps.
-_HEADER_BYTES = 66
-# The algorithms of the published data.
-_PUBLISHED = {"bbr1", "cubic", "reno"}
-_FAIR_QUEUES = ("fq", "fq_codel", "cake")
-# From this share of the link's payload rate, the link is the limit.
-_FULL = 0.97
-# A host's bursts overflow a buffer that drains within this time.
-_TINY_BUFFER_S = 0.005
-# Behind such a queue, timeouts and the end of the test shape the result.
-_LONG_QUEUE_S = 2.0
-# On such a path, a host's batch is a few packets and a hundredth of a round trip.
-_LONG_RTT_S = 0.05
-_MODEST_BPS = 100e6
-# Below this share, flows live on timeouts, and their share errs by a factor.
-_STARVED = 0.02
-# Competing flows have forgotten their start after so many round trips with a full queue.
-_SETTLING_RTTS = 100
 
 
 @dataclass(frozen=True)
@@ -133,16 +128,19 @@ class Situation:
 
     @property
     def bottleneck(self) -> Bottleneck:
+        """Return the bottleneck of the cell's first path."""
         bottleneck = self.cell.topology.paths[0].bottleneck
         assert bottleneck
         return bottleneck
 
     @property
     def buffer_s(self) -> float:
+        """Return the time that the full buffer takes to drain."""
         return 8 * self.bottleneck.buffer_bytes / self.bottleneck.rate_bps
 
     @property
     def rtts_s(self) -> list[float]:
+        """Return the RTT of each path, without queueing."""
         return [path.rtt_s or 0.0 for path in self.cell.topology.paths]
 
     @property
@@ -152,61 +150,63 @@ class Situation:
         assert isinstance(settings, SharedSettings)
         if self.metric.phase:
             return settings.phases[self.metric.phase]
-        return settings.measured_from_s if isinstance(settings, Settings) else 0.0, settings.duration
+        start_s = settings.measured_from_s if isinstance(settings, Settings) else 0.0
+        return start_s, settings.duration
 
     @property
     def entries(self) -> list[Group]:
+        """Return the groups of iperf3 flows. Other workloads have none."""
         return self.cell.settings.entries if isinstance(self.cell.settings, Settings) else []
 
     @property
     def lasting(self) -> list[Group]:
         """Return the groups without a size that have started by the end of the span."""
-        return [each for each in self.entries if not each.flow.size and each.flow.start < self.span[1]]
+        return [group for group in self.entries if not group.flow.size and group.flow.start < self.span[1]]
 
     @property
-    def own(self) -> list[Group]:
-        """Return those of the lasting groups that the metric is of."""
-        return [each for each in self.lasting if self.metric.group in ("", each.flow.name)]
+    def selected(self) -> list[Group]:
+        """Return the lasting groups that the metric measures."""
+        return [group for group in self.lasting if self.metric.group in ("", group.flow.name)]
 
     @property
     def rivals(self) -> list[Group]:
-        """Return the other lasting groups that send the same way."""
-        own = self.own
-        ways = {each.flow.direction for each in own}
-        return [each for each in self.lasting if each not in own and each.flow.direction in ways]
+        """Return the other lasting groups that send in the same direction."""
+        selected = self.selected
+        directions = {group.flow.direction for group in selected}
+        return [g for g in self.lasting if g not in selected and g.flow.direction in directions]
 
     def capacity_bps(self, groups: Sequence[Group]) -> float:
         """Return the most payload that the bottlenecks can carry in these groups' directions."""
         topology = self.cell.topology
-        ways = {each.flow.is_reverse for each in groups}
-        rate = sum(mean_rate_bps(topology, is_back, *self.span) for is_back in ways)
+        directions = {group.flow.is_reverse for group in groups}
+        rate = sum(mean_rate_bps(topology, is_back, *self.span) for is_back in directions)
         return rate * (1 - _HEADER_BYTES / topology.frame_bytes)
 
     @property
     def has_one_bottleneck(self) -> bool:
+        """Return whether the forward direction has exactly one bottleneck."""
         return sum(not port.is_back for port in self.cell.topology.narrow_ports) == 1
 
     @property
     def is_paced(self) -> bool:
-        return all((each.flow.cc or "").startswith("bbr") for each in self.lasting)
+        """Return whether all the lasting flows use BBR, which paces its packets."""
+        return all((group.flow.cc or "").startswith("bbr") for group in self.lasting)
 
     @property
     def is_plain(self) -> bool:
-        """Say whether TCP flows of the published algorithms are alone on a steady path with one FIFO."""
-        topology = self.cell.topology
+        """Return whether TCP flows of the published algorithms are alone on a steady path with one FIFO."""
+        ports = self.cell.topology.narrow_ports
         return (
             self.bottleneck.queue in FIFOS
-            and len(topology.narrow_ports) == 1
-            and not topology.events
-            and not any(
-                p.netem and (p.netem.loss_fraction or p.netem.jitter_s) for p in topology.narrow_ports
-            )
-            and all(each.flow.cc in _PUBLISHED and not each.flow.size for each in self.entries)
+            and len(ports) == 1
+            and not self.cell.topology.events
+            and not any(port.netem and (port.netem.loss_fraction or port.netem.jitter_s) for port in ports)
+            and all(group.flow.cc in _PUBLISHED and not group.flow.size for group in self.entries)
         )
 
     def goodput_kind(self, used: float) -> Kind | None:
         """Return the kind of a goodput that takes this share of the capacity, or None if no data applies."""
-        is_unpaced = not self.is_paced and any(each.flow.cc for each in self.lasting)
+        is_unpaced = not self.is_paced and any(group.flow.cc for group in self.lasting)
         if is_unpaced and (self.value("queue_delay_s") or 0.0) >= _LONG_QUEUE_S:
             return self._if_plain(LONG_QUEUE)
         if is_unpaced and self.buffer_s < min(_TINY_BUFFER_S, max(self.rtts_s)):
@@ -220,29 +220,31 @@ class Situation:
 
     def share_kind(self, share: float) -> Kind:
         """Return the kind of a group's share of the goodput."""
-        if self.bottleneck.queue in _FAIR_QUEUES or all(each.flow.udp for each in self.rivals):
+        if self.bottleneck.queue in _FAIR_QUEUES or all(group.flow.udp for group in self.rivals):
             return SCHEDULED_SHARE
         # The published shares are those of BBRv1 against a loss-based algorithm, at one RTT.
-        algorithms = {each.flow.cc for each in self.lasting}
+        algorithms = {group.flow.cc for group in self.lasting}
         is_published = len(self.lasting) == len(algorithms) == 2 and "bbr1" in algorithms
         if not (is_published and self.is_plain and len(set(self.rtts_s)) == 1):
             return EARLY_SHARE.borrowed()
         from_s, to_s = self.span
-        since_start_s = from_s - max(each.flow.start for each in self.lasting)
+        since_start_s = from_s - max(group.flow.start for group in self.lasting)
         is_settled = min(since_start_s, to_s - from_s) >= _SETTLING_RTTS * (self.rtts_s[0] + self.buffer_s)
-        is_bbr = all(each.flow.cc == "bbr1" for each in self.own)
+        is_bbr = all(group.flow.cc == "bbr1" for group in self.selected)
+        loss_based_share = 1 - share if is_bbr else share
         kind = SETTLED_SHARE if is_settled else EARLY_SHARE
-        if not is_settled and (1 - share if is_bbr else share) < _STARVED:
+        if not is_settled and loss_based_share < _STARVED:
             kind = STARVED_SHARE
         # The ranges are those of BBR's share.
         return kind if is_bbr else kind.mirrored()
 
     def fairness_kind(self) -> Kind:
+        """Return the kind of Jain's fairness index."""
         return SCHEDULED_SHARE if self.bottleneck.queue in _FAIR_QUEUES else self._if_plain(FAIRNESS)
 
     def retransmits_kind(self, count: float) -> Kind:
         """Return the kind of a count of lost packets. Only a single flow's have been published."""
-        if not self.is_plain or sum(each.count for each in self.lasting) != 1:
+        if not self.is_plain or sum(group.count for group in self.lasting) != 1:
             return UNPACED_LOSSES.borrowed()
         if self.is_paced:
             return PACED_LOSSES if count else NO_LOSSES

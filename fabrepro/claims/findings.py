@@ -1,4 +1,4 @@
-"""Everything that a report says, before any of it is laid out."""
+"""Collect everything that a report says about a record, before any of it is laid out."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from fabrepro.claims.reasons import Reason, explain
 from fabrepro.claims.verdicts import ClaimResult, Overall, judge_claims, overall
 from fabrepro.plan.cell import Cell, metrics_of
 from fabrepro.plan.plan import Plan
+from fabrepro.record import upgrade
 from fabrepro.record.assessment import Assessment
 from fabrepro.record.contents import Contents
 from fabrepro.record.evidence import CellEvidence, Evidence, Run, evidence_of
@@ -22,21 +23,23 @@ from fabrepro.study.claim import Claim
 from fabrepro.study.model import Published
 from fabrepro.workloads.base import Metric
 
-# MERGED: Measured cell means against published ones.
+# A measured mean within this share of the published one counts as close.
 CLOSE = 0.05
+ADDED = "This claim was added after the record began."
 
 
 @dataclass(frozen=True)
 class Pair:
+    """One cell's measured mean and published mean of a metric."""
+
     cell: Cell
     measured: float
     published: float
-    # In the region that the study sets apart as a known miss.
-    apart: bool
+    apart: bool  # true in the region that the study declares to be a known disagreement
 
     @property
     def difference(self) -> float:
-        """As a share of the published value."""
+        """Return the measured mean minus the published one, as a share of the published one."""
         if not self.published:
             return float("inf") if self.measured else 0.0
         return self.measured / self.published - 1
@@ -45,43 +48,21 @@ class Pair:
 @dataclass(frozen=True)
 class Agreement:
     cells: int
-    median: float
-    close: int
-    largest: float
-
-
-def cell_pairs(plan: Plan, evidence: Evidence, data: DataSet, metric: Metric) -> list[Pair]:
-    apart = data.about.apart
-    found = []
-    for cell in plan.cells:
-        ours, theirs = (
-            side[cell.id].values(metric.column) if cell.id in side else []
-            for side in (evidence, data.evidence)
-        )
-        if ours and theirs:
-            is_apart = apart is not None and apart.where.holds(cell.names, plan.known_names)
-            found.append(Pair(cell, statistics.fmean(ours), statistics.fmean(theirs), is_apart))
-    return found
-
-
-def agreement(found: Sequence[Pair]) -> Agreement:
-    sizes = [abs(pair.difference) for pair in found]
-    largest = max((pair.difference for pair in found), key=abs)
-    return Agreement(len(found), statistics.median(sizes), sum(size <= CLOSE for size in sizes), largest)
-
-
-ADDED = "This claim was added after the record began."
+    median: float  # the median size of the relative differences
+    close: int  # the number of cells within CLOSE
+    largest: float  # the largest relative difference, with its sign
 
 
 @dataclass(frozen=True)
 class Judged:
+    """A claim's result, with everything that the report says beside it."""
+
     result: ClaimResult
     reason: Reason
-    # The same claim on the published data, and the data sets that it took.
+    # These are the same claim's result on the published data, and the data sets that were used for it.
     published: ClaimResult | None
     sources: Sequence[Published]
-    # How the claim has changed since the record began, if it has.
-    edit: str
+    edit: str  # how the claim has changed since the record began, if it has
 
 
 @dataclass(frozen=True)
@@ -96,31 +77,34 @@ class Findings:
     claims: Sequence[Judged]
     overall: Overall
     assessment: Assessment = field(default_factory=Assessment)
-    # What the record lacks, if it is incomplete.
-    gap: Gap | None = None
+    gap: Gap | None = None  # what the record lacks, if it is incomplete
 
     @property
     def evidence(self) -> Evidence:
+        """Return the measurements of each cell that was run."""
         return self.measured.evidence
 
     @property
     def metrics(self) -> Mapping[str, Metric]:
+        """Return the study's metrics, by name."""
         return self.measured.metrics
 
     @property
     def provenance(self) -> str:
+        """Return whether the runs are "imported", "simulated" or "measured"."""
         if self.manifest.imported:
             return "imported"
-        return (
-            "simulated" if self.runs and all(run.origin == "simulated" for run in self.runs) else "measured"
-        )
+        is_simulated = self.runs and all(run.origin == "simulated" for run in self.runs)
+        return "simulated" if is_simulated else "measured"
 
     @property
     def origin(self) -> str:
+        """Return where the runs come from: an imported table, or a back end with its site and kernel."""
         manifest = self.manifest
         if manifest.imported:
             return manifest.imported.source
-        return f"{manifest.backend}{f' at {manifest.site}' * bool(manifest.site)}, Linux {self.kernel}"
+        where = f"{manifest.backend} at {manifest.site}" if manifest.site else manifest.backend
+        return f"{where}, Linux {self.kernel}"
 
     @property
     def kernel_of(self) -> Mapping[str, str]:
@@ -129,13 +113,13 @@ class Findings:
 
     @property
     def kernel(self) -> str:
-        """All of them, in the order of the study's cells."""
+        """Name all the kernels that were used, in the order of the study's cells."""
         used = (self.kernel_of[cell.id] for cell in self.plan.cells if cell.id in self.kernel_of)
         return " and ".join(dict.fromkeys(filter(None, used))) or self.manifest.kernel
 
     @property
     def still_invalid(self) -> int:
-        """Runs that were tried and never came out valid."""
+        """Count the repeats that were tried and never gave a valid run."""
         tried = {(run.cell.id, run.stored.repeat) for run in self.runs}
         return sum(repeat not in self.evidence[cell].by_repeat for cell, repeat in tried)
 
@@ -147,23 +131,13 @@ def judge_sweep(
     data_sets = [_as_it_applies(data, manifest.backend) for data in data_sets]
     measured = measurer_of(manifest, plan, contents.runs, functions)
     sources = _source_of_each_cell(plan, data_sets)
-    theirs: dict[str, CellEvidence] = {cell: data.evidence[cell] for cell, data in sources.items()}
-    published = Measurer(theirs, measured.metrics, functions, has_passes=False)
+    published_evidence = {cell: data.evidence[cell] for cell, data in sources.items()}
+    published = Measurer(published_evidence, measured.metrics, functions, has_passes=False)
     claims = list(_judged(manifest, plan, measured, published, sources))
     gap = find_gap(manifest, plan, measured.evidence)
     verdict = overall_of(manifest, plan, claims, gap)
-    return Findings(
-        manifest,
-        plan,
-        contents.runs,
-        contents.notes,
-        measured,
-        published,
-        data_sets,
-        claims,
-        verdict,
-        gap=gap,
-    )
+    runs, notes = contents.runs, contents.notes
+    return Findings(manifest, plan, runs, notes, measured, published, data_sets, claims, verdict, gap=gap)
 
 
 def overall_of(manifest: Manifest, plan: Plan, claims: Sequence[Judged], gap: Gap | None) -> Overall:
@@ -194,6 +168,45 @@ def measurer_of(manifest: Manifest, plan: Plan, runs: Sequence[Run], functions: 
     )
 
 
+def describe_edit(claim: Claim, manifest: Manifest, plan: Plan) -> str:
+    """Say how a claim has changed since the record began. Return an empty string if it has not."""
+    first, current = manifest.first_claims.get(claim.id), wording(claim, plan)
+    if first is None:
+        return ADDED
+    changes = []
+    if first.says != current.says:
+        changes.append(f"It said: {first.says}")
+    if first.tests != current.tests:
+        changes.append(f"It tested that {' and that '.join(first.tests)}.")
+    if first.code != current.code:
+        changes.append("analysis.py, which measures it, has changed.")
+    if upgrade.have_settings_changed(first, current):
+        counts = f": it covered {first.cells}, and now covers {current.cells}"
+        detail = counts if first.cells != current.cells else ""
+        changes.append(f"Its {plan.cell_noun}s, or their data or settings, have changed{detail}.")
+    return " ".join(["This claim was edited after the record began.", *changes]) if changes else ""
+
+
+def cell_pairs(plan: Plan, evidence: Evidence, data: DataSet, metric: Metric) -> list[Pair]:
+    """Return a pair of means for each cell that has both measured and published values of the metric."""
+    apart = data.about.apart
+    pairs = []
+    for cell in plan.cells:
+        measured = evidence.get(cell.id, CellEvidence()).values(metric.column)
+        published = data.evidence.get(cell.id, CellEvidence()).values(metric.column)
+        if measured and published:
+            is_apart = apart is not None and apart.where.holds(cell.names, plan.known_names)
+            pairs.append(Pair(cell, statistics.fmean(measured), statistics.fmean(published), is_apart))
+    return pairs
+
+
+def agreement(pairs: Sequence[Pair]) -> Agreement:
+    """Summarise how well the measured means agree with the published ones."""
+    sizes = [abs(pair.difference) for pair in pairs]
+    largest = max((pair.difference for pair in pairs), key=abs)
+    return Agreement(len(pairs), statistics.median(sizes), sum(size <= CLOSE for size in sizes), largest)
+
+
 def _judged(
     manifest: Manifest, plan: Plan, measured: Measurer, published: Measurer, sources: Mapping[str, DataSet]
 ) -> Iterator[Judged]:
@@ -202,20 +215,19 @@ def _judged(
         cells = (cell for test in reference.tests for group in test.groups for cell in group.members)
         used = list({id(data): data.about for data in (sources[cell.id] for cell in cells)}.values())
         reason = explain(result, plan, None if manifest.imported else manifest.arguments)
-        yield Judged(
-            result, reason, reference if used else None, used, describe_edit(result.claim, manifest, plan)
-        )
+        edit = describe_edit(result.claim, manifest, plan)
+        yield Judged(result, reason, reference if used else None, used, edit)
 
 
 def _as_it_applies(data: DataSet, backend: str) -> DataSet:
-    """One back end's known miss excuses no other."""
+    """Drop a data set's region of known disagreement if that was declared for another back end."""
     if data.about.apart and data.about.apart.backend not in (None, backend):
         return replace(data, about=data.about.model_copy(update={"apart": None}))
     return data
 
 
 def _source_of_each_cell(plan: Plan, data_sets: Sequence[DataSet]) -> dict[str, DataSet]:
-    """An experiment takes the first data set that has any of its cells, so that sets are never mixed."""
+    """Pick for each experiment the first data set that has any of its cells, so that sets never mix."""
     first: dict[str, DataSet] = {}
     for data in data_sets:
         for cell in plan.full:
@@ -226,18 +238,3 @@ def _source_of_each_cell(plan: Plan, data_sets: Sequence[DataSet]) -> dict[str, 
         for cell in plan.full
         if cell.experiment in first and cell.id in first[cell.experiment].evidence
     }
-
-
-def describe_edit(claim: Claim, manifest: Manifest, plan: Plan) -> str:
-    then, now = manifest.first_claims.get(claim.id), wording(claim, plan)
-    if then is None:
-        return ADDED
-    counts = f": it covered {then.cells}, and now covers {now.cells}" * (then.cells != now.cells)
-    changes = [
-        f"It said: {then.says}" * (then.says != now.says),
-        f"It tested that {' and that '.join(then.tests)}." * (then.tests != now.tests),
-        "analysis.py, which measures it, has changed." * (then.code != now.code),
-        f"Its {plan.cell_noun}s, or their data or settings, have changed{counts}."
-        * (then.settings not in ("", now.settings)),
-    ]
-    return " ".join(filter(None, ["This claim was edited after the record began.", *changes])) * any(changes)

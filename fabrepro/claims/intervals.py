@@ -1,4 +1,4 @@
-"""The interval of one list of repeats, and how intervals combine. docs/statistics.md explains the method."""
+"""Compute confidence intervals from repeats, and combine them. docs/statistics.md explains the method."""
 
 from __future__ import annotations
 
@@ -12,8 +12,15 @@ from statistics import NormalDist
 
 ALPHA = 0.05
 MIN_REPEATS = 3
-# The chance that five repeats all fall on a given side of their median, whatever their distribution.
+# This is the chance that five repeats all fall on a given side of their median, whatever their distribution.
 ONE_SIDED_ERROR = 1 / 32
+_DRAWS = 21
+# These are evenly spaced normal quantiles, from 2.5% to 97.5%, as shares of the way to an interval's end.
+_STEPS = [
+    NormalDist().inv_cdf(0.025 + 0.95 * step / (_DRAWS - 1)) / NormalDist().inv_cdf(0.975)
+    for step in range(_DRAWS)
+]
+_Rows = Sequence[Mapping[str, float]]
 
 
 @dataclass(frozen=True)
@@ -33,7 +40,7 @@ class Interval:
         return Interval(*(math.log(end) if end > 0 else -math.inf for end in ends))
 
     def exp(self) -> Interval:
-        """Undo `log`."""
+        """Return the interval of the exponential, which undoes `log`."""
         ends = self.estimate, self.low, self.high
         return Interval(*(math.exp(end) if end < 700 else math.inf for end in ends))
 
@@ -45,15 +52,93 @@ UNKNOWN = Interval(math.nan, -math.inf, math.inf)
 class Level:
     """How strict an interval is."""
 
-    # The two-sided error of the t interval. None leaves the t interval out.
+    # This is the two-sided error of the t interval. None leaves the t interval out.
     alpha: float | None = ALPHA
-    # The one-sided error of the order statistics. With too few repeats for it, the extremes are taken.
+    # This is the one-sided error of the order statistics. With too few repeats, the extremes are taken.
     one_sided_error: float = ONE_SIDED_ERROR
 
 
 USUAL = Level()
-# From the lowest repeat to the highest. This describes the runs, and is no confidence interval.
+# This goes from the lowest repeat to the highest. It describes the runs, and is not a confidence interval.
 RANGE = Level(None, 0.0)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A measure's runs in one cell. A ratio also has `divisors`, and a difference has `subtracted`."""
+
+    values: Sequence[float]
+    divisors: Sequence[float] | None = None
+    subtracted: Sequence[float] | None = None
+    # The two sides were run in the same passes, and are listed in the same order.
+    is_paired: bool = True
+    # Differences and correlations have no logarithmic scale, even when they happen to be positive.
+    signed: bool = False
+    obstacle: str = ""  # why the cell may not decide a claim, whatever its values
+    limit: float = math.inf  # the largest size that the measure can have, such as 1 for a correlation
+    # For lab runs, this has for each side the interval in which a testbed's result is expected.
+    lab_errors: Sequence[Interval] = ()
+    # This is a trend or a function of the cells' medians. Noise in single runs can bias `values`.
+    of_medians: float = math.nan
+    # The study declares that every run gives the same result, so one run is enough.
+    is_deterministic: bool = False
+    # The runs are of something less than the set-up that the claim is about, so they cannot refute it.
+    is_stand_in: bool = False
+    # The values measure something else, such as a lack of cores. They show no lean, and repeats cannot help.
+    is_spoilt: bool = False
+
+    @cached_property
+    def sides(self) -> list[Sequence[float]]:
+        """Return the lists of values: two for a ratio or a difference, and otherwise one."""
+        return [side for side in (self.values, self.divisors, self.subtracted) if side is not None]
+
+    @cached_property
+    def repeats(self) -> int:
+        """Return the number of runs on the side that has fewer."""
+        return min(map(len, self.sides))
+
+    @cached_property
+    def is_finite(self) -> bool:
+        """Return whether no value is infinite or NaN."""
+        return all(all(map(math.isfinite, side)) for side in self.sides)
+
+    @property
+    def is_constant(self) -> bool:
+        """Return whether every repeat gives the same value of the measure, but for rounding."""
+        series = self.sides
+        if self.is_paired and self.divisors and all(self.divisors):
+            series = [[of / to for of, to in zip(self.values, self.divisors, strict=True)]]
+        elif self.is_paired and self.subtracted:
+            series = [[of - to for of, to in zip(self.values, self.subtracted, strict=True)]]
+        return all(_snapped(value, side[0]) == side[0] for side in series for value in side)
+
+    @property
+    def is_typically_undefined(self) -> bool:
+        """Return whether this is a ratio whose typical run is 0 ÷ 0."""
+        if not (self.values and self.divisors):
+            return False
+        return statistics.median(self.values) == 0 == statistics.median(self.divisors)
+
+    def without_lab_error(self) -> Sample:
+        """Return a copy whose interval comes from the repeats alone."""
+        return replace(self, lab_errors=())
+
+
+def sample_interval(sample: Sample, threshold: float, level: Level = USUAL) -> Interval:
+    """Return the interval to compare with `threshold`, clipped to the values that the measure can have."""
+    if not sample.is_finite or not sample.repeats:
+        return UNKNOWN
+    result = _unclipped(sample, threshold, level)
+    if not math.isfinite(result.estimate) or (result.low, result.high) == (-math.inf, math.inf):
+        return result
+    floor = -sample.limit if sample.signed or min(sample.values) < 0 else 0.0
+    ends = result.estimate, max(result.low, floor), min(result.high, sample.limit)
+    return Interval(*(_snapped(end, threshold) for end in ends))
+
+
+def metric_interval(values: Sequence[float]) -> Interval:
+    """Return the interval that a metric's repeats give by themselves."""
+    return sample_interval(Sample(values), 0.0)
 
 
 def interval(values: Sequence[float], signed: bool = False, level: Level = USUAL) -> Interval:
@@ -80,7 +165,37 @@ def interval(values: Sequence[float], signed: bool = False, level: Level = USUAL
     return Interval(median, min(low, student.low), max(high, student.high))
 
 
-def difference(first: Interval, second: Interval) -> Interval:
+def propagate(function: Callable[[_Rows], float], rows: Sequence[Mapping[str, Interval]]) -> Interval | None:
+    """Carry the errors of several metrics through any function of them, by Latin hypercube sampling.
+
+    Return the function's value at the estimates and its extremes over the draws, or None if it never gives a
+    number. The cells may have independent errors or the same error, so both cases are sampled.
+    """
+    results = []
+    for alike in (False, True) if len(rows) > 1 else (False,):
+        steps = [
+            {column: Random(f"{0 if alike else number} {column}").sample(_STEPS, _DRAWS) for column in row}
+            for number, row in enumerate(rows)
+        ]
+        for draw in range(_DRAWS):
+            moved = [
+                {column: _moved(error, row_steps[column][draw]) for column, error in row.items()}
+                for row, row_steps in zip(rows, steps, strict=True)
+            ]
+            results.append(function(moved))
+    centre = function([{column: error.estimate for column, error in row.items()} for row in rows])
+    finite = sorted(value for value in (*results, centre) if math.isfinite(value))
+    if not finite:
+        return None
+    return Interval(centre if math.isfinite(centre) else finite[len(finite) // 2], finite[0], finite[-1])
+
+
+def repeats_for(one_sided_error: float) -> int:
+    """Return the least number of repeats whose extremes bound their median with this error."""
+    return math.ceil(-math.log2(one_sided_error) - 1e-9)
+
+
+def _difference(first: Interval, second: Interval) -> Interval:
     """Return the interval of `first − second` for independent quantities.
 
     This is the method of variance estimates recovery (MOVER): the distances from each estimate to its
@@ -92,29 +207,26 @@ def difference(first: Interval, second: Interval) -> Interval:
     return Interval(estimate, estimate - below, estimate + above)
 
 
-def widened(found: Interval, error: Interval) -> Interval:
+def _widened(base: Interval, error: Interval) -> Interval:
     """Add an independent error to an interval, in quadrature on each side."""
-    below = math.hypot(found.estimate - found.low, error.estimate - error.low)
-    above = math.hypot(found.high - found.estimate, error.high - error.estimate)
-    return Interval(found.estimate, found.estimate - below, found.estimate + above)
-
-
-def repeats_for(one_sided_error: float) -> int:
-    """Return the least number of repeats whose extremes bound their median with this error."""
-    return math.ceil(-math.log2(one_sided_error) - 1e-9)
+    below = math.hypot(base.estimate - base.low, error.estimate - error.low)
+    above = math.hypot(base.high - base.estimate, error.high - error.estimate)
+    return Interval(base.estimate, base.estimate - below, base.estimate + above)
 
 
 def _t_interval(ordered: Sequence[float], alpha: float) -> Interval:
     """Return Tukey and McLaughlin's trimmed t interval, which is Student's for under ten values.
 
-    A tenth is trimmed at each end. Otherwise one stalled run would hold a cell open however many followed.
+    A tenth is trimmed at each end. Otherwise one stalled run would keep a cell undecided for ever.
     """
-    count, trimmed = len(ordered), len(ordered) // 10
+    count = len(ordered)
+    trimmed = count // 10
     kept = ordered[trimmed : count - trimmed]
     winsorized = [*[kept[0]] * trimmed, *kept, *[kept[-1]] * trimmed]
     centre = math.fsum(winsorized) / count
     error = math.dist(winsorized, [centre] * count) / math.sqrt(len(kept) * (len(kept) - 1))
-    mean, half = math.fsum(kept) / len(kept), _t_quantile(len(kept) - 1, alpha) * error
+    mean = math.fsum(kept) / len(kept)
+    half = _t_quantile(len(kept) - 1, alpha) * error
     return Interval(mean, mean - half, mean + half)
 
 
@@ -136,128 +248,15 @@ def _t_quantile(freedom: int, alpha: float) -> float:
     return float(stdtrit(freedom, 1 - alpha / 2))
 
 
-# MERGED: Carry the errors of several metrics through any function of them, by Monte Carlo.
-_DRAWS = 21
-# Evenly spaced quantiles of a normal error, from 2.5% to 97.5%, as shares of the way to an interval's end.
-_STEPS = [
-    NormalDist().inv_cdf(0.025 + 0.95 * step / (_DRAWS - 1)) / NormalDist().inv_cdf(0.975)
-    for step in range(_DRAWS)
-]
-
-Rows = Sequence[Mapping[str, float]]
-
-
-def propagate(function: Callable[[Rows], float], rows: Sequence[Mapping[str, Interval]]) -> Interval | None:
-    """Return the function's value at the estimates, and its extremes over a Latin hypercube sample.
-
-    Cells may err each in its own way or all alike, so both are sampled. Draws at which the function gives
-    no number are left out. The result is None if it gives none at all.
-    """
-    results = []
-    for alike in (False, True) if len(rows) > 1 else (False,):
-        steps = [
-            {column: Random(f"{0 if alike else number} {column}").sample(_STEPS, _DRAWS) for column in row}
-            for number, row in enumerate(rows)
-        ]
-        for draw in range(_DRAWS):
-            moved = [
-                {column: _moved(error, own[column][draw]) for column, error in row.items()}
-                for row, own in zip(rows, steps, strict=True)
-            ]
-            results.append(function(moved))
-    centre = function([{column: error.estimate for column, error in row.items()} for row in rows])
-    if not (finite := sorted(value for value in (*results, centre) if math.isfinite(value))):
-        return None
-    return Interval(centre if math.isfinite(centre) else finite[len(finite) // 2], finite[0], finite[-1])
-
-
 def _moved(error: Interval, step: float) -> float:
     end = error.high if step > 0 else error.low
     return error.estimate + abs(step) * (end - error.estimate)
 
 
-# MERGED: The runs of one cell of a claim, and the interval of its measure.
-@dataclass(frozen=True)
-class Sample:
-    """A measure's runs. A ratio divides `values` by `divisors`, and a difference takes `subtracted` away."""
-
-    values: Sequence[float]
-    divisors: Sequence[float] | None = None
-    subtracted: Sequence[float] | None = None
-    # The two sides were run in the same passes, and are listed in the same order.
-    is_paired: bool = True
-    # Differences and correlations have no logarithmic scale, even when they happen to be positive.
-    signed: bool = False
-    # Why the cell may not decide a claim, whatever its values.
-    obstacle: str = ""
-    # The largest size that the measure can have: 1 for a correlation.
-    limit: float = math.inf
-    # For lab runs, where a testbed's result is expected: one interval for each side.
-    lab_errors: Sequence[Interval] = ()
-    # A trend or a function of the cells' medians. Noise in single runs can bias the values away from it.
-    of_medians: float = math.nan
-    # The study declares that every run gives the same result, so one run is enough.
-    is_deterministic: bool = False
-    # The runs are of something less than the set-up that the claim is about, so they cannot refute it.
-    is_stand_in: bool = False
-    # The values measure something else, such as a lack of cores. They show no lean, and repeats cannot help.
-    is_spoilt: bool = False
-
-    @cached_property
-    def sides(self) -> list[Sequence[float]]:
-        return [side for side in (self.values, self.divisors, self.subtracted) if side is not None]
-
-    @cached_property
-    def repeats(self) -> int:
-        """Return the number of runs on the side that has fewer."""
-        return min(map(len, self.sides))
-
-    @cached_property
-    def is_finite(self) -> bool:
-        return all(all(map(math.isfinite, side)) for side in self.sides)
-
-    @property
-    def is_constant(self) -> bool:
-        """Return whether every repeat gives the same value of the measure, but for rounding."""
-        series = self.sides
-        if self.is_paired and self.divisors and all(self.divisors):
-            series = [[of / to for of, to in zip(self.values, self.divisors, strict=True)]]
-        elif self.is_paired and self.subtracted:
-            series = [[of - to for of, to in zip(self.values, self.subtracted, strict=True)]]
-        return all(snapped(value, each[0]) == each[0] for each in series for value in each)
-
-    @property
-    def is_typically_undefined(self) -> bool:
-        """Return whether this is a ratio whose typical run is 0 ÷ 0."""
-        if not (self.values and self.divisors):
-            return False
-        return statistics.median(self.values) == 0 == statistics.median(self.divisors)
-
-    def without_lab_error(self) -> Sample:
-        return replace(self, lab_errors=())
-
-
-def metric_interval(values: Sequence[float]) -> Interval:
-    """Return the interval that a metric's repeats give by themselves."""
-    return sample_interval(Sample(values), 0.0)
-
-
-def sample_interval(sample: Sample, threshold: float, level: Level = USUAL) -> Interval:
-    """Return the interval that is held against `threshold`, within what the measure can be."""
-    if not sample.is_finite or not sample.repeats:
-        return UNKNOWN
-    found = _unclipped(sample, threshold, level)
-    if not math.isfinite(found.estimate) or (found.low, found.high) == (-math.inf, math.inf):
-        return found
-    floor = -sample.limit if sample.signed or min(sample.values) < 0 else 0.0
-    ends = found.estimate, max(found.low, floor), min(found.high, sample.limit)
-    return Interval(*(snapped(end, threshold) for end in ends))
-
-
-def snapped(value: float, threshold: float) -> float:
+def _snapped(value: float, threshold: float) -> float:
     """Return `threshold` if `value` differs from it only by rounding, and otherwise `value`.
 
-    0.3 ÷ 0.1 is a hair under 3 in floating point, which must not refute "≥ 3".
+    0.3 ÷ 0.1 is just under 3 in floating point, which must not refute "≥ 3".
     """
     if not math.isclose(value, threshold, rel_tol=1e-12):
         return value
@@ -269,11 +268,11 @@ def _unclipped(sample: Sample, threshold: float, level: Level) -> Interval:
     if sample.subtracted is not None:
         return _margin(sample, sample.subtracted, 1.0, level)
     if sample.divisors is None:
-        found = interval(sample.values, sample.signed, level)
+        result = interval(sample.values, sample.signed, level)
         if math.isfinite(sample.of_medians):
-            low, high = min(found.low, sample.of_medians), max(found.high, sample.of_medians)
-            found = Interval(found.estimate, low, high)
-        return widened(found, sample.lab_errors[0]) if sample.lab_errors else found
+            low, high = min(result.low, sample.of_medians), max(result.high, sample.of_medians)
+            result = Interval(result.estimate, low, high)
+        return _widened(result, sample.lab_errors[0]) if sample.lab_errors else result
     if min(*sample.values, *sample.divisors) > 0 and (sample.is_paired or not sample.signed):
         return _ratio(sample, sample.divisors, level)
 
@@ -294,26 +293,26 @@ def _ratio(sample: Sample, divisors: Sequence[float], level: Level) -> Interval:
     """Return the interval of a ratio of positive numbers."""
     if sample.is_paired:
         ratios = [of / to for of, to in zip(sample.values, divisors, strict=True)]
-        found = interval(ratios, sample.signed, level)
+        result = interval(ratios, sample.signed, level)
     else:
         of, to = (interval(side, level=level) for side in sample.sides)
-        found = difference(of.log(), to.log()).exp()
+        result = _difference(of.log(), to.log()).exp()
     if sample.lab_errors:
         of_error, to_error = sample.lab_errors
-        found = widened(found.log(), difference(of_error.log(), to_error.log())).exp()
+        result = _widened(result.log(), _difference(of_error.log(), to_error.log())).exp()
     if sample.repeats == 1 and level.alpha is not None:
-        return Interval(found.estimate, -math.inf, math.inf)
-    return found
+        return Interval(result.estimate, -math.inf, math.inf)
+    return result
 
 
 def _margin(sample: Sample, others: Sequence[float], weight: float, level: Level) -> Interval:
     """Return the interval of `values − weight × others`."""
     weighted = [weight * value for value in others]
     if sample.is_paired:
-        found = interval([of - to for of, to in zip(sample.values, weighted, strict=True)], True, level)
+        result = interval([of - to for of, to in zip(sample.values, weighted, strict=True)], True, level)
     else:
-        found = difference(interval(sample.values, True, level), interval(weighted, True, level))
+        result = _difference(interval(sample.values, True, level), interval(weighted, True, level))
     if sample.lab_errors:
         of_error, to_error = sample.lab_errors
-        found = widened(found, difference(of_error, to_error.scaled(weight)))
-    return found
+        result = _widened(result, _difference(of_error, to_error.scaled(weight)))
+    return result

@@ -1,4 +1,4 @@
-"""From the evidence of a group of cells to a sample of a claim's measure."""
+"""Turn the evidence of a group of cells into a sample of a claim's measure."""
 
 from __future__ import annotations
 
@@ -8,8 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from fabrepro.claims import intervals
-from fabrepro.claims.intervals import Interval, Sample, sample_interval
+from fabrepro.claims.intervals import Interval, Sample, propagate, sample_interval
 from fabrepro.claims.lab_error import LabError, lab_error
 from fabrepro.core.errors import BadInput
 from fabrepro.plan.cell import Cell
@@ -20,32 +19,36 @@ from fabrepro.study.claim import Measure
 from fabrepro.study.units import Quantity
 from fabrepro.workloads.base import Metric, Metrics
 
-FLAGGED = "over a fifth of the attempts failed"
-MISSING = "over a fifth of the runs are missing"
+_TOO_MANY_FAILURES = "over a fifth of the attempts failed"
+_TOO_MANY_MISSING = "over a fifth of the runs are missing"
 GAPS = "over a fifth of the runs give no"
 
 
 @dataclass(frozen=True)
 class Measurer:
+    """This computes claims' measures from the evidence of one record or one published data set."""
+
     evidence: Evidence
     metrics: Mapping[str, Metric]
     functions: analysis.Functions
-    # fabrepro made the runs, pass by pass. Nothing says which rows of a table were made together.
+    # fabrepro made the runs, pass by pass. For the rows of a table it is unknown which were made together.
     has_passes: bool = True
-    # The kernel of each cell, by its id. Each kernel has passes of its own.
+    # This has the kernel of each cell, by its id. Each kernel has passes of its own.
     kernels: Mapping[str, str] = field(default_factory=dict)
     # The runs were made in the lab, so every interval includes the lab's own error.
     is_lab: bool = False
     _typical: dict[str, dict[str, float]] = field(default_factory=dict)
 
     def was_tried(self, group: Group) -> bool:
+        """Return whether every cell of the group has at least one run, valid or not."""
         return all(cell.id in self.evidence for cell in group.members)
 
     def may_be_negative(self, measure: Measure) -> bool:
+        """Return whether the measure can be below 0."""
         return bool(measure.function) or any(self.metrics[name].signed for name in measure.subjects)
 
     def bases(self, measure: Measure, group: Group) -> list[str]:
-        """Return the ids of the other cells that the measure depends on: those of its speed-ups."""
+        """Return the ids of the cells that the measure's speed-ups are taken against."""
         if not (measure.function or is_relative(measure)):
             return []
         return [base for cell in group.members if (base := self.evidence[cell.id].base)]
@@ -54,14 +57,16 @@ class Measurer:
         """Return where a testbed's mean is expected, or None if the cell has no lab runs with this metric."""
         if not self.is_lab or metric.column not in self.typical(cell):
             return None
-        if (offload := self.evidence[cell.id].offload) is not None and offload != cell.topology.offload:
+        # The runs of an older record may have had another offload than the plan: see record/upgrade.py.
+        offload = self.evidence[cell.id].offload
+        if offload is not None and offload != cell.topology.offload:
             cell = replace(cell, topology=replace(cell.topology, offload=offload))
         return lab_error(cell, metric, self.typical(cell))
 
     def typical(self, cell: Cell) -> dict[str, float]:
         """Return the median of each metric over the cell's valid runs."""
         if cell.id not in self._typical:
-            self._typical[cell.id] = median_run(list(self.evidence[cell.id].by_repeat.values()))
+            self._typical[cell.id] = _median_run(list(self.evidence[cell.id].by_repeat.values()))
         return self._typical[cell.id]
 
     def interval(self, cell: Cell, metric: Metric) -> Interval:
@@ -75,64 +80,64 @@ class Measurer:
             sample = self.repeats(measure, group)
             if sample.values and len(group.members) > 1:
                 medians = [self.typical(cell) for cell in group.members]
-                sample = replace(sample, of_medians=self._try(measure, group, medians))
+                sample = replace(sample, of_medians=self._try_evaluate(measure, group, medians))
             if self.is_lab and sample.values:
                 sample = self._with_propagated_error(sample, measure, group)
         else:
             sample = self._of_metrics(measure, group)
-        if spoilt := self._what_spoils(measure, group):
-            return replace(sample, obstacle=spoilt, is_spoilt=True)
+        if obstacle := self._machine_obstacles(measure, group):
+            return replace(sample, obstacle=obstacle, is_spoilt=True)
         return replace(sample, obstacle=self._obstacle(measure, group) or sample.obstacle)
 
     def repeats(self, measure: Measure, group: Group) -> Sample:
         """Return the value of a trend or a function in each repeat."""
         columns = [] if measure.function else [self.metrics[measure.subject].column]
         runs = [self._runs(cell, columns) for cell in group.members]
-        results = [self._evaluate(measure, group, *each) for each in self._together(group, runs).items()]
+        results = [self._evaluate(measure, group, *batch) for batch in self._together(group, runs).items()]
         if measure.along:
             return Sample(results, signed=True, limit=1)
         finite = [value for value in results if math.isfinite(value)]
-        # Leaving such repeats out would let the function pick its evidence.
+        # Leaving such repeats out would let the function choose which runs count.
         gap = f"{measure.function} gave no number in some repeats" if finite != results else ""
         return Sample(finite, obstacle=gap)
 
-    def _what_spoils(self, measure: Measure, group: Group) -> str:
+    def _machine_obstacles(self, measure: Measure, group: Group) -> str:
         """Return the obstacles of the first and the last cell that has one, since they may differ in kind."""
         cells = [*(cell.id for cell in group.members), *self.bases(measure, group)]
         obstacles = [self.evidence[cell].obstacles for cell in cells]
         if measure.function:
-            read = list(dict.fromkeys(column for each in obstacles for column in each))
-            if read and self._does_without(measure, group, read):
+            read = list(dict.fromkeys(column for by_column in obstacles for column in by_column))
+            if read and self._ignores(measure, group, read):
                 return ""
         else:
             read = [self.metrics[name].column for name in measure.subjects]
-        causes = [each[column] for each in obstacles for column in read if column in each]
+        causes = [by_column[column] for by_column in obstacles for column in read if column in by_column]
         return ". Also, ".join(dict.fromkeys(causes[:1] + causes[-1:]))
 
-    def _does_without(self, measure: Measure, group: Group, columns: Sequence[str]) -> bool:
+    def _ignores(self, measure: Measure, group: Group, columns: Sequence[str]) -> bool:
         """Return whether a function gives the same in every repeat when its frame lacks these columns."""
         together = self._together(group, [self._runs(cell, []) for cell in group.members])
+        evaluate = partial(self._evaluate, measure, group)
         try:
-            return all(
-                self._evaluate(measure, group, *each, hidden=columns) == self._evaluate(measure, group, *each)
-                for each in together.items()
-            )
+            return all(evaluate(*batch, hidden=columns) == evaluate(*batch) for batch in together.items())
         except BadInput:
             return False
 
     def _obstacle(self, measure: Measure, group: Group) -> str:
+        """Return why the group's valid runs may be a biased sample, or an empty string."""
         members = [self.evidence[cell.id] for cell in group.members]
-        read = self.metrics.values() if measure.function else [self.metrics[n] for n in measure.subjects]
         for evidence in (*members, *(self.evidence[base] for base in self.bases(measure, group))):
             if evidence.too_many_failures:
-                return FLAGGED
+                return _TOO_MANY_FAILURES
             # Passes are numbered from 1, so a gap is a run that was lost or taken away.
             if self.has_passes and 5 * len(evidence.by_repeat) < 4 * max(evidence.by_repeat, default=0):
-                return MISSING
-        # As with failures, so many gaps may have left the lucky runs.
-        for cell in () if measure.function else group.members:
+                return _TOO_MANY_MISSING
+        if measure.function:
+            return ""
+        columns = [self.metrics[name].column for name in measure.subjects]
+        for cell in group.members:
             total = len(self.evidence[cell.id].by_repeat)
-            if 5 * (total - len(self._runs(cell, [metric.column for metric in read]))) > total:
+            if 5 * (total - len(self._runs(cell, columns))) > total:
                 return f"{GAPS} {' or '.join(measure.subjects)}"
         return ""
 
@@ -148,31 +153,32 @@ class Measurer:
     def _share_passes(self, group: Group, runs: Sequence[Mapping[int, Metrics]]) -> bool:
         """Return whether each run of one cell was made in the same pass as a run of every other."""
         kernels = {self.kernels.get(cell.id) for cell in group.members}
-        same_repeats = all(each.keys() == runs[0].keys() for each in runs)
+        same_repeats = all(by_repeat.keys() == runs[0].keys() for by_repeat in runs)
         return len(runs) == 1 or (self.has_passes and len(kernels) == 1 and same_repeats)
 
     def _together(self, group: Group, runs: Sequence[Mapping[int, Metrics]]) -> dict[int, list[Metrics]]:
         """Return one run of each cell for each repeat, leaving no run out.
 
-        Without common passes, each cell's runs are shuffled and dealt into as many batches as the
+        Without common passes, each cell's runs are shuffled and split into as many batches as the
         smallest cell has runs, and a batch counts as one run with its median values.
         """
         if self._share_passes(group, runs):
-            return {repeat: [each[repeat] for each in runs] for repeat in runs[0]}
+            return {repeat: [by_repeat[repeat] for by_repeat in runs] for repeat in runs[0]}
         batches = min(map(len, runs))
-        listed = [list(self._shuffled(*each).values()) for each in zip(group.members, runs, strict=True)]
-        return {start + 1: [median_run(each[start::batches]) for each in listed] for start in range(batches)}
+        cells = [list(self._shuffled(*pair).values()) for pair in zip(group.members, runs, strict=True)]
+        return {start + 1: [_median_run(cell[start::batches]) for cell in cells] for start in range(batches)}
 
     def _of_metrics(self, measure: Measure, group: Group) -> Sample:
         """Return the sample of a value, a ratio or a difference."""
         metrics = [self.metrics[name] for name in measure.subjects]
         runs = [self._runs(cell, [metric.column for metric in metrics]) for cell in group.members]
-        is_paired, bases = self._share_passes(group, runs), self.bases(measure, group)
+        is_paired = self._share_passes(group, runs)
+        bases = self.bases(measure, group)
         if bases and (len(runs) == 1 or not is_paired):
-            runs = [self._shuffled(*each) for each in zip(group.members, runs, strict=True)]
+            runs = [self._shuffled(*pair) for pair in zip(group.members, runs, strict=True)]
         sides = [
-            [value for run in each.values() if (value := run[metric.column]) is not None]
-            for each in runs
+            [value for run in by_repeat.values() if (value := run[metric.column]) is not None]
+            for by_repeat in runs
             for metric in metrics
         ]
         if bases:
@@ -205,12 +211,12 @@ class Measurer:
             }
             for cell in group.members
         ]
-        if found := intervals.propagate(partial(self._try, measure, group), rows):
-            return replace(sample, lab_errors=[found])
+        if spread := propagate(partial(self._try_evaluate, measure, group), rows):
+            return replace(sample, lab_errors=[spread])
         return replace(sample, obstacle=f"{measure.subject} gave no number within the lab's error")
 
-    def _try(self, measure: Measure, group: Group, runs: Sequence[Metrics]) -> float:
-        """Return a trend or a function of values that are no single repeat's, or NaN if it fails."""
+    def _try_evaluate(self, measure: Measure, group: Group, runs: Sequence[Metrics]) -> float:
+        """Return a trend or a function of values that no single repeat had, or NaN if it fails."""
         try:
             return self._evaluate(measure, group, min(self.evidence[group.members[0].id].by_repeat), runs)
         except BadInput:
@@ -243,7 +249,7 @@ class Measurer:
             return math.nan if result is None else float(result)
 
 
-def median_run(runs: Sequence[Metrics]) -> dict[str, float]:
+def _median_run(runs: Sequence[Metrics]) -> dict[str, float]:
     """Return the median of each metric, over the runs that have it."""
     by_column: dict[str, list[float]] = {}
     for run in runs:
@@ -254,21 +260,18 @@ def median_run(runs: Sequence[Metrics]) -> dict[str, float]:
 
 
 def _in_batches(values: Sequence[float], batches: int) -> list[float]:
-    """Deal the values in turn into at most so many batches, and return each one's median."""
+    """Split the values round-robin into at most so many batches, and return each batch's median."""
     return [statistics.median(values[start::batches]) for start in range(min(batches, len(values)))]
 
 
 def _ratio(sample: Sample) -> Sample:
-    """Return the sample with no divisor below 0.
-
-    `of − threshold × to` then has the sign of `ratio − threshold`.
-    """
+    """Return the sample with no divisor below 0, so that `of − threshold × to` has the right sign."""
     values, divisors = sample.sides
-    least, most = min(divisors, default=0), max(divisors, default=0)
-    if least < 0 < most:
+    lowest, highest = min(divisors, default=0), max(divisors, default=0)
+    if lowest < 0 < highest:
         return Sample([], obstacle="the divisor changes sign between repeats")
-    if least < 0:
-        values, divisors = [-each for each in values], [-each for each in divisors]
+    if lowest < 0:
+        values, divisors = [-value for value in values], [-value for value in divisors]
         errors = [error.scaled(-1) for error in sample.lab_errors]
         sample = replace(sample, values=values, divisors=divisors, lab_errors=errors)
     if divisors and not any(divisors) and min(values, default=0) < 0:

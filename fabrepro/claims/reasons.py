@@ -1,4 +1,4 @@
-"""A verdict's reason, in words, and the command that adds repeats where they matter."""
+"""Explain a verdict in words, and give the command that adds repeats where they matter."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class Reason:
 
 
 def explain(result: ClaimResult, plan: Plan, arguments: Sequence[str] | None) -> Reason:
-    """`arguments` are those of the `fabrepro reproduce` that made the record, if one did."""
+    """Explain a claim's verdict. `arguments` are those of `fabrepro reproduce`, or None for an import."""
     if result.claim.untestable:
         return Reason(f"Untested: {result.claim.untestable}")
     if not result.tested:
@@ -45,7 +45,7 @@ def explain(result: ClaimResult, plan: Plan, arguments: Sequence[str] | None) ->
     if len({reason.text for reason in reasons}) == 1:
         return Reason(" ".join([reasons[0].text, *limits]), reasons[0].command)
     text = " ".join([*(f"Test {number}: {reason.text}" for number, reason in enumerate(reasons, 1)), *limits])
-    # Repeats belong where the verdict was made.
+    # Suggest more repeats only for a test that gave the claim its verdict.
     commands = [
         reason.command
         for test, reason in zip(result.tests, reasons, strict=True)
@@ -55,6 +55,7 @@ def explain(result: ClaimResult, plan: Plan, arguments: Sequence[str] | None) ->
 
 
 def show_interval(interval: Interval, kind: Kind) -> str:
+    """Format an estimate with its interval, in the unit of its kind."""
     if math.isnan(interval.estimate):
         return "no value"
     if interval.low == interval.high and float(interval.low).is_integer():
@@ -65,7 +66,7 @@ def show_interval(interval: Interval, kind: Kind) -> str:
 
 
 def show_value(result: TestResult | None) -> str:
-    """A test's interval, and the cell that it describes."""
+    """Format a test's interval, and say which cell it describes."""
     if not (result and result.decision):
         return "not run"
     cell = f", {turning_cell(result).removeprefix('the ')}" if len(result.groups) > 1 else ""
@@ -73,30 +74,40 @@ def show_value(result: TestResult | None) -> str:
 
 
 def turning_cell(result: TestResult) -> str:
-    """Which cell a test's single interval describes."""
-    cells, share = len(result.groups), result.test.share
+    """Say which cell a test's single interval describes."""
+    cells = len(result.groups)
     if cells == 1:
         return "the one cell"
-    if share == "median":
+    if result.test.share == "median":
         return f"the median of {cells} cells"
-    needed = required(share, cells)
+    needed = required(result.test.share, cells)
     return f"the weakest of {cells} cells" if needed == cells else f"the weakest of the {needed} cells needed"
 
 
 def distinguishing(group: Group, among: Sequence[Group]) -> dict[str, Value]:
-    """The values that tell a group from the others; all of them if it is alone."""
+    """Return the values that tell a group from the others, or all its values if it is alone."""
     if len(among) == 1:
         return {name: value for name, value in group.values.items() if name != "experiment"}
     return {n: v for n, v in group.values.items() if any(other.values.get(n) != v for other in among)}
 
 
+def about_few_repeats(repeats: int) -> list[str]:
+    """Return the sentence that a verdict from three or four repeats needs, if this is one."""
+    if not MIN_REPEATS <= repeats < 5:
+        return []
+    return [
+        f"With only {repeats} repeats, a verdict near the threshold can be wrong up to 1 time in"
+        f" {2**repeats}; five repeats make that 1 in 32."
+    ]
+
+
 def _untested(absent: frozenset[str], plan: Plan) -> Reason:
-    ways = dict.fromkeys(plan.lacking[need] for need in sorted(absent))
-    return Reason(f"Untested: it needs {' and '.join(sorted(absent))}. {' '.join(ways)}")
+    hints = dict.fromkeys(plan.lacking[need] for need in sorted(absent))
+    return Reason(f"Untested: it needs {' and '.join(sorted(absent))}. {' '.join(hints)}")
 
 
 def _limits(result: ClaimResult) -> list[str]:
-    """Of the machines and the set-up, said once for all the tests."""
+    """Return the sentences on the limits of the machines and the set-up, which apply to all the tests."""
     sentences = [
         f"All its cells would take {needs}. Use a larger machine, or a cluster with --backend ssh or fabric."
         for needs in dict.fromkeys(test.too_large for test in result.tests if test.too_large)
@@ -111,6 +122,7 @@ def _limits(result: ClaimResult) -> list[str]:
 
 
 def _explain_test(result: TestResult, plan: Plan, arguments: Sequence[str] | None) -> Reason:
+    """Explain one test's verdict, with a command that adds repeats if they could change or confirm it."""
     if result.untested_for:
         return _untested(result.untested_for, plan)
     decision = result.decision
@@ -135,26 +147,26 @@ def _explain_test(result: TestResult, plan: Plan, arguments: Sequence[str] | Non
 
     is_against = decision.finding == "contradicts" or decision.contradicts_in_part
     wanted = "contradicts" if is_against else "open"
-    blamed = [index for index, cell in enumerate(decision.cells) if cell.finding == wanted]
-    blamed = blamed or list(range(len(decision.cells)))
+    suspects = [index for index, cell in enumerate(decision.cells) if cell.finding == wanted]
+    suspects = suspects or list(range(len(decision.cells)))
     if len(result.groups) > 1 or result.shortfalls:
-        sentences.append(f"{'Failing' if is_against else 'Open'}: {_names(result, blamed)}.")
+        sentences.append(f"{'Failing' if is_against else 'Open'}: {_names(result, suspects)}.")
     if decision.contradicts_in_part or (is_against and result.test.deterministic):
         return Reason(" ".join(sentences))
-    repeats = max(5, plan.repeats, 2 * max(result.samples[index].repeats for index in blamed))
+    repeats = max(5, plan.repeats, 2 * max(result.samples[index].repeats for index in suspects))
     if is_against:
-        return Reason(" ".join(sentences), _command(result, blamed, repeats, plan, arguments))
+        return Reason(" ".join(sentences), _command(result, suspects, repeats, plan, arguments))
     sentences += _what_would_decide(result, decision)
-    in_the_lab = [index for index in blamed if _is_within_the_labs_error(result, index)]
-    if in_the_lab:
-        where = f"In {count(len(in_the_lab), 'cell')} the" if len(result.groups) > 1 else "The"
+    in_lab_error = [index for index in suspects if _is_within_the_labs_error(result, index)]
+    if in_lab_error:
+        where = f"In {count(len(in_lab_error), 'cell')} the" if len(result.groups) > 1 else "The"
         sentences.append(
             f"{where} margin is inside the lab's own error, which more repeats cannot narrow."
             " A testbed could decide it: use --backend ssh or fabric."
         )
-    if all(index in in_the_lab or _repeats_cannot_help(result, decision, index) for index in blamed):
+    if all(index in in_lab_error or _repeats_cannot_help(result, decision, index) for index in suspects):
         return Reason(" ".join(sentences))
-    return Reason(" ".join(sentences), _command(result, blamed, repeats, plan, arguments))
+    return Reason(" ".join(sentences), _command(result, suspects, repeats, plan, arguments))
 
 
 def _names(result: TestResult, indices: Sequence[int]) -> str:
@@ -165,7 +177,9 @@ def _names(result: TestResult, indices: Sequence[int]) -> str:
 
 
 def _tally(result: TestResult, decision: Decision) -> str:
-    expected, share = words(result.test.expect), result.test.share
+    """Return the sentence that says in how many cells the measure is as expected."""
+    expected = words(result.test.expect)
+    share = result.test.share
     cells = len(decision.cells)
     if test := decision.sign_test:
         text = (
@@ -192,16 +206,6 @@ def _tally(result: TestResult, decision: Decision) -> str:
     )
 
 
-def about_few_repeats(repeats: int) -> list[str]:
-    """Return the sentence that a verdict from three or four repeats needs, if this is one."""
-    if not MIN_REPEATS <= repeats < 5:
-        return []
-    return [
-        f"With only {repeats} repeats, a verdict near the threshold can be wrong up to 1 time in"
-        f" {2**repeats}; five repeats make that 1 in 32."
-    ]
-
-
 def _about_the_repeats(result: TestResult, decision: Decision) -> list[str]:
     if result.test.deterministic:
         return [] if result.varying else ["The result is declared deterministic, so one run decides."]
@@ -213,7 +217,8 @@ def _about_the_repeats(result: TestResult, decision: Decision) -> list[str]:
         cells = zip(result.samples, decision.cells, strict=True)
         repeats = [sample.repeats for sample, cell in cells if cell.finding == decision.finding]
         # One cell can be enough to refute a claim, while support is as weak as its weakest cell.
-        sentences += about_few_repeats((min if decision.finding == "meets" else max)(repeats, default=0))
+        deciding = min(repeats, default=0) if decision.finding == "meets" else max(repeats, default=0)
+        sentences += about_few_repeats(deciding)
     return sentences
 
 
@@ -233,6 +238,7 @@ def _about_the_cells(result: TestResult) -> list[str]:
 
 
 def _rests_on(result: TestResult, decision: Decision) -> str:
+    """Say which few cells the verdict rests on, and how many repeats they need."""
     needed = f"{decision.repeats_to_confirm} repeats"
     if len(result.groups) == 1:
         return f"There are several ways to refute this claim by chance, so {needed} would confirm it."
@@ -247,19 +253,18 @@ def _rests_on(result: TestResult, decision: Decision) -> str:
 
 
 def _what_would_decide(result: TestResult, decision: Decision) -> list[str]:
+    """Return the sentences that say which way an undecided test leans, and why it is undecided."""
     sentences = []
-    if not (math.isnan(decision.interval.estimate) or any(each.is_spoilt for each in result.samples)):
+    if not (math.isnan(decision.interval.estimate) or any(sample.is_spoilt for sample in result.samples)):
         sentences.append(f"The estimates lean {'for' if decision.leans_for else 'against'} the claim.")
-    bounds = result.test.expect
-    if narrow := sum(
-        cell.finding == "open"
-        and any(not (b.met_by(cell.interval.low) or b.met_by(cell.interval.high)) for b in bounds)
-        for cell in decision.cells
-    ):
-        sentences.append(
-            f"{count(narrow, 'cell')} fell short, but not by the wider interval that refuting so many"
-            " parts takes."
-        )
+    open_intervals = [cell.interval for cell in decision.cells if cell.finding == "open"]
+    short = sum(
+        any(not (bound.met_by(interval.low) or bound.met_by(interval.high)) for bound in result.test.expect)
+        for interval in open_intervals
+    )
+    if short:
+        why = "but not by the wider interval that refuting so many parts takes"
+        sentences.append(f"{count(short, 'cell')} fell short, {why}.")
     elif decision.could_be_chance:
         sentences.append("So few cells among so many could clear the threshold this narrowly by chance.")
     obstacles = Counter(cell.obstacle for cell in decision.cells if cell.obstacle)
@@ -274,8 +279,8 @@ def _is_within_the_labs_error(result: TestResult, index: int) -> bool:
     if not (sample.lab_errors and sample.repeats) or sample.obstacle:
         return False
     for bound in result.test.expect:
-        found = sample_interval(_without_noise(sample), bound.threshold.value)
-        if bound.met_by(found.low) != bound.met_by(found.high):
+        interval = sample_interval(_without_noise(sample), bound.threshold.value)
+        if bound.met_by(interval.low) != bound.met_by(interval.high):
             return True
     return False
 
@@ -296,7 +301,7 @@ def _repeats_cannot_help(result: TestResult, decision: Decision, index: int) -> 
 
 
 def _command(
-    result: TestResult, blamed: Sequence[int], repeats: int, plan: Plan, arguments: Sequence[str] | None
+    result: TestResult, indices: Sequence[int], repeats: int, plan: Plan, arguments: Sequence[str] | None
 ) -> str:
     """Return the command that gives these cells so many repeats, unless the record is an import."""
     if arguments is None:
@@ -308,7 +313,7 @@ def _command(
             for name, value in result.groups[index].values.items()
             if name != "experiment" or several
         )
-        for index in blamed
+        for index in indices
     ]
     where = " or ".join(clauses) if all(clauses) else ""
     if not where or len(where) > 600:
@@ -319,6 +324,6 @@ def _command(
 
 
 def _literal(value: Value, plan: Plan) -> str:
-    """Unquoted, an experiment called `loss` would be read as the name `loss`."""
+    """Spell a value for --where. An experiment called `loss` needs quotes, or it would mean the setting."""
     is_taken = isinstance(value, str) and (value in plan.known_names or keyword.iskeyword(value))
     return f'"{value}"' if is_taken else spell(value)

@@ -1,4 +1,4 @@
-"""From evidence to a verdict on each claim, and on the study."""
+"""Give a verdict on each claim, and on the study as a whole."""
 
 from __future__ import annotations
 
@@ -30,17 +30,16 @@ class TestResult:
     groups: Sequence[Group]
     samples: Sequence[Sample]
     decision: Decision | None  # None without any data
-    # How the evidence falls short of what the claim needs.
-    shortfalls: Sequence[str]
-    # The absent optional needs, if every one of the claim's cells has one.
+    shortfalls: Sequence[str]  # the ways in which the evidence is less than the claim needs
+    # These are the optional needs that are absent, if every one of the claim's cells has such a need.
     untested_for: frozenset[str]
-    # What stood in for the paper's own set-up, which running more cells would not change.
+    # These say what stood in for the paper's own set-up. Running more cells would not change them.
     stand_ins: Sequence[str] = ()
-    # What the cells that the machines were too small for would take.
-    too_large: str = ""
+    too_large: str = ""  # the resources that the cells need for which the machines were too small
 
     @property
     def verdict(self) -> Verdict:
+        """Return the test's verdict. Support from incomplete or weak evidence is only partial."""
         if not self.decision or self.decision.finding == "open":
             return "undecided"
         if self.decision.finding == "contradicts":
@@ -68,38 +67,39 @@ class ClaimResult:
 
     @property
     def tested(self) -> bool:
+        """Return whether the claim has a test that no absent need kept from running."""
         return not all(test.untested_for for test in self.tests)
 
     @property
     def verdict(self) -> Verdict:
+        """Return the claim's verdict. One test can refute a claim, and support needs all of them."""
         verdicts = {test.verdict for test in self.tests if test.decision}
         if "not supported" in verdicts:
             return "not supported"
         if "undecided" in verdicts or not verdicts:
             return "undecided"
-        return (
-            "supported" if all(test.verdict == "supported" for test in self.tests) else "partially supported"
-        )
+        is_full = all(test.verdict == "supported" for test in self.tests)
+        return "supported" if is_full else "partially supported"
 
     @property
     def holds(self) -> bool:
+        """Return whether the claim is supported, fully or partially."""
         return self.verdict in ("supported", "partially supported")
 
     @property
     def lean(self) -> Literal["for", "against"] | None:
-        """Of the estimates alone."""
+        """Return the side that the estimates alone are on, or None if they mean nothing."""
         if any(sample.is_spoilt for test in self.tests for sample in test.samples):
             return None
-        known = [
-            t.decision
-            for t in self.tests
-            if t.decision and any(not math.isnan(c.interval.estimate) for c in t.decision.cells)
-        ]
-        return ("for" if all(decision.leans_for for decision in known) else "against") if known else None
+        decisions = [test.decision for test in self.tests if test.decision]
+        known = [d for d in decisions if any(not math.isnan(cell.interval.estimate) for cell in d.cells)]
+        if not known:
+            return None
+        return "for" if all(decision.leans_for for decision in known) else "against"
 
     @property
     def deciding(self) -> TestResult | None:
-        """The test that gave the claim its verdict. An untestable claim has none."""
+        """Return the test that gave the claim its verdict. An untestable claim has none."""
         return min(self.tests, key=lambda t: (t.decision is None, t.verdict != self.verdict), default=None)
 
 
@@ -110,6 +110,7 @@ class Overall:
 
 
 def judge_claims(plan: Plan, measurer: Measurer) -> list[ClaimResult]:
+    """Judge every claim of the study on the measurer's evidence."""
     return [
         ClaimResult(claim, [_judge_test(plan, measurer, test, len(claim.tests)) for test in claim.tests])
         for claim in plan.source.study.claims
@@ -120,11 +121,12 @@ def overall(verdicts: Sequence[Verdict], untested: int, profile: str | None, gap
     """Sum up the verdicts of the tested claims. `gap` is what the record lacks, if it is incomplete."""
     partial, undecided = verdicts.count("partially supported"), verdicts.count("undecided")
     held = verdicts.count("supported") + partial
-    parts = [f"{held} of {len(verdicts)} tested claim{'s' * (len(verdicts) != 1)} supported"]
+    noun = "claim" if len(verdicts) == 1 else "claims"
+    parts = [f"{held} of {len(verdicts)} tested {noun} supported"]
     if partial:
         parts[0] += f", {partial} of them only partially"
     others = {"not supported": verdicts.count("not supported"), "undecided": undecided, "untested": untested}
-    parts += [f"{count} {what}" for what, count in others.items() if count]
+    parts += [f"{number} {what}" for what, number in others.items() if number]
 
     verdict = "inconclusive"
     if not verdicts and not untested:
@@ -136,8 +138,8 @@ def overall(verdicts: Sequence[Verdict], untested: int, profile: str | None, gap
     elif 4 * held >= 3 * len(verdicts):
         if not gap:
             verdict = REPRODUCED
-        if not gap and 4 * (held - partial) < 3 * len(verdicts):
-            parts.append("this rests on partial verdicts")
+            if 4 * (held - partial) < 3 * len(verdicts):
+                parts.append("this rests on partial verdicts")
     elif 4 * (held + undecided) < 3 * len(verdicts):
         verdict = "not substantially reproduced"
     if gap and verdicts and profile != SMOKE_TEST:
@@ -145,27 +147,46 @@ def overall(verdicts: Sequence[Verdict], untested: int, profile: str | None, gap
     return Overall(verdict, "; ".join(parts))
 
 
+def repeats_to_confirm(plan: Plan, measurer: Measurer) -> dict[str, int]:
+    """Return, by cell id, the repeats that confirm the verdicts which rest on a few of many cells."""
+    wanted: dict[str, int] = {}
+    if plan.profile == SMOKE_TEST:
+        return wanted
+    for claim in judge_claims(plan, measurer):
+        # One confirmed refutation settles a claim, whatever its other tests say.
+        if any(test.verdict == "not supported" and not test.unconfirmed for test in claim.tests):
+            continue
+        for test in claim.tests:
+            # Support for one test changes nothing while another is undecided or refuted.
+            if not test.decision or (test.decision.finding == "meets" and not claim.holds):
+                continue
+            for group in test.unconfirmed:
+                bases = measurer.bases(test.test.measure, group)
+                for cell in (*(member.id for member in group.members), *bases):
+                    wanted[cell] = max(wanted.get(cell, 0), test.decision.repeats_to_confirm)
+    return wanted
+
+
 def _judge_test(plan: Plan, measurer: Measurer, test: Test, tests: int) -> TestResult:
-    needed, planned = (
-        informative(test.measure, groups(test, cells, plan.known_names), plan.curves)
-        for cells in (plan.full, plan.cells)
-    )
+    """Judge one of a claim's `tests` tests, allowing for cells that are absent, shortened or stand-ins."""
+    needed = informative(test.measure, groups(test, plan.full, plan.known_names), plan.curves)
+    planned = informative(test.measure, groups(test, plan.cells, plan.known_names), plan.curves)
     tried = [group for group in planned if measurer.was_tried(group)]
     samples = [measurer.sample(test.measure, group) for group in tried]
 
     lacks = [frozenset().union(*map(plan.lacks, group.members)) for group in needed]
     absent: frozenset[str] = frozenset().union(*lacks)
-    have = {group.identity: group for group in tried}
-    found = [(group, have[group.identity]) for group in needed if group.identity in have]
+    by_identity = {group.identity: group for group in tried}
+    matched = [(group, by_identity[group.identity]) for group in needed if group.identity in by_identity]
     shortfalls = []
     profile = plan.source.study.profiles[plan.profile] if plan.profile else None
-    if profile and profile.says and have and not found:
+    if profile and profile.says and by_identity and not matched:
         shortfalls.append(f"the profile '{plan.profile}' is a stand-in ({profile.says.rstrip('.')})")
-    elif len(found) < len(needed):
+    elif len(matched) < len(needed):
         why = f" ({', '.join(sorted(absent))} is absent)" if absent else ""
-        shortfalls.append(f"only {len(found)} of the {len(needed)} cells that it needs were run{why}")
-    in_full = {group.identity for group, run in found if _is_in_full(group, run)}
-    if len(in_full) < len(found):
+        shortfalls.append(f"only {len(matched)} of the {len(needed)} cells that it needs were run{why}")
+    in_full = {group.identity for group, run in matched if _is_in_full(group, run)}
+    if len(in_full) < len(matched):
         shortfalls.append(f"the profile '{plan.profile}' shortens, thins or changes its runs")
 
     if test.measure.trend and not tried:
@@ -187,9 +208,10 @@ def _judge_test(plan: Plan, measurer: Measurer, test: Test, tests: int) -> TestR
         for group, sample, texts in zip(tried, samples, stand_ins, strict=True)
     ]
     if _reads_counts(test, measurer):
-        samples = [each.without_lab_error() if each.is_constant else each for each in samples]
+        samples = [sample.without_lab_error() if sample.is_constant else sample for sample in samples]
     able_to_refute = sum(not sample.is_stand_in for sample in samples)
-    without_data = max(len(needed), len(samples) if not shortfalls else 0) - able_to_refute
+    total = len(needed) if shortfalls else max(len(needed), len(samples))
+    without_data = total - able_to_refute
     decision = decide(samples, test.expect, test.share, tests, without_data) if samples else None
     return TestResult(
         test,
@@ -216,35 +238,16 @@ def _reads_counts(test: Test, measurer: Measurer) -> bool:
 
 
 def _stand_ins(plan: Plan, cell: Cell) -> Iterator[str]:
-    if says := plan.source.study.stand_in_of(cell.experiment):
-        yield says.rstrip(".")
-    asked = len(cell.topology.nodes)
-    is_spread = cell.computation and not cell.computation.demand.gpus
-    if plan.capacity and is_spread and (found := len(plan.capacity.of(cell.topology))) < asked:
-        yield f"{found} machine{'s' * (found > 1)} stood in for {asked}"
+    """Yield a description of each way in which a cell is less than the paper's own set-up."""
+    if description := plan.source.study.stand_in_of(cell.experiment):
+        yield description.rstrip(".")
+    if plan.capacity and cell.computation and not cell.computation.demand.gpus:
+        available, asked = len(plan.capacity.of(cell.topology)), len(cell.topology.nodes)
+        if available < asked:
+            yield f"{available} {'machines' if available > 1 else 'machine'} stood in for {asked}"
 
 
 def _is_in_full(needed: Group, run: Group) -> bool:
     """Return whether a profile kept the group's cells. It may lengthen runs and add points."""
     ran = {frozenset(cell.values.items()): cell for cell in run.members}
     return all(is_in_full(cell, ran.get(frozenset(cell.values.items()))) for cell in needed.members)
-
-
-# MERGED: The fresh repeats that confirm a verdict which rests on a few of many cells.
-def repeats_to_confirm(plan: Plan, measurer: Measurer) -> dict[str, int]:
-    """Return, by cell id, how many repeats a cell needs in all before its verdicts can stand."""
-    wanted: dict[str, int] = {}
-    if plan.profile == SMOKE_TEST:
-        return wanted
-    for claim in judge_claims(plan, measurer):
-        # One confirmed refutation settles a claim, whatever its other tests say.
-        if any(test.verdict == "not supported" and not test.unconfirmed for test in claim.tests):
-            continue
-        for test in claim.tests:
-            # Support for one test changes nothing while another is undecided or refuted.
-            if not test.decision or (test.decision.finding == "meets" and not claim.holds):
-                continue
-            for group in test.unconfirmed:
-                for cell in (*(each.id for each in group.members), *measurer.bases(test.test.measure, group)):
-                    wanted[cell] = max(wanted.get(cell, 0), test.decision.repeats_to_confirm)
-    return wanted

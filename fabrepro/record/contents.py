@@ -1,4 +1,4 @@
-"""A record's runs, whether they were measured or imported."""
+"""Read a record's runs, measured or imported, and keep an imported table in step with record.json."""
 
 from __future__ import annotations
 
@@ -16,17 +16,56 @@ from fabrepro.plan.plan import Plan
 from fabrepro.plan.scope import size_of
 from fabrepro.record import upgrade
 from fabrepro.record.evidence import Evidence, Run, evidence_of, read_runs
-from fabrepro.record.importing.reading import Reading, read_table
+from fabrepro.record.importing.reading import Reading
 from fabrepro.record.manifest import TABLE, Imported, Manifest
 from fabrepro.record.store import Record
 from fabrepro.workloads.base import EFFICIENCY, SPEEDUP
 
+# An imported table has such a name from before record.json is saved until it is moved to its place.
+_STAGED = re.compile(r"\.table-[0-9a-f]{12}\.csv")
 
-# MERGED: Speed-up and efficiency, which set a run against a run of its curve's smallest cell.
+
+@dataclass(frozen=True)
+class Contents:
+    runs: list[Run]
+    # These tell the reader about data that is not used as evidence.
+    notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def measured(cls, plan: Plan, runs: list[Run], unused: int) -> Contents:
+        """Return the contents of a measured record. `unused` counts the stored runs of no planned cell."""
+        note = f"Left out: {count(unused, 'run')} of {plan.cell_noun}s that the study no longer has."
+        # `verify` makes the report again, so the order in which the runs ended must not show in it.
+        ordered = sorted(with_speedups(runs, plan), key=lambda run: run.stored.job.key)
+        return cls(ordered, [note] if unused else [])
+
+    @classmethod
+    def imported(cls, plan: Plan, reading: Reading) -> Contents:
+        """Return the contents of a record whose runs are the rows of a table."""
+        return cls(with_speedups(reading.runs, plan), reading.notes)
+
+
+def read_contents(record: Record, manifest: Manifest, plan: Plan) -> Contents:
+    """Read and judge a record's runs, from their raw files or from its imported table."""
+    if not manifest.imported:
+        return Contents.measured(plan, *read_runs(record, plan))
+    return Contents.imported(plan, read_stored_table(record, manifest, plan))
+
+
+def read_stored_table(record: Record, manifest: Manifest, plan: Plan) -> Reading:
+    """Read an imported record's table by the rules under which it was imported."""
+    assert manifest.imported
+    file = table_file(record, manifest.imported)
+    return upgrade.read_again(read_bytes(file), str(file), manifest.imported, plan)
+
+
 def with_speedups(runs: Sequence[Run], plan: Plan) -> list[Run]:
-    """Without that cell there are none: against another, a claim's threshold would mean something else."""
-    curve_of, evidence = {cell.id: curve for curve in plan.curves for cell in curve.cells}, evidence_of(runs)
+    """Return the runs with their speed-up and efficiency against the smallest cell of their curve.
 
+    Without that cell there are none, because against another a claim's threshold would mean something else.
+    """
+    curve_of = {cell.id: curve for curve in plan.curves for cell in curve.cells}
+    evidence = evidence_of(runs)
     has_passes = all(run.folder for run in runs)
     base_times = {
         cell.id: _base_times(curve.base, cell, evidence, has_passes)
@@ -35,48 +74,44 @@ def with_speedups(runs: Sequence[Run], plan: Plan) -> list[Run]:
         if curve.base.id in evidence and cell.id in evidence
     }
 
-    def one(run: Run) -> Run:
-        curve, about = curve_of.get(run.cell.id), run.cell.computation
-        if not (curve and about and run.is_valid):
+    def with_speedup(run: Run) -> Run:
+        curve = curve_of.get(run.cell.id)
+        if not (curve and run.cell.computation and run.is_valid):
             return run
         base_s = base_times.get(run.cell.id, {}).get(run.stored.repeat)
-        if not (base_s and (own_s := run.judgement.metrics.get(about.time))):
+        time_s = run.judgement.metrics.get(run.cell.computation.time)
+        if not (base_s and time_s):
             return run
         growth = size_of(run.cell) / size_of(curve.base)
-        speedup = base_s / own_s * (growth if curve.is_weak else 1)
-        found = {SPEEDUP.column: round(speedup, 6), EFFICIENCY.column: round(speedup / growth, 6)}
-        judgement = replace(run.judgement, metrics={**run.judgement.metrics, **found})
+        speedup = base_s / time_s * (growth if curve.is_weak else 1)
+        derived = {SPEEDUP.column: round(speedup, 6), EFFICIENCY.column: round(speedup / growth, 6)}
+        judgement = replace(run.judgement, metrics={**run.judgement.metrics, **derived})
         return replace(run, judgement=judgement, base=curve.base.id)
 
-    return list(map(one, runs))
+    return list(map(with_speedup, runs))
 
 
 def _base_times(base: Cell, cell: Cell, evidence: Evidence, has_passes: bool) -> Mapping[int, float | None]:
-    """Return, by repeat of `cell`, the time of `base` that it is set against.
+    """Return, for each repeat of `cell`, the time of `base` that it is compared with.
 
-    That is the time in the same pass, if the cells share their passes. Otherwise the runs of both are dealt
-    in turn into batches, so that every run counts.
+    That is the time in the same pass, if the cells share their passes. Otherwise the runs of both are split
+    round-robin into batches, so that every run counts.
     """
     assert base.computation
-    column, of_base, own = base.computation.time, evidence[base.id], evidence[cell.id]
-    if cell is base or (has_passes and of_base.by_repeat.keys() == own.by_repeat.keys()):
+    column = base.computation.time
+    of_base, of_cell = evidence[base.id], evidence[cell.id]
+    if cell is base or (has_passes and of_base.by_repeat.keys() == of_cell.by_repeat.keys()):
         return {repeat: run.get(column) for repeat, run in of_base.by_repeat.items()}
     listed = (of_base.by_repeat[repeat].get(column) for repeat in of_base.in_neutral_order(base.id))
     if not (times := [time_s for time_s in listed if time_s]):
         return {}
-    batches = min(len(times), len(own.by_repeat))
-    repeats = enumerate(own.in_neutral_order(cell.id))
-    return {repeat: statistics.median(times[place % batches :: batches]) for place, repeat in repeats}
-
-
-# MERGED: Keep an imported table in its record, so that the table and record.json always belong together.
-# MERGED:
-# MERGED: The table is first written to a hidden file that the new record.json names. Saving record.json commits the
-# MERGED: import. Until the hidden file has been moved to its place, readers take it from where it is.
-_STAGED = re.compile(r"\.table-[0-9a-f]{12}\.csv")
+    batches = min(len(times), len(of_cell.by_repeat))
+    repeats = enumerate(of_cell.in_neutral_order(cell.id))
+    return {repeat: statistics.median(times[index % batches :: batches]) for index, repeat in repeats}
 
 
 def staged_name(raw: bytes) -> str:
+    """Return the name of the hidden file that holds this table while it is being imported."""
     return f".table-{hashlib.sha256(raw).hexdigest()[:12]}.csv"
 
 
@@ -90,7 +125,10 @@ def table_file(record: Record, imported: Imported | None) -> Path:
 
 
 def commit(record: Record, manifest: Manifest, raw: bytes) -> None:
-    """Make this the record's table and manifest. A failure leaves both as they were, or both new."""
+    """Store a table and its manifest together. After a failure, both are old or both are new.
+
+    The table goes to a hidden file first. Saving record.json, which names that file, commits the import.
+    """
     assert manifest.imported and manifest.imported.staged == staged_name(raw)
     try:
         record.write(manifest.imported.staged, raw)
@@ -100,7 +138,7 @@ def commit(record: Record, manifest: Manifest, raw: bytes) -> None:
 
 
 def settle(record: Record) -> None:
-    """Finish an import that was committed, and remove what any other left. The caller holds the lock."""
+    """Finish a committed import, and remove what any other import left. The caller must hold the lock."""
     staged = [file for file in record.folder.glob(".table-*") if _STAGED.fullmatch(file.name)]
     manifest = record.manifest() if staged else None
     for file in staged:
@@ -109,36 +147,3 @@ def settle(record: Record) -> None:
             file.replace(record.folder / TABLE)
         else:
             file.unlink()
-
-
-@dataclass(frozen=True)
-class Contents:
-    runs: list[Run]
-    # About what is no part of the evidence.
-    notes: list[str] = field(default_factory=list)
-
-    @classmethod
-    def measured(cls, plan: Plan, runs: list[Run], unused: int) -> Contents:
-        """Return the contents of a measured record. `unused` counts the stored runs of no planned cell."""
-        note = f"Left out: {count(unused, 'run')} of {plan.cell_noun}s that the study no longer has."
-        # `verify` makes the report again, so the order in which the runs ended must not show in it.
-        ordered = sorted(with_speedups(runs, plan), key=lambda run: run.stored.job.key)
-        return cls(ordered, [note] if unused else [])
-
-    @classmethod
-    def imported(cls, plan: Plan, reading: Reading) -> Contents:
-        return cls(with_speedups(reading.runs, plan), reading.notes)
-
-
-def read_contents(record: Record, manifest: Manifest, plan: Plan) -> Contents:
-    if not manifest.imported:
-        return Contents.measured(plan, *read_runs(record, plan))
-    return Contents.imported(plan, read_stored_table(record, manifest, plan))
-
-
-def read_stored_table(record: Record, manifest: Manifest, plan: Plan) -> Reading:
-    """Read an imported record's table by the rules under which it was imported."""
-    assert manifest.imported
-    file = table_file(record, manifest.imported)
-    read = upgrade.read_again if manifest.imported.rules == 1 else read_table
-    return read(read_bytes(file), str(file), manifest.imported, plan)

@@ -1,4 +1,4 @@
-"""From raw runs to tidy evidence."""
+"""Judge a record's raw runs, collect their metrics by cell, and track which runs are still missing."""
 
 from __future__ import annotations
 
@@ -16,24 +16,28 @@ from fabrepro.workloads.base import EFFICIENCY, SPEEDUP, Judgement, Metrics, Obs
 
 @dataclass(frozen=True)
 class Run:
+    """A stored run, with its cell and the workload's judgement of it."""
+
     cell: Cell
     stored: StoredRun
     judgement: Judgement
     origin: str = "measured"
-    # Where its raw data is: a folder, or a line of an imported table.
+    # Its raw data is either in this folder, or on this line of an imported table.
     folder: Path | None = None
     line: int = 0
-    # The cell that its speed-up is measured against.
+    # This is the id of the cell that its speed-up is measured against.
     base: str = ""
-    # By column, why that metric cannot decide a claim in this run's cell.
+    # For a metric's column, this says why the metric cannot decide a claim in this run's cell.
     obstacles: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def is_valid(self) -> bool:
+        """Return whether the run counts as evidence."""
         return self.judgement.status == "valid"
 
     @property
     def label(self) -> str:
+        """Return the words by which a message names the run."""
         return f"the run {self.stored.job.key} ({full_label(self.cell)}, repeat {self.stored.repeat})"
 
 
@@ -42,18 +46,19 @@ class CellEvidence:
     by_repeat: dict[int, Metrics] = field(default_factory=dict)
     failures: int = 0
     base: str = ""
-    # By column, why that metric cannot decide a claim in this cell although the runs are valid.
+    # For a metric's column, this says why the metric cannot decide a claim although the runs are valid.
     obstacles: dict[str, str] = field(default_factory=dict)
-    # Whether its runs had offload. An earlier release may have chosen otherwise than the plan does now.
+    # The runs had offload. In an older record this can differ from the plan: see record/upgrade.py.
     offload: bool | None = None
 
     @property
     def attempts(self) -> int:
+        """Return the number of runs that were made, valid or not."""
         return len(self.by_repeat) + self.failures
 
     @property
     def too_many_failures(self) -> bool:
-        """So many retries may have picked the lucky runs."""
+        """Return whether over a fifth of the attempts failed, so that the valid runs may be biased."""
         return 5 * self.failures > self.attempts
 
     def in_neutral_order(self, cell_id: str) -> list[int]:
@@ -64,7 +69,7 @@ class CellEvidence:
         """
 
         def results(repeat: int) -> list[tuple[str, str]]:
-            # Speed-ups are worked out in this order, so they must not change it.
+            # Speed-ups are computed in this order, so they must not change it.
             derived = (SPEEDUP.column, EFFICIENCY.column)
             return sorted((name, str(v)) for name, v in self.by_repeat[repeat].items() if name not in derived)
 
@@ -73,31 +78,25 @@ class CellEvidence:
         return repeats
 
     def values(self, column: str) -> list[float]:
+        """Return one metric's value in each valid run that has it."""
         return [value for metrics in self.by_repeat.values() if (value := metrics.get(column)) is not None]
 
 
 Evidence = Mapping[str, CellEvidence]  # by cell id
 
 
-def judged(record: Record, cell: Cell, stored: StoredRun) -> Run:
-    folder = record.runs / stored.job.key
-    judgement = cell.judge(stored.job, stored.outcome, folder)
-    if judgement.status != "valid" and stored.outcome.hint:
-        judgement = replace(judgement, reason=f"{judgement.reason}; {stored.outcome.hint}")
-    return Run(cell, stored, judgement, cell.origin, folder)
-
-
 def read_runs(record: Record, plan: Plan) -> tuple[list[Run], int]:
-    """The runs of the plan's cells, judged from their raw files, and how many others there are."""
+    """Return the judged runs of the plan's cells, and the number of stored runs of other cells."""
     cells = {cell.id: cell for cell in plan.cells}
     stored = list(record.stored_runs())
-    runs = [judged(record, cells[run.cell], run) for run in stored if run.cell in cells]
+    runs = [_judged(record, cells[run.cell], run) for run in stored if run.cell in cells]
     return runs, len(stored) - len(runs)
 
 
 def evidence_of(runs: Iterable[Run]) -> Evidence:
+    """Collect each cell's metrics, failures and obstacles from its runs."""
     evidence: dict[str, CellEvidence] = {}
-    met: dict[tuple[str, str], list[Obstacle]] = {}
+    reported: dict[tuple[str, str], list[Obstacle]] = {}
     for run in sorted(runs, key=lambda run: (run.stored.repeat, run.stored.attempt)):
         cell = evidence.setdefault(run.cell.id, CellEvidence())
         if run.is_valid:
@@ -105,15 +104,15 @@ def evidence_of(runs: Iterable[Run]) -> Evidence:
             cell.base = cell.base or run.base
             cell.obstacles.update(run.obstacles)
             for column, obstacle in run.judgement.obstacles.items():
-                met.setdefault((run.cell.id, column), []).append(obstacle)
+                reported.setdefault((run.cell.id, column), []).append(obstacle)
             cell.offload = run.stored.job.topology.offload
         else:
             cell.failures += 1
-    for (cell_id, column), obstacles in met.items():
+    for (cell_id, column), obstacles in reported.items():
         cell = evidence[cell_id]
         # A few disturbed runs only widen the interval, as any outlier does.
         is_common = 5 * len(obstacles) > len(cell.by_repeat)
-        # A number that never varies was computed, and not timed. A yes or no may be a missed deadline.
+        # A number that never varies was computed, not timed. But a constant 0 or 1 may be a missed deadline.
         values = set(cell.values(column))
         if is_common and (obstacles[0].is_timed or len(values) > 1 or values <= {0, 1}):
             cell.obstacles.setdefault(column, obstacles[0].cause)
@@ -131,7 +130,7 @@ class Progress:
     def __post_init__(self) -> None:
         self.runs, self.unused = read_runs(self.record, self.plan)
         self._attempts: dict[tuple[str, int], list[Run]] = {}
-        # By cell id, the repeats that a cell needs where that may be more than the plan's.
+        # This has, by cell id, the repeats of the cells that may need more than the plan gives them.
         self._more_repeats: dict[str, int] = {}
         for run in self.runs:
             self.tried(run.cell, run.stored.repeat).append(run)
@@ -173,7 +172,16 @@ class Progress:
     def keep(self, cell: Cell, stored: StoredRun) -> Run:
         """Add a finished run to the record, and return it judged."""
         self.record.add(stored)
-        run = judged(self.record, cell, stored)
+        run = _judged(self.record, cell, stored)
         self.runs.append(run)
         self.tried(cell, stored.repeat).append(run)
         return run
+
+
+def _judged(record: Record, cell: Cell, stored: StoredRun) -> Run:
+    """Judge a stored run from its raw files."""
+    folder = record.runs / stored.job.key
+    judgement = cell.judge(stored.job, stored.outcome, folder)
+    if judgement.status != "valid" and stored.outcome.hint:
+        judgement = replace(judgement, reason=f"{judgement.reason}; {stored.outcome.hint}")
+    return Run(cell, stored, judgement, cell.origin, folder)

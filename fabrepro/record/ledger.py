@@ -1,4 +1,4 @@
-"""Write files so that a power cut loses nothing, and so that no file of the user's is overwritten."""
+"""Track which files fabrepro wrote into a folder, so that no file of the user's is ever overwritten."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from fabrepro.core.downloads import sha256_of
 from fabrepro.core.files import put_in_place
 
 SET_ASIDE = "set-aside"
-# This stands for the checksum of a file that fabrepro wrote before it kept checksums.
+# This stands for the checksum of a file that fabrepro wrote before it kept checksums: see record/upgrade.py.
 # Nothing shows whether the user has edited such a file, so it is set aside and never deleted.
 UNKNOWN_CHECKSUM = ""
 
@@ -29,18 +29,6 @@ class Ledger(BaseModel):
 def set_aside(folder: Path, name: str, why: str) -> None:
     """Move a file or folder to `set-aside/`, and tell the user."""
     say(f"Note: {folder / name} {why}, so it was moved to {_move_aside(folder, name)}.")
-
-
-def _move_aside(folder: Path, name: str) -> Path:
-    """Move it under a name that is free, and return its new path."""
-    wanted = folder / SET_ASIDE / name
-    numbered = (wanted.with_name(f"{wanted.stem}-{number}{wanted.suffix}") for number in count(2))
-    target = wanted
-    while os.path.lexists(target):
-        target = next(numbered)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    shutil.move(folder / name, target)
-    return target
 
 
 def read_ledger(file: Path) -> dict[str, str]:
@@ -63,18 +51,18 @@ def install(staged: Path, file: Path, ledger: Ledger, unlisted: Mapping[str, str
     Only a file that is still as the previous ledger lists it is replaced or removed. Any other file stays,
     or is set aside if its name is needed. `unlisted` stands in for a previous ledger that is missing.
     """
-    folder, pending = file.parent, file.with_name(f".{file.name.lstrip('.')}.pending")
+    folder = file.parent
+    pending = file.with_name(f".{file.name.lstrip('.')}.pending")
     # A pending ledger lists what a command had begun to install when it was killed.
-    earlier = [read_ledger(file) or unlisted or {}, read_ledger(pending)]
-    names = {name for each in (*earlier, ledger.files) for name in each if _is_inside(name)}
+    ledgers = [read_ledger(file) or unlisted or {}, read_ledger(pending), ledger.files]
     of_first_release = []
-    for name in sorted(names):
+    for name in sorted({name for files in ledgers for name in files if _is_inside(name)}):
         path = folder / name
         if path.parent.is_file():
             set_aside(folder, path.parent.name, "is in the place of one of fabrepro's folders")
         if not os.path.lexists(path):
             continue
-        checksums = {each[name] for each in (*earlier, ledger.files) if name in each}
+        checksums = {files[name] for files in ledgers if name in files}
         if _is_one_of(path, checksums):
             if name not in ledger.files:
                 path.unlink()
@@ -92,8 +80,20 @@ def install(staged: Path, file: Path, ledger: Ledger, unlisted: Mapping[str, str
     pending.replace(file)
 
 
+def _move_aside(folder: Path, name: str) -> Path:
+    """Move a file or folder to a free name in `set-aside/`, and return its new path."""
+    wanted = folder / SET_ASIDE / name
+    numbered = (wanted.with_name(f"{wanted.stem}-{number}{wanted.suffix}") for number in count(2))
+    target = wanted
+    while os.path.lexists(target):
+        target = next(numbered)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    shutil.move(folder / name, target)
+    return target
+
+
 def _is_inside(name: str) -> bool:
-    """A ledger may come from anybody, so it can name only a file at the top or in figures/."""
+    """Return whether the name is at the top or in figures/. An untrusted ledger may name nothing else."""
     return name.removeprefix("figures/").count("/") == 0 and not Path(name).name.startswith(".")
 
 

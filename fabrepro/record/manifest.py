@@ -1,4 +1,4 @@
-"""record.json: what a record is of, and where it was made."""
+"""Define and build record.json, which says what study a record is of and where its runs were made."""
 
 from __future__ import annotations
 
@@ -20,38 +20,34 @@ from fabrepro.study.pipeline import Stock
 from fabrepro.testbed.job import Facts, Kernel
 from fabrepro.testbed.topology import Capacity
 
-# MERGED: How a table is to be read. The record keeps this beside the table.
+FORMAT_VERSION = 1
 TABLE = "imported/table.csv"
-# Raise this with any change that can give a stored table other runs, and keep the earlier reading.
+# Raise this if a change can read a stored table differently, and keep the old rules in record/upgrade.py.
 RULES = 2
 
 
 class Imported(BaseModel):
+    """The options that say how an imported table is to be read."""
+
     file: str
-    # Whose results they are.
-    credit: str = ""
-    # From a name of the study to the table's heading, perhaps with ":unit".
+    credit: str = ""  # whose results they are
+    # This maps a name of the study to the table's heading, which may end in ":unit".
     columns: dict[str, str] = {}
-    # Values that every row has.
-    constants: dict[str, str] = {}
-    # From the table's words to the study's.
-    words: dict[str, str] = {}
+    constants: dict[str, str] = {}  # values that every row has
+    words: dict[str, str] = {}  # from the table's words to the study's
     decimal: Literal["", "point", "comma"] = ""
-    # Headings that are neither read nor checked.
-    ignored: list[str] = []
+    ignored: list[str] = []  # headings that are neither read nor checked
     # The user has confirmed that the rows which fit no cell are of other set-ups, and are not misread.
     leave_out: bool = False
-    # The rules under which the table was imported. Records of the first release do not say.
+    # This is RULES at the time of the import. The default is for older records: see record/upgrade.py.
     rules: int = 1
-    # A hidden file that holds the table until the import has moved it to its place.
+    # This hidden file holds the table until the import has moved it to its place.
     staged: str = ""
 
     @property
     def source(self) -> str:
+        """Return the table's file name, with its authors if they are known."""
         return f"{self.file}, by {self.credit}" if self.credit else self.file
-
-
-FORMAT_VERSION = 1
 
 
 class StoredStudy(BaseModel):
@@ -59,22 +55,21 @@ class StoredStudy(BaseModel):
     text: str
     analysis: str | None
     files: dict[str, str] = {}
-    # What its own builders gave.
-    built: dict[str, Any] = {}
-    # Older records' stages got a quoted number as a number, and their cell ids rest on that.
+    built: dict[str, Any] = {}  # the output of the study's own builders
+    # The default is for older records: see record/upgrade.py.
     keeps_quotes: bool = False
-    # For readers without fabrepro: each cell's id, swept values and settings, in base units.
+    # This lists each cell's id, swept values and settings, in base units, for readers without fabrepro.
     resolved: list[dict[str, Any]]
 
 
 class Wording(BaseModel):
+    """What a claim says and covers. A record keeps this, to show later whether the claim was edited."""
+
     says: str
     tests: list[str]
-    # Of analysis.py, for a claim that it measures.
-    code: str = ""
-    # How many cells of the whole study it covers, and a digest of their settings.
-    cells: int = 0
-    settings: str = ""
+    code: str = ""  # a digest of analysis.py, if that measures the claim
+    cells: int = 0  # how many cells of the whole study it covers
+    settings: str = ""  # a digest of those cells' settings
 
 
 class Manifest(BaseModel):
@@ -85,38 +80,34 @@ class Manifest(BaseModel):
     repeats: int
     backend: str
     site: str = ""
-    # The machines' first kernel, and its names. Each run has its own kernel.
+    # These two describe the machines' first kernel. Each run also stores its own kernel.
     kernel: str
     congestion_controls: dict[str, str]
-    # What any of the back end's kernels offered, and what they said about the rest.
+    # These are the needs that some kernel of the back end met, and the reasons why none met the others.
     offered: list[str] = []
     why_not: dict[str, str] = {}
-    # Needs whose kernel could not be installed, and why. The next sweep tries again.
+    # These are the needs whose kernel could not be installed, with the error. The next sweep tries again.
     failed: dict[str, str] = {}
     versions: dict[str, str]
     hosts: dict[str, str]
-    # For timed runs: the cores that were found, and what else their times depend on.
+    # For timed runs, these are the cores that were found, and the other facts that the times depend on.
     capacity: Capacity | None = None
     fixed: dict[str, str] = {}
-    # The study's key of that name, for a record that was made there.
-    fabric: dict[str, Any] = {}
+    fabric: dict[str, Any] = {}  # the study's `fabric` block, if the runs were made on FABRIC
     started: str
     updated: str
-    # The arguments of `fabrepro reproduce` that continue this record.
-    arguments: list[str]
-    # The claims as they stood before the first run.
-    first_claims: dict[str, Wording]
-    # Then the runs are the rows of a table.
-    imported: Imported | None = None
-    # For a pipeline, what there was of each data set.
-    inventory: dict[str, Stock] = {}
+    arguments: list[str]  # the arguments of `fabrepro reproduce` that resume this record
+    first_claims: dict[str, Wording]  # the claims as they stood before the first run
+    imported: Imported | None = None  # set if the runs are the rows of a table
+    inventory: dict[str, Stock] = {}  # for a pipeline, how much of each data set was available
     approval: Approval | None = None
     # This is when a lost record.json was made again. Edits to the claims before then are unknown.
     recovered: str = ""
 
     def source(self, folder: Path) -> Source:
         """Return the record's own copy of the study."""
-        study, place = self.study, f"the study in {folder / 'record.json'}"
+        study = self.study
+        place = f"the study in {folder / 'record.json'}"
         source = from_text(study.name, study.text, study.analysis, place, study.keeps_quotes)
         return replace(source, files=study.files, built=study.built)
 
@@ -132,17 +123,20 @@ class Manifest(BaseModel):
 
     @property
     def available(self) -> set[str]:
+        """Return the needs, such as congestion controls, that the back end could meet."""
         return {*self.congestion_controls, *self.offered}
 
 
 def now() -> str:
+    """Return the current time in UTC, in ISO 8601 format."""
     return datetime.now(timezone.utc).isoformat(timespec="seconds")
 
 
 def wording(claim: Claim, plan: Plan) -> Wording:
+    """Return what a claim says and covers under this plan."""
     covered, fingerprints = plan.basis_of(claim)
     cells = [cell for group in covered for cell in group.members]
-    # Taking one away would lift the verdict.
+    # Stand-ins are part of the digest, because deleting one from the study would improve the verdict.
     stand_ins = {cell.experiment for cell in cells if plan.source.study.stand_in_of(cell.experiment)}
     settings = digest(sorted(cell.id for cell in cells), *sorted(stand_ins), *fingerprints)
     code = digest(plan.source.analysis) if any(test.measure.function for test in claim.tests) else ""
@@ -158,8 +152,9 @@ def make_manifest(
     arguments: list[str],
     earlier: Manifest | None,
 ) -> Manifest:
+    """Return the manifest of a measured record. `earlier` is the one that it replaces, if any."""
     return Manifest(
-        **_of_the_plan(plan),
+        **_plan_fields(plan),
         backend=backend,
         site=facts.site,
         kernel=facts.kernel,
@@ -181,13 +176,13 @@ def make_manifest(
 def imported_manifest(
     plan: Plan, study: str, imported: Imported, needs: Collection[str], earlier: Manifest | None
 ) -> Manifest:
-    """`needs` are those of the table's rows."""
+    """Return the manifest of an imported record. `needs` are the needs of the cells that have rows."""
     absent = plan.source.study.optional.keys() - set(needs)
     # Another study, or another part of it, begins a new record.
     if earlier and (earlier.study.name, earlier.profile) != (plan.source.name, plan.profile):
         earlier = None
     return Manifest(
-        **_of_the_plan(plan),
+        **_plan_fields(plan),
         backend=backends.IMPORTED.name,
         kernel="",
         versions={"fabrepro": __version__},
@@ -201,16 +196,17 @@ def imported_manifest(
     )
 
 
+def replanned(earlier: Manifest, plan: Plan) -> Manifest:
+    """Return the manifest with a new plan, for an edited study that needs no new run."""
+    return earlier.model_copy(update=_plan_fields(plan))
+
+
 def _first_claims(plan: Plan, earlier: Manifest | None) -> dict[str, Wording]:
     return earlier.first_claims if earlier else {c.id: wording(c, plan) for c in plan.source.study.claims}
 
 
-def replanned(earlier: Manifest, plan: Plan) -> Manifest:
-    """For an edited study that needs no new run."""
-    return earlier.model_copy(update=_of_the_plan(plan))
-
-
-def _of_the_plan(plan: Plan) -> dict[str, Any]:
+def _plan_fields(plan: Plan) -> dict[str, Any]:
+    """Return the fields of a manifest that follow from the plan."""
     source = plan.source
     resolved = [
         {"cell": c.id, "experiment": c.experiment, "values": c.columns, **c.setup} for c in plan.cells

@@ -1,4 +1,4 @@
-"""The authors' own results, matched to a study's cells."""
+"""Fetch the results that a paper's authors published, and match them to a study's cells."""
 
 from __future__ import annotations
 
@@ -24,16 +24,16 @@ from fabrepro.study.model import Published
 class DataSet:
     about: Published
     evidence: Evidence
-    # Why it could not be had.
-    missing: str = ""
+    missing: str = ""  # why the data is not available, if it is not
 
 
 def read_published(record: Record, plan: Plan, functions: analysis.Functions) -> list[DataSet]:
+    """Return the study's published data sets, and download those that the record has no copy of."""
     return [_data_set(record, plan, about, functions) for about in plan.source.study.published]
 
 
 def kept_published(record: Record, plan: Plan) -> list[DataSet]:
-    """With no download, and none of the study's code."""
+    """Return the record's copies of the published data. This downloads nothing and runs no study code."""
     return [
         _data_set(record, plan, about, {})
         if kept_file(record, plan, about).is_file()
@@ -43,12 +43,13 @@ def kept_published(record: Record, plan: Plan) -> list[DataSet]:
 
 
 def kept_file(record: Record, plan: Plan, about: Published) -> Path:
-    """The record keeps the rows, so that its report can be made again offline."""
+    """Return the file in which the record keeps a data set's rows, so that reports work offline."""
     name = digest(about.sha256 or about.files, about.reader, plan.source.analysis)
     return record.folder / "published" / f"{name}.json"
 
 
 def _data_set(record: Record, plan: Plan, about: Published, functions: analysis.Functions) -> DataSet:
+    """Return one data set. If the record has no copy of its rows, download and store them first."""
     kept = kept_file(record, plan, about)
     if not kept.is_file():
         try:
@@ -73,14 +74,16 @@ def _fetch(about: Published) -> Path | dict[str, Path]:
 
 
 def _matched(rows: Iterable[Mapping[str, Any]], cells: list[Cell]) -> Evidence:
+    """Return the rows as evidence of the cells that have their swept values."""
     metrics = [metric.column for metric in metrics_of(cells).values()]
     shapes = {tuple(cell.columns) for cell in cells}
-    ids = defaultdict(list)
+    by_values = defaultdict(list)
     for cell in cells:
-        ids[_identity(cell.columns, cell.columns)].append(cell)
+        by_values[_identity(cell.columns, cell.columns)].append(cell)
     evidence: dict[str, CellEvidence] = {}
     for row in rows:
-        for cell in filter(None, (_cell_of(row, ids.get(_identity(row, columns), [])) for columns in shapes)):
+        matches = (_cell_of(row, by_values.get(_identity(row, columns), [])) for columns in shapes)
+        for cell in filter(None, matches):
             by_repeat = evidence.setdefault(cell.id, CellEvidence()).by_repeat
             repeat = int(row.get("repeat", len(by_repeat) + 1))
             if repeat in by_repeat:
@@ -91,19 +94,15 @@ def _matched(rows: Iterable[Mapping[str, Any]], cells: list[Cell]) -> Evidence:
     return evidence
 
 
-def _cell_of(row: Mapping[str, Any], alike: Sequence[Cell]) -> Cell | None:
-    """Of the cells with the row's swept values."""
-    found = [
-        cell
-        for cell in alike
-        if str(row.get("experiment", cell.experiment)).lower() == cell.experiment.lower()
-    ]
-    if len(found) > 1:
+def _cell_of(row: Mapping[str, Any], cells: Sequence[Cell]) -> Cell | None:
+    """Return the cell of the row's experiment, among the cells that have the row's swept values."""
+    fitting = [c for c in cells if str(row.get("experiment", c.experiment)).lower() == c.experiment.lower()]
+    if len(fitting) > 1:
         raise ValueError(
-            f"a published row fits the experiments {' and '.join(cell.experiment for cell in found)}."
+            f"a published row fits the experiments {' and '.join(cell.experiment for cell in fitting)}."
             " Add 'experiment' to the entry of 'published', or to each row that its reader gives"
         )
-    return found[0] if found else None
+    return fitting[0] if fitting else None
 
 
 def _identity(row: Mapping[str, Any], columns: Iterable[str]) -> frozenset[tuple[str, object]]:

@@ -1,4 +1,4 @@
-"""A record's folder. One writer at a time, and every file and run appears whole or not at all."""
+"""Read and write a record's folder, so that every file and run appears either whole or not at all."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class LostManifest(BadInput):
 
 
 class StoredRun(BaseModel):
-    """run.json: the commands that were given, and how they ended. The raw output lies beside it."""
+    """A run.json, which has a run's commands and how they ended. The raw output is in the same folder."""
 
     cell: str
     repeat: int
@@ -42,28 +42,32 @@ class StoredRun(BaseModel):
     backend: str
     site: str = ""
     kernel: str
-    # What the kernel showed when it was booted, from which its version of BBR was told.
+    # This is what the kernel reported when it was booted. It identifies the kernel's version of BBR.
     evidence: dict[str, str] = {}
     versions: dict[str, str]
     finished: str
     job: Job
     outcome: Outcome
-    # These are its raw files and their sizes in bytes. The first release did not list them.
+    # These are its raw files and their sizes in bytes. Older records have no list: see record/upgrade.py.
     files: dict[str, int] | None = None
 
 
 @dataclass(frozen=True)
 class Record:
+    """A record's folder. To change it, get one from `writing`."""
+
     folder: Path
     # Only the holder of the lock may set damaged runs aside.
     repairs: bool = False
 
     @property
     def scratch(self) -> Path:
+        """Return the folder in which the writer prepares files and runs."""
         return self.folder / _SCRATCH
 
     @property
     def runs(self) -> Path:
+        """Return the folder that has a subfolder for each run."""
         return self.folder / "runs"
 
     def manifest(self) -> Manifest | None:
@@ -72,13 +76,14 @@ class Record:
         return found[0] if found else None
 
     def manifest_and_file(self) -> tuple[Manifest, Path] | None:
+        """Return the manifest and the file that it was read from, or None for a folder with no record."""
         file, backup = self.folder / MANIFEST, self.folder / _BACKUP
         if manifest := _read_manifest(file):
             return manifest, file
-        has_evidence = self.has_evidence()
-        if (has_evidence or file.is_file()) and (manifest := _read_manifest(backup)):
+        has_results = self.has_results()
+        if (has_results or file.is_file()) and (manifest := _read_manifest(backup)):
             return manifest, backup
-        if has_evidence:
+        if has_results:
             hint = "The runs are kept. Give the same `fabrepro reproduce` command, which makes it again."
             if (self.folder / TABLE).is_file():
                 hint = f"The table is kept. Import {self.folder / TABLE} into a new folder."
@@ -88,22 +93,23 @@ class Record:
             raise BadInput("this is damaged, or not fabrepro's", hint, str(file))
         return None
 
-    def has_evidence(self) -> bool:
-        """Say whether the folder has runs or an imported table, whatever became of record.json."""
+    def has_results(self) -> bool:
+        """Return whether the folder has runs or an imported table, whatever became of record.json."""
         if (self.folder / TABLE).is_file() and (self.folder / "verdicts.json").is_file():
             return True
         return any(_KEY.fullmatch(file.parent.name) for file in self.runs.glob("*/run.json"))
 
     def require_runs(self) -> Manifest:
+        """Return the manifest. Raise BadInput unless this is a record with raw runs or an imported table."""
         if not (manifest := self.manifest()):
             raise BadInput("this is not a record", "Name the folder that has record.json.", str(self.folder))
         if not manifest.imported and not any(self.runs.glob("[!.]*/")):
-            raise BadInput(
-                "this record has no raw runs", "`fabrepro reproduce` makes them.", str(self.folder)
-            )
+            hint = "`fabrepro reproduce` makes them."
+            raise BadInput("this record has no raw runs", hint, str(self.folder))
         return manifest
 
     def save_manifest(self, manifest: Manifest) -> None:
+        """Write record.json and its backup."""
         text = manifest.model_dump_json(indent=1) + "\n"
         self.write(MANIFEST, text)
         self.write(_BACKUP, text)
@@ -129,12 +135,12 @@ class Record:
                 set_aside(self.folder, f"runs/{folder.name}", "is damaged")
 
     def add(self, run: StoredRun) -> None:
-        """Take in a run whose raw files are in the scratch folder. It is on the disk when this returns."""
+        """Add a run whose raw files are in the scratch folder. The run is on the disk when this returns."""
         staged = self.scratch / run.job.key
         paths = sorted(staged.rglob("*"))
-        found = {path.relative_to(staged).as_posix(): path.stat().st_size for path in paths if path.is_file()}
+        sizes = {path.relative_to(staged).as_posix(): path.stat().st_size for path in paths if path.is_file()}
         # A package leaves hidden files out, so they must not count as lost there.
-        sizes = {name: size for name, size in found.items() if not re.search(r"(^|/)(\.|__pycache__/)", name)}
+        sizes = {name: size for name, size in sizes.items() if not re.search(r"(^|/)(\.|__pycache__/)", name)}
         text = run.model_copy(update={"files": sizes}).model_dump_json() + "\n"
         (staged / "run.json").write_text(text, encoding="utf-8")
         # For an empty file, syncing its folder is enough.
@@ -147,12 +153,13 @@ class Record:
         sync([self.runs])
 
     def write(self, name: str, content: str | bytes) -> None:
+        """Replace one of the record's files atomically. The next writer clears what a kill leaves behind."""
         (self.scratch / "file").write_bytes(content.encode() if isinstance(content, str) else content)
         (self.folder / name).parent.mkdir(exist_ok=True)
         put_in_place(self.scratch / "file", self.folder / name)
 
     def write_own(self, ledger: str, texts: Mapping[str, str]) -> None:
-        """Write files under names that a user might have used too. The file `ledger` tells whose they are."""
+        """Write files whose names a user may have used too. The file `ledger` lists which are fabrepro's."""
         with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
             staged = Path(folder)
             for name, text in texts.items():
@@ -178,6 +185,7 @@ def writing(folder: Path) -> Iterator[Record]:
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
+    """Hold the record's lock, so that there is one writer at a time. Raise Failure if it is taken."""
     lock = FileLock(folder / _LOCK)
     try:
         lock.acquire(timeout=0)
@@ -191,7 +199,7 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def _read_manifest(file: Path) -> Manifest | None:
-    """Return None if the file is missing or damaged."""
+    """Return the manifest in a file, or None if the file is missing or damaged."""
     if not file.is_file():
         return None
     try:
@@ -212,8 +220,10 @@ def _mirror_manifest(record: Record) -> None:
         return
     if not found:
         return
-    content, backup = found[1].read_bytes(), record.folder / _BACKUP
-    if found[1] == backup:
+    _, file = found
+    content = file.read_bytes()
+    backup = record.folder / _BACKUP
+    if file == backup:
         if os.path.lexists(record.folder / MANIFEST):
             set_aside(record.folder, MANIFEST, "is damaged and has a backup")
         record.write(MANIFEST, content)
@@ -222,7 +232,7 @@ def _mirror_manifest(record: Record) -> None:
 
 
 def _has_lost_output(run: StoredRun, folder: Path) -> bool:
-    """Say whether a file that had content is now empty or gone. That must not count as a failed attempt."""
+    """Return whether a file that had content is now empty or gone. That is damage, not a failed attempt."""
     try:
         return any(size and not (folder / name).stat().st_size for name, size in (run.files or {}).items())
     except (FileNotFoundError, NotADirectoryError):
@@ -234,6 +244,7 @@ def _is_empty(folder: Path, but: str = "") -> bool:
 
 
 def _refuse_foreign(folder: Path) -> None:
+    """Refuse a folder that is not a record and has files, because they may be the user's."""
     try:
         is_record = Record(folder).manifest() is not None
     except LostManifest:

@@ -1,8 +1,7 @@
-"""A record's tables of runs and of flows."""
+"""Write a record's tables: runs.csv, flows.csv and series.csv."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 
@@ -15,25 +14,22 @@ from fabrepro.record.store import Record
 from fabrepro.study.units import SUFFIX
 from fabrepro.workloads.base import Series
 
+# A sweep rewrites series.csv after each pass. This many rows take about 12 MB and one second.
+USUAL_ROWS = 200_000
+_SERIES_FILE = "series.csv"
+_SERIES_COLUMNS = ("key", "series", "flow", "group", "time_s", "value", "origin")
+
 
 def swept_columns(cells: Iterable[Cell]) -> list[str]:
+    """Return the columns of the values that these cells sweep, in order of first use."""
     return list(dict.fromkeys(column for cell in cells for column in cell.columns))
-
-
-def _in_order(plan: Plan, runs: Sequence[Run]) -> list[Run]:
-    place = {cell.id: index for index, cell in enumerate(plan.cells)}
-    return sorted(runs, key=lambda run: (place[run.cell.id], run.stored.repeat, run.stored.attempt))
 
 
 def write_runs(record: Record, plan: Plan, runs: Sequence[Run]) -> None:
     """Write runs.csv, which has a row for each run."""
     counts = (name for cell in plan.cells for name in cell.counts)
-    columns = list(
-        dict.fromkeys(
-            [*swept_columns(plan.cells), *RUN_COLUMNS, *plan.run_columns(), *counts, *ORIGIN_COLUMNS]
-        )
-    )
-    record.write("runs.csv", as_csv(columns, map(_row, _in_order(plan, runs))))
+    columns = [*swept_columns(plan.cells), *RUN_COLUMNS, *plan.run_columns(), *counts, *ORIGIN_COLUMNS]
+    record.write("runs.csv", as_csv(list(dict.fromkeys(columns)), map(_row, _in_order(plan, runs))))
 
 
 def write_flows(record: Record, plan: Plan, runs: Sequence[Run]) -> None:
@@ -42,6 +38,43 @@ def write_flows(record: Record, plan: Plan, runs: Sequence[Run]) -> None:
         {"key": run.stored.job.key, **flow} for run in _in_order(plan, runs) for flow in run.judgement.flows
     ]
     record.write("flows.csv", as_csv(list(dict.fromkeys(chain(("key", "flow", "cc"), *flows))), flows))
+
+
+def series_of_run(run: Run) -> list[Series]:
+    """Return what a run logged over time. An imported run has no logs."""
+    logged = run.cell.workload.series(run.cell.settings, run.stored.job, run.folder) if run.folder else ()
+    return [series for series in logged if series.points]
+
+
+def write_series(record: Record, runs: Sequence[Run], whole: bool) -> int:
+    """Write series.csv, and return the number of runs in it. Unless `whole`, stop after USUAL_ROWS rows."""
+    valid = [run for run in runs if run.is_valid]
+    row_count = run_count = 0
+
+    def rows() -> Iterator[Mapping[str, object]]:
+        nonlocal row_count, run_count
+        for run in sorted(valid, key=lambda run: (run.stored.repeat, run.stored.job.key)):
+            if row_count >= USUAL_ROWS and not whole:
+                return
+            run_count += 1
+            for series in series_of_run(run):
+                row_count += len(series.points)
+                labels = run.stored.job.key, series.name + SUFFIX[series.kind], series.flow, series.group
+                for point in series.points:
+                    yield dict(zip(_SERIES_COLUMNS, (*labels, *point, run.origin), strict=True))
+
+    with (record.scratch / _SERIES_FILE).open("w", encoding="utf-8", newline="") as stream:
+        write_rows(stream, _SERIES_COLUMNS, rows())
+    if row_count:
+        (record.scratch / _SERIES_FILE).replace(record.folder / _SERIES_FILE)
+    else:
+        (record.folder / _SERIES_FILE).unlink(missing_ok=True)
+    return run_count
+
+
+def _in_order(plan: Plan, runs: Sequence[Run]) -> list[Run]:
+    position = {cell.id: index for index, cell in enumerate(plan.cells)}
+    return sorted(runs, key=lambda run: (position[run.cell.id], run.stored.repeat, run.stored.attempt))
 
 
 def _row(run: Run) -> dict[str, object]:
@@ -61,43 +94,3 @@ def _row(run: Run) -> dict[str, object]:
         "kernel": run.stored.kernel,
         "origin": run.origin,
     }
-
-
-# MERGED: series.csv: what the runs logged over time.
-# About 12 MB and a second. A sweep rewrites the file after each pass.
-USUAL_ROWS = 200_000
-_NAME = "series.csv"
-_COLUMNS = ("key", "series", "flow", "group", "time_s", "value", "origin")
-
-
-def series_of_run(run: Run) -> list[Series]:
-    found = run.cell.workload.series(run.cell.settings, run.stored.job, run.folder) if run.folder else ()
-    return [each for each in found if each.points]
-
-
-def write_series(record: Record, runs: Sequence[Run], whole: bool) -> int:
-    """Whole runs, repeat by repeat, until there are rows enough. Returns the number of runs."""
-    most, count, taken = math.inf if whole else USUAL_ROWS, 0, 0
-
-    def rows() -> Iterator[Mapping[str, object]]:
-        nonlocal count, taken
-        for run in sorted(
-            (run for run in runs if run.is_valid), key=lambda r: (r.stored.repeat, r.stored.job.key)
-        ):
-            if count >= most:
-                return
-            taken += 1
-            for each in series_of_run(run):
-                count += len(each.points)
-                whose = run.stored.job.key, each.name + SUFFIX[each.kind], each.flow, each.group
-                yield from (
-                    dict(zip(_COLUMNS, (*whose, *point, run.origin), strict=True)) for point in each.points
-                )
-
-    with (record.scratch / _NAME).open("w", encoding="utf-8", newline="") as stream:
-        write_rows(stream, _COLUMNS, rows())
-    if count:
-        (record.scratch / _NAME).replace(record.folder / _NAME)
-    else:
-        (record.folder / _NAME).unlink(missing_ok=True)
-    return taken

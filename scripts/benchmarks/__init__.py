@@ -1,1 +1,1 @@
-"""The parts of `make bench`."""
+"""These are the parts of `make bench`."""

@@ -1,4 +1,4 @@
-"""Paper C's grid in the lab: its speed, and its agreement with the authors' data."""
+"""Measure how fast the lab runs paper C's grid, and how well it agrees with the authors' data."""
 
 from __future__ import annotations
 
@@ -13,8 +13,9 @@ from benchmarks.measuring import Result, rows, seconds_for, spent_on
 
 DURATION_S = 60
 ARGUMENTS = ("bbr-paper-c", "--where", "experiment == grid")
-# The agreement of the first release's example report.
-_MAX_MEDIAN, _MIN_CLOSE = 0.0024, 225
+# The agreement must be as good as in the first release's example report.
+_MAX_MEDIAN = 0.0024
+_MIN_CLOSE = 225
 
 
 class Cell(NamedTuple):
@@ -25,6 +26,7 @@ class Cell(NamedTuple):
 
 
 def measure(record: Path) -> Iterator[Result]:
+    """Run the grid into a new record, and yield the figures for speed, memory and agreement."""
     help_s, plan_s = seconds_for("--help"), seconds_for("plan", "bbr-paper-c")
     yield Result(f"{help_s:.2f} s for --help", "under 0.3", help_s < 0.3)
     yield Result(f"{plan_s:.2f} s for plan", "under 1", plan_s < 1)
@@ -46,38 +48,40 @@ def measure(record: Path) -> Iterator[Result]:
 
 
 def cell_of(row: dict[str, str]) -> Cell:
+    """Return the cell of a row of runs.csv or comparison.csv."""
     return Cell(row["cc"], *(float(row[column]) for column in Cell._fields[1:]))
 
 
 def goodputs(record: Path) -> dict[Cell, tuple[float, float]]:
-    """The lab's mean and the published one."""
-    found = {
+    """Return the lab's mean goodput and the published one, by cell."""
+    means = {
         cell_of(row): (float(row["measured_mean"]), float(row["published_mean"]))
         for row in rows(record / "comparison.csv")
         if row["metric"] == "goodput_bps"
     }
-    if not found:
-        raise SystemExit("The authors' data could not be had. See FABREPRO_DATA in docs/commands.md.")
-    return found
+    if not means:
+        raise SystemExit("The authors' data is not available. See FABREPRO_DATA in docs/commands.md.")
+    return means
 
 
 def resampled_medians(record: Path) -> tuple[float, float]:
-    """The middle 95% of the median difference, when each cell's runs are drawn again with replacement."""
-    runs, means, draw = defaultdict(list), goodputs(record), random.Random(1).choices
+    """Return the bootstrap 95% interval of the median difference, from resampling each cell's runs."""
+    means = goodputs(record)
+    draw = random.Random(1).choices
+    runs = defaultdict(list)
     for row in rows(record / "runs.csv"):
         if row["status"] == "valid":
             runs[cell_of(row)].append(float(row["goodput_bps"]))
-    medians = [
-        agreement((statistics.fmean(draw(each, k=len(each))), means[cell][1]) for cell, each in runs.items())[
-            0
-        ]
-        for _ in range(1000)
-    ]
+    medians = []
+    for _ in range(1000):
+        resampled = {cell: statistics.fmean(draw(values, k=len(values))) for cell, values in runs.items()}
+        median, _ = agreement((mean, means[cell][1]) for cell, mean in resampled.items())
+        medians.append(median)
     low, *_, high = statistics.quantiles(medians, n=40)
     return low, high
 
 
 def agreement(pairs: Iterable[tuple[float, float]]) -> tuple[float, int]:
-    """The median difference from the second of each pair, and how many are within 5%."""
+    """Return the median relative difference from the second of each pair, and how many are within 5%."""
     differences = [abs(ours / theirs - 1) for ours, theirs in pairs]
-    return statistics.median(differences), sum(each <= 0.05 for each in differences)
+    return statistics.median(differences), sum(difference <= 0.05 for difference in differences)

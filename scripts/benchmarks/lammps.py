@@ -1,11 +1,10 @@
-"""LAMMPS's loop time under fabrepro, against bare mpirun."""
+"""Compare LAMMPS's loop time under fabrepro with its time under a bare mpirun."""
 
 from __future__ import annotations
 
 import math
 import statistics
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -13,37 +12,34 @@ from scipy.stats import t
 
 from benchmarks.measuring import FABREPRO, Result, rows
 from fabrepro.backends import kits
+from fabrepro.core.console import say
 from fabrepro.workloads.lammps.log import parse_log
 from fabrepro.workloads.lammps.workload import LAMMPS
 
 
 def measure(pairs: int) -> list[Result]:
+    """Run LAMMPS both ways so many times, and return fabrepro's overhead with its 95% interval."""
     ratios = []
     for pair in range(pairs):
         # Each goes first in half the pairs.
-        times = {way: way() for way in (bare_s, under_fabrepro_s)[:: (-1) ** pair]}
-        ratios.append(times[under_fabrepro_s] / times[bare_s])
-        print(f"{times[bare_s]:.3f} s bare, {times[under_fabrepro_s]:.3f} s under fabrepro", file=sys.stderr)
+        order = (_bare_s, _under_fabrepro_s) if pair % 2 == 0 else (_under_fabrepro_s, _bare_s)
+        times = {way: way() for way in order}
+        ratios.append(times[_under_fabrepro_s] / times[_bare_s])
+        say(f"{times[_bare_s]:.3f} s bare, {times[_under_fabrepro_s]:.3f} s under fabrepro")
     logs = [math.log(ratio) for ratio in ratios]
-    mean, half = statistics.fmean(logs), t.ppf(0.975, pairs - 1) * statistics.stdev(logs) / math.sqrt(pairs)
-    middle, low, high = (f"{math.expm1(each):+.1%}" for each in (mean, mean - half, mean + half))
+    mean = statistics.fmean(logs)
+    half = t.ppf(0.975, pairs - 1) * statistics.stdev(logs) / math.sqrt(pairs)
+    middle, low, high = (f"{math.expm1(value):+.1%}" for value in (mean, mean - half, mean + half))
     figure = f"{middle} in LAMMPS's loop time against bare mpirun (95%: {low} to {high}; {pairs} pairs)"
     return [Result(figure, "within 3%", abs(math.expm1(mean)) <= 0.03)]
 
 
-def bare_s() -> float:
+def _bare_s() -> float:
+    """Return the loop time of one run on two ranks that mpirun starts directly."""
     assert LAMMPS.software
     folder = kits.install(LAMMPS.software)
-    argv = [
-        str(folder / "mpi/bin/mpirun"),
-        "-n",
-        "2",
-        str(folder / "lammps/lmp"),
-        "-in",
-        "in.lj",
-        "-log",
-        "none",
-    ]
+    argv = [str(folder / "mpi/bin/mpirun"), "-n", "2"]
+    argv += [str(folder / "lammps/lmp"), "-in", "in.lj", "-log", "none"]
     argv += [word for axis in "xyz" for word in ("-var", axis, "2")]
     done = subprocess.run(argv, cwd=folder / "lammps/share/lammps/bench", capture_output=True, check=True)
     [loop] = parse_log(done.stdout)
@@ -51,7 +47,8 @@ def bare_s() -> float:
     return loop.loop_time_s
 
 
-def under_fabrepro_s() -> float:
+def _under_fabrepro_s() -> float:
+    """Return the loop time of the same run when `fabrepro reproduce` makes it."""
     with tempfile.TemporaryDirectory() as folder:
         arguments = ["reproduce", "lammps-scaling", "--repeats", "1", "--out", folder]
         arguments += ["--where", "experiment == strong and benchmark == lj and ranks == 2"]

@@ -1,4 +1,4 @@
-"""The time and memory that a command takes."""
+"""Measure the time and memory that a fabrepro command takes."""
 
 from __future__ import annotations
 
@@ -29,6 +29,7 @@ class Spent(NamedTuple):
 
 
 def seconds_for(*arguments: str) -> float:
+    """Return the median wall time of nine runs of a short command."""
     times = []
     for _ in range(9):
         began = time.monotonic()
@@ -38,7 +39,9 @@ def seconds_for(*arguments: str) -> float:
 
 
 def spent_on(*arguments: str) -> Spent:
-    began, peak = time.monotonic(), 0
+    """Run a command once, and return its wall time and peak memory."""
+    began = time.monotonic()
+    peak = 0
     with subprocess.Popen([FABREPRO, *arguments], stdout=subprocess.DEVNULL) as process:
         while True:
             try:
@@ -46,14 +49,14 @@ def spent_on(*arguments: str) -> Spent:
                 break
             except subprocess.TimeoutExpired:
                 with suppress(psutil.Error):
-                    peak = max(peak, memory_of(psutil.Process(process.pid)))
+                    peak = max(peak, _memory_of(psutil.Process(process.pid)))
     if process.returncode:
         raise click.ClickException(f"fabrepro {' '.join(arguments)} failed")
     return Spent(time.monotonic() - began, peak)
 
 
-def memory_of(root: psutil.Process) -> int:
-    """The processes' own pages, and all of each guest's memory file, whether it is mapped or not."""
+def _memory_of(root: psutil.Process) -> int:
+    """Return a process tree's resident bytes, plus each guest's whole memory file, mapped or not."""
     private = 0
     guests = {}
     for process in [root, *root.children(recursive=True)]:
@@ -69,5 +72,6 @@ def memory_of(root: psutil.Process) -> int:
 
 
 def rows(file: Path) -> list[dict[str, str]]:
+    """Return the rows of a CSV file that fabrepro wrote, by heading."""
     with file.open(newline="", encoding="utf-8") as table:
         return list(csv.DictReader(table))

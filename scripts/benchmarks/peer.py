@@ -1,11 +1,10 @@
-"""A sample of the grid in Debian's ns-3, with its own BBR and CUBIC, beside the lab."""
+"""Compare the lab with Debian's ns-3, which has its own BBR and CUBIC, on a sample of the grid."""
 
 from __future__ import annotations
 
 import json
 import statistics
 import subprocess
-import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterator
@@ -16,6 +15,7 @@ from pathlib import Path
 from benchmarks import grid
 from benchmarks.measuring import Result, rows
 from fabrepro.backends.lab import host
+from fabrepro.core.console import say
 
 _MODULES = ("core", "network", "internet", "applications", "point-to-point", "traffic-control")
 _LIMIT_S = 300
@@ -31,22 +31,24 @@ SAMPLE = [
 
 
 def measure(record: Path, work: Path) -> Iterator[Result]:
-    """`record` has the lab's runs of the grid."""
-    program, means, lab_s = _build(work), grid.goodputs(record), _lab_seconds(record)
+    """Yield the speed and the agreement of both on the sample. `record` has the lab's runs of the grid."""
+    program = _build(work)
+    means = grid.goodputs(record)
+    lab_s = _lab_seconds(record)
     with ThreadPoolExecutor(len(host.cores())) as pool:
         runs = dict(zip(SAMPLE, pool.map(partial(_run, program), SAMPLE), strict=True))
     ended = {cell: run for cell, run in runs.items() if run}
     for cell, (goodput, wall_s) in ended.items():
-        lab, fabric, peer = (f"{each / 1e6:.2f} Mbit/s" for each in (*means[cell], goodput))
+        lab, fabric, peer = (f"{bps / 1e6:.2f} Mbit/s" for bps in (*means[cell], goodput))
         both = f"lab {lab} in {lab_s[cell]:.1f} s, ns-3 {peer} in {wall_s:.1f} s"
-        print(f"{cell}: FABRIC {fabric}, {both}", file=sys.stderr)
+        say(f"{cell}: FABRIC {fabric}, {both}")
     version = host.version(["dpkg-query", "--show", "--showformat=${Version}", "libns3-dev"])
     sides = {"the lab": {cell: (means[cell][0], lab_s[cell]) for cell in ended}, f"ns-3 {version}": ended}
-    for name, found in sides.items():
-        speed = grid.DURATION_S * len(found) / sum(wall_s for _, wall_s in found.values())
-        median, close = grid.agreement((goodput, means[cell][1]) for cell, (goodput, _) in found.items())
+    for name, results in sides.items():
+        speed = grid.DURATION_S * len(results) / sum(wall_s for _, wall_s in results.values())
+        median, close = grid.agreement((goodput, means[cell][1]) for cell, (goodput, _) in results.items())
         yield Result(
-            f"{name} on {len(found)} cells: {speed:.1f} times real time on one core;"
+            f"{name} on {len(results)} cells: {speed:.1f} times real time on one core;"
             f" off FABRIC by {median:.2%} in the median, and within 5% in {close}"
         )
     if left := [cell for cell in SAMPLE if cell not in ended]:
@@ -54,7 +56,7 @@ def measure(record: Path, work: Path) -> Iterator[Result]:
 
 
 def _build(work: Path) -> Path:
-    # The package has no program of its own, so one of its headers stands for it.
+    # The package has no program of its own, so look for one of its headers.
     if not Path("/usr/include/ns3/tcp-bbr.h").exists():
         host.install_named(["libns3-dev", "g++"])
     source, libraries = Path(__file__).with_name("line.cc"), [f"-lns3-{module}" for module in _MODULES]
@@ -63,10 +65,10 @@ def _build(work: Path) -> Path:
 
 
 def _run(program: Path, cell: grid.Cell) -> tuple[float, float] | None:
-    """Its goodput and wall time. One run is enough, since nothing in it is random."""
+    """Return ns-3's goodput and wall time, or None if it fails. Nothing is random, so one run is enough."""
     began = time.monotonic()
     try:
-        argv = [str(each) for each in (program, *cell, grid.DURATION_S)]
+        argv = [str(argument) for argument in (program, *cell, grid.DURATION_S)]
         done = subprocess.run(argv, capture_output=True, check=True, timeout=_LIMIT_S)
     except subprocess.SubprocessError:
         return None
@@ -74,9 +76,9 @@ def _run(program: Path, cell: grid.Cell) -> tuple[float, float] | None:
 
 
 def _lab_seconds(record: Path) -> dict[grid.Cell, float]:
-    """The mean real time of a run, with its boot and set-up."""
+    """Return each cell's mean wall time for a run in the lab, including its boot and set-up."""
     times = defaultdict(list)
     for row in rows(record / "runs.csv"):
         stored = json.loads((record / "runs" / row["key"] / "run.json").read_bytes())
         times[grid.cell_of(row)].append(stored["outcome"]["wall_s"])
-    return {cell: statistics.fmean(each) for cell, each in times.items()}
+    return {cell: statistics.fmean(seconds) for cell, seconds in times.items()}

@@ -1,4 +1,4 @@
-"""Planning, resuming and reporting at 1,280 runs, and at ten times as many.
+"""Time planning, resuming and reporting at 1,280 runs, and at ten times as many.
 
 The larger record is synthetic. Its study has each cell with ten windows that are all too large to matter, and
 each of their runs is a copy of the measured one. Only its times are of any use.
@@ -21,7 +21,7 @@ from fabrepro.run.kinds import stored_plan
 from fabrepro.study.load import load
 
 _WINDOWS = [f"{size}MiB" for size in range(100, 110)]
-# So that the larger report has as many published cells to compare with.
+# This repeats the published rows for each window, so that the larger report has as much to compare.
 _FOR_EACH_WINDOW = """
 _read_logs = read_logs
 
@@ -32,7 +32,7 @@ def read_logs(path):
 
 
 def measure(record: Path, work: Path) -> Iterator[Result]:
-    """`record` has the lab's runs of the grid."""
+    """Yield each command's time at both sizes. `record` has the lab's runs of the grid."""
     study = _larger_study(record, work / "bbr-paper-c")
     _copy_runs(Record(record), study, work / "larger")
     usual, larger = _commands("bbr-paper-c", record), _commands(str(study), work / "larger")

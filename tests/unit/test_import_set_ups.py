@@ -180,7 +180,7 @@ def test_a_result_is_read_in_the_unit_of_its_heading(heading, field):
         (table_of("cc,rtt_ms", ["reno"], [40, 40, 41, 40]), "scatter as measured ones do"),
     ],
 )
-def test_what_could_be_another_set_up_is_refused_with_a_way_on(table, offered):
+def test_what_could_be_another_set_up_is_refused_with_a_hint(table, offered):
     assert offered in refusal(table)
 
 
@@ -212,10 +212,10 @@ def test_a_reading_that_would_move_rows_to_other_cells_is_questioned():
     assert "--column one_way_delay=delay_ms:ms" in refusal(delays, BY_RTT, columns={"rtt": "delay_ms"})
 
 
-def test_rows_of_a_wider_sweep_are_left_out_aloud():
+def test_rows_of_a_wider_sweep_are_left_out_with_a_note():
     reading = read(table_of("cc,rtt_ms,run", ["reno"], [20, 38, 160], [1, 2]), BY_RTT)
     assert len(reading.runs) == 2
-    assert "4 of 6 rows fit no cell" in (said := " ".join(reading.notes)) and "rtt 160 ms" in said
+    assert "4 of 6 rows fit no cell" in (message := " ".join(reading.notes)) and "rtt 160 ms" in message
 
     zeros = read(table_of("cc,loss (%)", ["reno"], [0, 0.0002]), BY_LOSS)
     assert zeros.left_out == 1 and "Is it misread?" in zeros.notes[-1]
@@ -249,8 +249,8 @@ def test_what_parse_prints_is_checked():
     row = {"file": "a.json", "tool": "iperf3", "status": "valid", "goodput_bps": 4e7, "sender_bps": 4.1e7}
     row |= {"duration_s": 20, "test": 1, "version": "3.16", "protocol": "TCP", "streams": 1, "cc": "reno"}
     assert read(as_csv(COLUMNS, [row | {"direction": "forward"}])).runs[0].is_valid
-    said = refusal(as_csv(COLUMNS, [row | {"direction": "bidir", "streams": 2}]))
-    assert "streams 2" in said and "direction bidir" in said
+    message = refusal(as_csv(COLUMNS, [row | {"direction": "bidir", "streams": 2}]))
+    assert "streams 2" in message and "direction bidir" in message
 
     row = {
         "file": "a.log",

@@ -90,6 +90,7 @@ def test_the_errors_of_two_rival_groups_mirror_each_other():
 def test_retransmissions_on_a_slow_link_are_less_certain_with_offload():
     path = "rate: 8Mbit, rtt: 120ms, buffer: 90KB"
     off, on = (
-        error_of(cell_of(each), "retransmits", retransmits=100) for each in (path, f"{path}, offload: on")
+        error_of(cell_of(variant), "retransmits", retransmits=100)
+        for variant in (path, f"{path}, offload: on")
     )
     assert on.low < off.low < 100 < off.high < on.high

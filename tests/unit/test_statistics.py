@@ -306,13 +306,13 @@ def test_two_noisy_cells_do_not_hold_back_26_clear_ones():
 
 def scenario(claim, name):
     every = simulation.FALSE_CLAIMS + simulation.TRUE_CLAIMS + simulation.LATER + simulation.CLEAR_CLAIMS
-    (found,) = (each for each in every if (each.claim, each.name) == (claim, name))
+    (found,) = (case for case in every if (case.claim, case.name) == (claim, name))
     return found
 
 
 def test_the_scenarios_are_as_true_or_false_as_they_say():
-    assert all(each.is_true for each in simulation.TRUE_CLAIMS)
-    assert not any(each.is_true for each in simulation.FALSE_CLAIMS)
+    assert all(case.is_true for case in simulation.TRUE_CLAIMS)
+    assert not any(case.is_true for case in simulation.FALSE_CLAIMS)
 
 
 @pytest.mark.parametrize("noise", simulation.NOISES)

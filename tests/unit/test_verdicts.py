@@ -53,7 +53,7 @@ def jittered(value):
 
 
 def usual(cc, rtt):
-    """In Mbit/s. BBR has 90 everywhere; CUBIC falls from 40 to 5 as the RTT grows."""
+    """Return goodputs in Mbit/s. BBR has 90 everywhere; CUBIC falls from 40 to 5 as the RTT grows."""
     return jittered(400 / rtt)[::-1] if cc == "cubic" else jittered(90)
 
 
@@ -73,7 +73,7 @@ class Judged:
         return self.result.verdict
 
     def rerun(self):
-        """The plan of the command that the reason gives."""
+        """Return the plan of the command that the reason gives."""
         words = shlex.split(self.reason.command)
         assert words[:3] == ["fabrepro", "reproduce", "my study"]
         options = dict(zip(words[3::2], words[4::2], strict=True))
@@ -86,7 +86,7 @@ def place(cell):
 
 
 def judge(claim, runs=usual, failures=None, setup=SETUP, made=None, **options):
-    """`runs` gives a cell's repeats: its goodput in Mbit/s, and equally its retransmissions."""
+    """Judge a claim. `runs` gives a cell's repeats: its goodput in Mbit/s, and also its retransmissions."""
     text = f"{setup}claims:\n  - {{id: c, says: So., {claim}}}\n"
     source = from_text("mine", text, ANALYSIS, "study.yaml")
     plan = make_plan(source, {"cubic", "bbr1"}, **options)
@@ -296,11 +296,11 @@ def test_a_deterministic_result_is_judged_from_one_run(expect, runs, verdict):
 
 
 @pytest.mark.parametrize(
-    ("expect", "said"),
+    ("expect", "message"),
     [("4044", "add deterministic: true"), ("40 ± 0", "no tolerance"), ("40 ± 2ms", "no tol")],
 )
-def test_an_exact_value_that_cannot_be_meant_is_refused(expect, said):
-    with pytest.raises(BadInput, match=said):
+def test_an_exact_value_that_cannot_be_meant_is_refused(expect, message):
+    with pytest.raises(BadInput, match=message):
         judge(f"{ONE_CELL}, expect: '{expect}'")
 
 
@@ -608,7 +608,7 @@ ENERGY_RATIO = "measure: {ratio: total_energy, of: {ranks: 2}, to: {ranks: 1}}"
 
 
 def verdict_on(setup, claim, column, repeats, profile=None):
-    """`repeats` has a list for each cell."""
+    """Judge a claim on made-up runs. `repeats` has a list for each cell."""
     text = f"{setup}claims:\n  - {{id: c, says: So., {claim}}}\n"
     plan = make_plan(from_text("mine", text, None, "study.yaml"), {"cubic"}, profile)
     evidence = {
@@ -631,10 +631,10 @@ def test_a_ratio_of_negative_values(to, of, true, false):
     assert found == ["supported", "not supported"]
 
 
-@pytest.mark.parametrize(("to", "said"), [([1, -1, 1, 1, 1], "changes sign"), ([0] * 5, "divided by 0")])
-def test_a_ratio_without_a_meaning_decides_nothing(to, said):
+@pytest.mark.parametrize(("to", "message"), [([1, -1, 1, 1, 1], "changes sign"), ([0] * 5, "divided by 0")])
+def test_a_ratio_without_a_meaning_decides_nothing(to, message):
     verdict, reason = verdict_on(ENERGY, f"{ENERGY_RATIO}, expect: '> 2'", "total_energy", [to, [-9] * 5])
-    assert verdict == "undecided" and said in reason
+    assert verdict == "undecided" and message in reason
 
 
 def test_three_repeats_of_one_sign_do_not_prove_that_sign():

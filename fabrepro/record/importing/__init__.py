@@ -1,1 +1,1 @@
-"""Somebody's table of results as the runs of a record."""
+"""Read somebody's table of results as the runs of a record."""

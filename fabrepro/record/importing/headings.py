@@ -1,4 +1,4 @@
-"""Read the headings that people write, such as `RTT (ms)`, `loss_pct` and `goodputMbps`."""
+"""Read headings such as `RTT (ms)` and `goodputMbps`, and list the settings of a cell that they can name."""
 
 from __future__ import annotations
 
@@ -14,28 +14,27 @@ from fabrepro.testbed.queues import FIFOS
 from fabrepro.testbed.topology import ETHERNET_BYTES
 from fabrepro.workloads.iperf3.settings import Settings as Iperf3
 
-# MERGED: List the settings of a cell that a table can give: swept, fixed in the study, or left at their defaults.
-# A setting's name, and the suffix of its kind. A buffer has a value in bytes, in BDP and in packets.
+# A key is a setting's name and the suffix of its kind. So a buffer has keys for bytes, BDP and packets.
 Key = tuple[str, str]
 Settings = Mapping[Key, Value]
-# The kinds of quantity that each name can hold. No kind means a word.
+# A vocabulary has the kinds of quantity that each name can hold. A name with no kind holds a word.
 Vocabulary = Mapping[str, Sequence[Kind]]
 
-# The release of a timed program, in which one experiment's rows must agree.
+# This column has the release of a timed program. All the rows of one experiment must agree in it.
 VERSION = "version"
 ONE_WAY_DELAY = "one_way_delay"
-SIZES: Sequence[Kind] = ("size", "bdp", "packets")
+_SIZES: Sequence[Kind] = ("size", "bdp", "packets")
 # A table may give these to any study. A cell that has no such setting then fits no row.
 _USUAL: Vocabulary = {
     **dict.fromkeys(("rate", "reverse_rate"), ("rate",)),
     **dict.fromkeys(("rtt", ONE_WAY_DELAY, "duration", "jitter", "warmup"), ("time",)),
     **dict.fromkeys(("streams", "ranks", "threads", "procs", "steps", "atoms", "gpus"), ("number",)),
     **dict.fromkeys(("cc", "queue", "ecn", "protocol", "direction", "reverse", "tool", "accelerator"), ()),
-    "buffer": SIZES,
+    "buffer": _SIZES,
     "loss": ("fraction",),
     "mtu": ("size",),
 }
-# Keys of a study whose names mean something else in a table.
+# These keys of a study mean something else as the headings of a table.
 _NOT_SETTINGS = ("builder", "kind", "bdp", "interval", "valid", "probes")
 _SWITCH = {
     **dict.fromkeys(("true", "yes", "1", "enabled"), "on"),
@@ -50,125 +49,8 @@ _SPELLINGS = {
     "tool": dict.fromkeys(("iperf2", "iperf3", "iperf_2", "iperf_3"), "iperf"),
     "accelerator": {"cpu": "none"},
 }
-
-
-def vocabulary(cells: Sequence[Cell]) -> Vocabulary:
-    """Return every name that a column can have. A study's own names come before the usual ones."""
-    fixed: dict[str, Sequence[Kind]] = {}
-    for cell in {cell.experiment: cell for cell in cells}.values():
-        fixed |= {name: _kinds(value) for name, value in _named_values(cell).items()}
-    about: dict[str, Sequence[Kind]] = dict.fromkeys((*RUN_COLUMNS, *ORIGIN_COLUMNS), ())
-    if any(cell.computation for cell in cells):
-        about[VERSION] = ()
-    swept = {name: _kinds(value) for cell in cells for name, value in cell.values.items()}
-    counts = {name for cell in cells for name in cell.counts}
-    numbered: Vocabulary = dict.fromkeys(("repeat", "attempt", *sorted(counts)), ("number",))
-    metrics = {name: (metric.kind,) for name, metric in metrics_of(cells).items()}
-    return {**fixed, **_USUAL, **about, **swept, **numbered, **metrics}
-
-
-def settings_of(cell: Cell) -> Settings:
-    """Return each of the cell's settings, in every kind of unit that it can be given in."""
-    found: dict[Key, Value] = {}
-    bdp = cell.names.get("bdp")
-    for name, value in _named_values(cell).items():
-        if isinstance(value, str):
-            found[name, ""] = usual_spelling(name, value)
-            continue
-        if value.kind == "number" and name in _USUAL and name not in cell.values:
-            # A study may write a bare 0, or a bare MTU.
-            if not _USUAL[name]:
-                found[name, ""] = usual_spelling(name, f"{value.value:g}")
-                continue
-            value = Quantity(value.value, _USUAL[name][0])
-        if value.kind in SIZES:
-            per_unit = {"size": 1.0, "packets": cell.topology.frame_bytes}
-            if isinstance(bdp, Quantity) and bdp.value:
-                per_unit["bdp"] = bdp.value
-            size = value.value * per_unit.get(value.kind, 0)
-            for kind in (kind for kind in SIZES if kind in per_unit):
-                amount = size / per_unit[kind]
-                found[name, SUFFIX[kind]] = Quantity(round(amount) if kind == "size" else amount, kind)
-        found[name, SUFFIX[value.kind]] = value
-    return found
-
-
-def usual_spelling(name: str, word: str) -> str:
-    """Return one spelling for all that mean the same, such as `bbr1` for `TCP BBRv1`."""
-    if name == "cc":
-        word = re.sub(r"bbr[ _-]?v?(\d)", r"bbr\1", re.sub(r"\btcp[ _-]", "", word))
-        return _mix(re.split(r" ?(?:[+,/&;]| vs\.? | and ) ?", word))
-    if name in _SPELLINGS:
-        word = re.sub("[ -]", "_", word)
-        return _SPELLINGS[name].get(word, word)
-    return word
-
-
-def _kinds(value: Value) -> Sequence[Kind]:
-    if isinstance(value, str):
-        return ()
-    return (
-        (value.kind, *(kind for kind in SIZES if kind != value.kind))
-        if value.kind in SIZES
-        else (value.kind,)
-    )
-
-
-def _named_values(cell: Cell) -> dict[str, Value]:
-    """Return the defaults, overridden by what the study writes, and that by what it sweeps."""
-    values: dict[str, Value] = {"tool": cell.kind}
-    if path := cell.topology.path:
-        values |= {"ecn": "off", "jitter": Quantity(0.0, "time")}
-        values["mtu"] = Quantity(cell.topology.frame_bytes - ETHERNET_BYTES, "size")
-        if path.bottleneck:
-            values["queue"] = path.bottleneck.queue
-            values["reverse_rate"] = Quantity((cell.topology.back or path.bottleneck).rate_bps, "rate")
-    programs = getattr(cell.settings, "commands", {}).values()
-    if algorithms := [program.cc for program in programs if program.cc]:
-        values["cc"] = _mix(algorithms)
-    if isinstance(cell.settings, Iperf3):
-        values |= _of_the_flows(cell.settings)
-    if cell.computation:
-        demand = cell.computation.demand
-        values |= {"accelerator": "none", "gpus": _count(demand.gpus)}
-        values["procs"] = _count(demand.ranks * demand.threads)
-    values |= {name: value for name, value in cell.names.items() if name not in _NOT_SETTINGS}
-    if path:
-        # The lab chooses it, unless the study does.
-        values["offload"] = "on" if cell.topology.offload else "off"
-    return values | dict(cell.values) | {name: _count(count) for name, count in cell.counts.items()}
-
-
-def _of_the_flows(settings: Iperf3) -> dict[str, Value]:
-    flows = [group.flow for group in settings.entries]
-    directions = {flow.direction for flow in flows}
-    values: dict[str, Value] = {
-        "streams": _count(sum(settings.counts)),
-        "protocol": _mix("udp" if flow.udp else "tcp" for flow in flows),
-        "direction": "bidir" if len(directions) > 1 else _mix(directions),
-        "reverse": "on" if "reverse" in directions else "off",
-        "warmup": Quantity(settings.measured_from_s, "time"),
-    }
-    if algorithms := [flow.cc for flow in flows if flow.cc]:
-        values["cc"] = _mix(algorithms)
-    if len(sizes := {flow.size for flow in flows}) == 1 and (size := sizes.pop()):
-        values["size"] = Quantity(size, "size")
-    by_group: Counter[str] = Counter()
-    for flow, count in zip(settings.flows, settings.counts, strict=True):
-        by_group.update(dict.fromkeys(filter(None, (flow.name, flow.cc)), count))
-    return values | {f"{group}_flows": _count(count) for group, count in by_group.items()}
-
-
-def _mix(words: Iterable[str]) -> str:
-    return "+".join(sorted(set(words)))
-
-
-def _count(number: int) -> Quantity:
-    return Quantity(float(number), "number")
-
-
 _BRACKETED = re.compile(r"(.{0,80}?) ?[(\[{](?:in )?(.{1,20})[)\]}]")
-# The places where a unit can begin: at the start, after a separator, at a capital letter, and at "%".
+# A unit can begin at the start, after a separator, at a capital letter, and at "%".
 _UNIT_STARTS = re.compile(r"^|(?<=[\s_/,.:-])|(?<=[a-z])(?=[A-Z])|(?=%)")
 _MORE_UNITS = {
     **dict.fromkeys(("pct", "percent", "percentage", "perc"), Quantity(0.01, "fraction")),
@@ -221,17 +103,15 @@ _SYNONYMS = {
     "jain": r"jfi|jain_?s?(?:_fairness)?(?:_index)?",
     "loop_time": r"looptime",
 }
-# These say "the link's rate" in one table and "what the flows carried" in the next.
+# These words mean the link's rate in one table, and the goodput in another.
 LINK_OR_RESULT = re.compile(rf"(?:(?:total|{_MEAN})_)?(?:bw|bandwidth|bit_?rate|speed)|")
 ONE_OR_BOTH_WAYS = re.compile(rf"{_PATH}*(?:(?:added|prop|propagation)_)?(?:delay|latency|lat)")
 
 
 @dataclass(frozen=True)
 class Heading:
-    # Its words in lower case, joined by "_", without the unit.
-    stem: str
-    # As it is written, which may be no unit that can be read.
-    unit_text: str = ""
+    stem: str  # its words without the unit, in lower case and joined by "_"
+    unit_text: str = ""  # the unit as it is written, which may be unreadable
 
     @property
     def unit(self) -> Quantity | None:
@@ -254,47 +134,162 @@ def words_of(text: str) -> str:
 
 
 def split(text: str) -> Heading:
-    """Separate a heading's words from its unit."""
+    """Split a heading into its words and its unit."""
     text = text[:120].strip("# ")
     if bracketed := _BRACKETED.fullmatch(text):
         return Heading(words_of(bracketed[1]), bracketed[2].strip())
-    for start in (found.start() for found in _UNIT_STARTS.finditer(text)):
-        stem, unit = words_of(text[:start]).removesuffix("_in"), text[start:]
-        spelt = _spelt(unit).lower()
-        is_unit = spelt in UNITS or spelt in _MORE_UNITS or _BYTE_RATE.fullmatch(spelt)
-        if (is_unit or _BYTES.fullmatch(spelt)) and (spelt not in _DOUBTFUL_SUFFIXES or stem == "duration"):
+    for match in _UNIT_STARTS.finditer(text):
+        stem = words_of(text[: match.start()]).removesuffix("_in")
+        unit = text[match.start() :]
+        symbol = _normalised(unit).lower()
+        is_unit = symbol in UNITS or symbol in _MORE_UNITS or _BYTE_RATE.fullmatch(symbol)
+        if (is_unit or _BYTES.fullmatch(symbol)) and (symbol not in _DOUBTFUL_SUFFIXES or stem == "duration"):
             # Where a whole heading is in capitals, they do not mean bytes.
-            return Heading(stem, unit.lower() if text.isupper() and spelt.endswith("bps") else unit)
+            return Heading(stem, unit.lower() if text.isupper() and symbol.endswith("bps") else unit)
     return Heading(words_of(text))
 
 
 def read_unit(text: str) -> Quantity:
-    """Return one of this unit, in base units. Raise ValueError if it is none, or is ambiguous."""
-    spelt = _spelt(text)
-    if found := _MORE_UNITS.get(spelt.lower()):
-        return found
-    rate = _BYTE_RATE.fullmatch(spelt.lower())
+    """Return the size of a unit, in base units. Raise ValueError if it is unknown or ambiguous."""
+    symbol = _normalised(text)
+    if unit := _MORE_UNITS.get(symbol.lower()):
+        return unit
+    rate = _BYTE_RATE.fullmatch(symbol.lower())
     # iperf3's "MBytes/sec" are powers of 1024 and other people's are not, so those stay ambiguous.
-    if rate and (re.fullmatch(r"(?i)bytes?/\w+|[kmgt]byte/s", spelt) or re.match("[KMGT]iB", spelt)):
+    if rate and (re.fullmatch(r"(?i)bytes?/\w+|[kmgt]byte/s", symbol) or re.match("[KMGT]iB", symbol)):
         power = "kmgt".index(rate[1]) + 1 if rate[1] else 0
         return Quantity(8 * (1024 if rate[2] else 1000) ** power, "rate")
-    return parse_quantity(f"1 {spelt}")
+    return parse_quantity(f"1 {symbol}")
 
 
 def names_for(stem: str) -> Iterator[str]:
     """Yield the names that these words may stand for, the words themselves first."""
     yield stem
     yield from (name for name, pattern in _SYNONYMS.items() if re.fullmatch(pattern, stem))
-    # A group's or a phase's goodput, as in `bbr_throughput`.
-    if found := re.fullmatch(rf"(\w+?)_{_CARRIED}|{_CARRIED}_(\w+)", stem):
-        yield f"{found[1] or found[2]}_goodput"
+    # The words may name a group's or a phase's goodput, as in `bbr_throughput`.
+    if match := re.fullmatch(rf"(\w+?)_{_CARRIED}|{_CARRIED}_(\w+)", stem):
+        yield f"{match[1] or match[2]}_goodput"
     if stem.endswith("_total"):
         yield stem.removesuffix("total") + "goodput"
-    # A group's flows, as in `n_bbr`.
-    if found := re.fullmatch(rf"(?:{_COUNT}_)+(\w+?)(?:_flows)?|(\w+)_(?:count|streams)", stem):
-        yield f"{found[1] or found[2]}_flows"
+    # They may name a group's number of flows, as in `n_bbr`.
+    if match := re.fullmatch(rf"(?:{_COUNT}_)+(\w+?)(?:_flows)?|(\w+)_(?:count|streams)", stem):
+        yield f"{match[1] or match[2]}_flows"
 
 
-def _spelt(unit: str) -> str:
-    """Write `Mbit per s` and `mbit_s` as `Mbit/s`."""
+def vocabulary(cells: Sequence[Cell]) -> Vocabulary:
+    """Return every name that a column can have. A study's own names take precedence over the usual ones."""
+    fixed: dict[str, Sequence[Kind]] = {}
+    for cell in {cell.experiment: cell for cell in cells}.values():
+        fixed |= {name: _kinds(value) for name, value in _named_values(cell).items()}
+    about: dict[str, Sequence[Kind]] = dict.fromkeys((*RUN_COLUMNS, *ORIGIN_COLUMNS), ())
+    if any(cell.computation for cell in cells):
+        about[VERSION] = ()
+    swept = {name: _kinds(value) for cell in cells for name, value in cell.values.items()}
+    counts = {name for cell in cells for name in cell.counts}
+    numbered: Vocabulary = dict.fromkeys(("repeat", "attempt", *sorted(counts)), ("number",))
+    metrics = {name: (metric.kind,) for name, metric in metrics_of(cells).items()}
+    return {**fixed, **_USUAL, **about, **swept, **numbered, **metrics}
+
+
+def settings_of(cell: Cell) -> Settings:
+    """Return each of the cell's settings, in every kind of unit that it can be given in."""
+    settings: dict[Key, Value] = {}
+    bdp = cell.names.get("bdp")
+    for name, value in _named_values(cell).items():
+        if isinstance(value, str):
+            settings[name, ""] = usual_spelling(name, value)
+            continue
+        if value.kind == "number" and name in _USUAL and name not in cell.values:
+            # A study may write a bare 0, or a bare MTU.
+            if not _USUAL[name]:
+                settings[name, ""] = usual_spelling(name, f"{value.value:g}")
+                continue
+            value = Quantity(value.value, _USUAL[name][0])
+        if value.kind in _SIZES:
+            per_unit = {"size": 1.0, "packets": cell.topology.frame_bytes}
+            if isinstance(bdp, Quantity) and bdp.value:
+                per_unit["bdp"] = bdp.value
+            size = value.value * per_unit.get(value.kind, 0)
+            for kind in (kind for kind in _SIZES if kind in per_unit):
+                amount = size / per_unit[kind]
+                settings[name, SUFFIX[kind]] = Quantity(round(amount) if kind == "size" else amount, kind)
+        settings[name, SUFFIX[value.kind]] = value
+    return settings
+
+
+def usual_spelling(name: str, word: str) -> str:
+    """Return one spelling for all that mean the same, such as `bbr1` for `TCP BBRv1`."""
+    if name == "cc":
+        word = re.sub(r"bbr[ _-]?v?(\d)", r"bbr\1", re.sub(r"\btcp[ _-]", "", word))
+        return _mix(re.split(r" ?(?:[+,/&;]| vs\.? | and ) ?", word))
+    if name in _SPELLINGS:
+        word = re.sub("[ -]", "_", word)
+        return _SPELLINGS[name].get(word, word)
+    return word
+
+
+def _kinds(value: Value) -> Sequence[Kind]:
+    if isinstance(value, str):
+        return ()
+    if value.kind in _SIZES:
+        return (value.kind, *(kind for kind in _SIZES if kind != value.kind))
+    return (value.kind,)
+
+
+def _named_values(cell: Cell) -> dict[str, Value]:
+    """Return a cell's settings by name. Swept values override fixed ones, and those override defaults."""
+    values: dict[str, Value] = {"tool": cell.kind}
+    if path := cell.topology.path:
+        values |= {"ecn": "off", "jitter": Quantity(0.0, "time")}
+        values["mtu"] = Quantity(cell.topology.frame_bytes - ETHERNET_BYTES, "size")
+        if path.bottleneck:
+            values["queue"] = path.bottleneck.queue
+            values["reverse_rate"] = Quantity((cell.topology.back or path.bottleneck).rate_bps, "rate")
+    programs = getattr(cell.settings, "commands", {}).values()
+    if algorithms := [program.cc for program in programs if program.cc]:
+        values["cc"] = _mix(algorithms)
+    if isinstance(cell.settings, Iperf3):
+        values |= _flow_values(cell.settings)
+    if cell.computation:
+        demand = cell.computation.demand
+        values |= {"accelerator": "none", "gpus": _count(demand.gpus)}
+        values["procs"] = _count(demand.ranks * demand.threads)
+    values |= {name: value for name, value in cell.names.items() if name not in _NOT_SETTINGS}
+    if path:
+        # The topology has the offload in effect, whether the study or the lab chose it.
+        values["offload"] = "on" if cell.topology.offload else "off"
+    return values | dict(cell.values) | {name: _count(count) for name, count in cell.counts.items()}
+
+
+def _flow_values(settings: Iperf3) -> dict[str, Value]:
+    flows = [group.flow for group in settings.entries]
+    directions = {flow.direction for flow in flows}
+    values: dict[str, Value] = {
+        "streams": _count(sum(settings.counts)),
+        "protocol": _mix("udp" if flow.udp else "tcp" for flow in flows),
+        "direction": "bidir" if len(directions) > 1 else _mix(directions),
+        "reverse": "on" if "reverse" in directions else "off",
+        "warmup": Quantity(settings.measured_from_s, "time"),
+    }
+    if algorithms := [flow.cc for flow in flows if flow.cc]:
+        values["cc"] = _mix(algorithms)
+    sizes = {flow.size for flow in flows}
+    if len(sizes) == 1 and (size := sizes.pop()):
+        values["size"] = Quantity(size, "size")
+    by_group: Counter[str] = Counter()
+    for flow, count in zip(settings.flows, settings.counts, strict=True):
+        by_group.update(dict.fromkeys(filter(None, (flow.name, flow.cc)), count))
+    return values | {f"{group}_flows": _count(count) for group, count in by_group.items()}
+
+
+def _mix(words: Iterable[str]) -> str:
+    return "+".join(sorted(set(words)))
+
+
+def _count(number: int) -> Quantity:
+    return Quantity(float(number), "number")
+
+
+def _normalised(unit: str) -> str:
+    """Return a unit with its parts joined by "/", so that `Mbit per s` and `Mbit_s` become `Mbit/s`."""
     return re.sub(r"(?i)[\s_]per[\s_]|\s*/\s*|[\s_]", "/", unit.strip())

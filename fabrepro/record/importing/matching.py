@@ -1,4 +1,4 @@
-"""Find the cell of the study that each row is a run of."""
+"""Find the cell of the study that each row belongs to, and turn the rows that have one into judged runs."""
 
 from __future__ import annotations
 
@@ -10,9 +10,8 @@ from functools import cached_property
 from fabrepro.core.table import Table
 from fabrepro.plan.cell import Cell, digest, label
 from fabrepro.record.evidence import Run
-from fabrepro.record.importing import rows
 from fabrepro.record.importing.headings import VERSION, Key, Settings, settings_of
-from fabrepro.record.importing.rows import Entry
+from fabrepro.record.importing.rows import NOT_MEASURED, Entry
 from fabrepro.record.store import StoredRun
 from fabrepro.study.units import Quantity, Value, spell
 from fabrepro.study.where import listing
@@ -32,10 +31,11 @@ class Index:
         self._by_shape: dict[tuple[Key, ...], dict[Hashable, list[Cell]]] = {}
 
     def settings_of(self, cell: Cell) -> Settings:
+        """Return the settings of a cell that rows are compared with."""
         return settings_of(cell)
 
-    def told_by(self, cell: Cell, name: str) -> Collection[str]:
-        """Return the settings that give a swept name, as `rtt` gives `delay` under `rtt: $delay`."""
+    def aliases_of(self, cell: Cell, name: str) -> Collection[str]:
+        """Return the settings that stand for a swept name, as `rtt` does for `delay` under `rtt: $delay`."""
         return self._aliases[cell.experiment, name]
 
     def lookup(self, setting: Settings) -> list[Cell]:
@@ -43,77 +43,84 @@ class Index:
         given = {key: value for key, value in setting.items() if key != _DURATION}
         if (shape := tuple(given)) not in self._by_shape:
             self._by_shape[shape] = {}
-            for cell, own in self.settings.items():
-                if own.keys() >= given.keys():
-                    self._by_shape[shape].setdefault(_identity(own[key] for key in shape), []).append(cell)
+            for cell, settings in self.settings.items():
+                if settings.keys() >= given.keys():
+                    self._by_shape[shape].setdefault(_identity(settings[key] for key in shape), []).append(
+                        cell
+                    )
         return self._by_shape[shape].get(_identity(given.values()), [])
 
     def candidates(self, entry: Entry) -> list[Cell]:
-        found = [cell for cell in self.lookup(entry.setting) if not self._untold(entry, cell)]
-        if in_full := [cell for cell in found if abs(self._overrun(entry, cell)) < _DURATION_TOLERANCE]:
+        """Return the cells that a row could be a run of."""
+        cells = [cell for cell in self.lookup(entry.setting) if not self._missing_names(entry, cell)]
+        if in_full := [cell for cell in cells if abs(self._overrun(entry, cell)) < _DURATION_TOLERANCE]:
             return in_full
-        # A run that broke off still counts against its cell.
+        # A failed run that ended early still counts against its cell.
         is_bad = entry.about.get("status", "valid") != "valid"
-        return [cell for cell in found if is_bad and self._overrun(entry, cell) < 0]
+        return [cell for cell in cells if is_bad and self._overrun(entry, cell) < 0]
 
     def has(self, key: Key, value: Value) -> bool:
-        """Say whether any cell has this value."""
+        """Return whether any cell has this value."""
         if key == _DURATION:
-            return any(_agree(key, value, own) for own in self.values_of(key))
+            return any(_agree(key, value, planned) for planned in self.values_of(key))
         return _identity([value]) in self._values.get(key, {})
 
     def values_of(self, key: Key) -> Collection[Value]:
+        """Return the values that the study's cells have for a setting."""
         return self._values.get(key, {}).values()
 
     def why_none(self, entry: Entry) -> str:
-        """Name the values in which the row differs from the cell that is nearest to it."""
+        """Explain why a row fits no cell, by naming the values in which it differs from the nearest one."""
         nearest = min(self.settings, key=lambda cell: self._distance(entry, cell))
-        own, reasons = self.settings[nearest], []
+        reasons = []
         for key, value in self._differences(entry, nearest).items():
-            said, theirs = f"{key[0]} {_shown(value)}", _shown(own.get(key, "none"))
+            given = f"{key[0]} {_shown(value)}"
+            closest = f"the nearest has {_shown(self.settings[nearest].get(key, 'none'))}"
             if key not in self._values:
-                reasons.append(f"it has {said}, which the study does not set")
-            elif not self.has(key, value):
-                known = f"the study has {listing(self.values_of(key))}"
-                reasons.append(
-                    f"no cell has {said} ({f'the nearest has {theirs}' if _is_size(value) else known})"
-                )
+                reasons.append(f"it has {given}, which the study does not set")
+            elif self.has(key, value):
+                reasons.append(f"no cell has {given} with the row's other values ({closest})")
+            elif _is_size(value):
+                reasons.append(f"no cell has {given} ({closest})")
             else:
-                reasons.append(f"no cell has {said} with the row's other values (the nearest has {theirs})")
-        if untold := self._untold(entry, nearest):
-            reasons.append(f"it does not give {' or '.join(untold)}, which the study sweeps")
+                reasons.append(f"no cell has {given} (the study has {listing(self.values_of(key))})")
+        if missing := self._missing_names(entry, nearest):
+            reasons.append(f"it does not give {' or '.join(missing)}, which the study sweeps")
         return "; ".join(reasons)
 
     @cached_property
     def _values(self) -> dict[Key, dict[Hashable, Value]]:
         values: dict[Key, dict[Hashable, Value]] = {}
-        for key, value in {item for own in self.settings.values() for item in own.items()}:
+        for key, value in {item for settings in self.settings.values() for item in settings.items()}:
             values.setdefault(key, {})[_identity([value])] = value
         return values
 
     @cached_property
     def _aliases(self) -> dict[tuple[str, str], set[str]]:
         aliases: dict[tuple[str, str], set[str]] = {}
-        for cell, own in self.settings.items():
+        for cell, settings in self.settings.items():
             for name, swept in cell.values.items():
-                equal = {key[0] for key, value in own.items() if value == swept}
+                equal = {key[0] for key, value in settings.items() if value == swept}
                 aliases[cell.experiment, name] = aliases.get((cell.experiment, name), equal) & equal
         return aliases
 
     def _differences(self, entry: Entry, cell: Cell) -> dict[Key, Value]:
-        own = self.settings[cell]
-        return {key: value for key, value in entry.setting.items() if not _agree(key, value, own.get(key))}
+        planned = self.settings[cell]
+        return {
+            key: value for key, value in entry.setting.items() if not _agree(key, value, planned.get(key))
+        }
 
     def _distance(self, entry: Entry, cell: Cell) -> tuple[int, float]:
         """Return how many values differ, and then by how much."""
-        differences, gap = self._differences(entry, cell), 0.0
+        differences = self._differences(entry, cell)
+        gap = 0.0
         for key, value in differences.items():
-            own = self.settings[cell].get(key)
-            if isinstance(value, Quantity) and isinstance(own, Quantity) and math.isfinite(value.value):
-                gap += abs(value.value - own.value) / (abs(value.value) + abs(own.value))
+            planned = self.settings[cell].get(key)
+            if isinstance(value, Quantity) and isinstance(planned, Quantity) and math.isfinite(value.value):
+                gap += abs(value.value - planned.value) / (abs(value.value) + abs(planned.value))
             else:
                 gap += 1
-        return len(differences) + len(self._untold(entry, cell)), gap
+        return len(differences) + len(self._missing_names(entry, cell)), gap
 
     def _overrun(self, entry: Entry, cell: Cell) -> float:
         """Return how much longer than the cell's duration the row's is, as a share of it."""
@@ -122,28 +129,28 @@ class Index:
             return 0
         return given.value / asked.value - 1 if isinstance(asked, Quantity) and asked.value else math.inf
 
-    def _untold(self, entry: Entry, cell: Cell) -> list[str]:
+    def _missing_names(self, entry: Entry, cell: Cell) -> list[str]:
         """Return the swept names that the row says nothing about. They are never guessed."""
         given = {name for name, _ in entry.setting}
-        told = {
+        known_axes = {
             cell.axes[name]
             for name in cell.values
-            if name in given or given.intersection(self.told_by(cell, name))
+            if name in given or given.intersection(self.aliases_of(cell, name))
         }
-        return [name for name in cell.values if cell.axes[name] not in told]
+        return [name for name in cell.values if cell.axes[name] not in known_axes]
 
 
 def placed(
     table: Table, entries: Sequence[Entry], index: Index, optional: Collection[str]
 ) -> dict[int, Cell]:
-    """Return the cells by line. A row that fits no cell is left out, and one that fits several is refused."""
-    candidates = {entry.line: found for entry in entries if (found := index.candidates(entry))}
-    sure = (frozenset.intersection(*(cell.needs for cell in found)) for found in candidates.values())
-    # A control for an algorithm that the table lacks is not what a row was a run of.
-    absent = set(optional).difference(*sure)
+    """Return each row's cell, by line. Skip a row that fits no cell, and refuse one that fits several."""
+    candidates = {entry.line: fitting for entry in entries if (fitting := index.candidates(entry))}
+    # If no row must have an optional need, the table lacks it. Prefer the cells that do without it.
+    certain = (frozenset.intersection(*(cell.needs for cell in fitting)) for fitting in candidates.values())
+    absent = set(optional).difference(*certain)
     cells = {}
-    for line, found in candidates.items():
-        first, *others = [cell for cell in found if cell.needs.isdisjoint(absent)] or found
+    for line, fitting in candidates.items():
+        first, *others = [cell for cell in fitting if cell.needs.isdisjoint(absent)] or fitting
         if others:
             one, other = ({"experiment": cell.experiment, **cell.values} for cell in (first, others[0]))
             name = next(name for name in one if one[name] != other.get(name))
@@ -153,30 +160,8 @@ def placed(
     return cells
 
 
-def _identity(values: Iterable[Value]) -> Hashable:
-    return tuple(value if isinstance(value, str) else f"{value.value:.6g}" for value in values)
-
-
-def _agree(key: Key, value: Value, own: Value | None) -> bool:
-    if key == _DURATION and isinstance(value, Quantity) and isinstance(own, Quantity):
-        return abs(value.value - own.value) < _DURATION_TOLERANCE * own.value
-    return own is not None and _identity([value]) == _identity([own])
-
-
-def _is_size(value: Value) -> bool:
-    return isinstance(value, Quantity) and value.kind == "size" and 1000 <= value.value < math.inf
-
-
-def _shown(value: Value) -> str:
-    """Give a size in bytes too, since 100 KB and 100 KiB look alike."""
-    if isinstance(value, Quantity) and _is_size(value):
-        return f"{value.value:,.0f} B = {spell(value)}"
-    return str(value)[:50]
-
-
-# MERGED: Turn the rows that fit a cell into judged runs.
 def runs_of(sheet: Table, matched: Sequence[tuple[Entry, Cell]]) -> Iterator[Run]:
-    """Yield a run for each row. One whose repeat number is missing gets the next free one."""
+    """Yield a run for each row. A row without a repeat number gets the next free one of its cell."""
     _refuse_mixed_origins(sheet, matched)
     highest: Counter[Cell] = Counter()
     for entry, cell in matched:
@@ -184,7 +169,8 @@ def runs_of(sheet: Table, matched: Sequence[tuple[Entry, Cell]]) -> Iterator[Run
     attempts: Counter[tuple[Cell, int]] = Counter()
     first_lines: dict[tuple[Cell, int], int] = {}
     for entry, cell in matched:
-        about, judgement = entry.about, _judged(entry, cell)
+        about = entry.about
+        judgement = _judged(entry, cell)
         repeat = int(about.get("repeat", -1))
         if repeat < 0:
             highest[cell] += 1
@@ -206,51 +192,72 @@ def runs_of(sheet: Table, matched: Sequence[tuple[Entry, Cell]]) -> Iterator[Run
             job=job,
             outcome=Outcome(),
         )
-        origin = "simulated" if about.get("origin") in rows.NOT_MEASURED else "imported"
+        origin = "simulated" if about.get("origin") in NOT_MEASURED else "imported"
         yield Run(cell, stored, judgement, origin=origin, line=entry.line)
 
 
+def _identity(values: Iterable[Value]) -> Hashable:
+    return tuple(value if isinstance(value, str) else f"{value.value:.6g}" for value in values)
+
+
+def _agree(key: Key, value: Value, planned: Value | None) -> bool:
+    if key == _DURATION and isinstance(value, Quantity) and isinstance(planned, Quantity):
+        return abs(value.value - planned.value) < _DURATION_TOLERANCE * planned.value
+    return planned is not None and _identity([value]) == _identity([planned])
+
+
+def _is_size(value: Value) -> bool:
+    return isinstance(value, Quantity) and value.kind == "size" and 1000 <= value.value < math.inf
+
+
+def _shown(value: Value) -> str:
+    """Format a value for a message. A size is also given in bytes, because 100 KB and 100 KiB look alike."""
+    if isinstance(value, Quantity) and _is_size(value):
+        return f"{value.value:,.0f} B = {spell(value)}"
+    return str(value)[:50]
+
+
 def _refuse_second_row(sheet: Table, entry: Entry, cell: Cell, first_line: int) -> None:
-    """Rows with one repeat number may be the flows or the seconds of one run, which are no repeats."""
+    """Refuse two valid rows with one repeat number, which may be the flows or the seconds of one run."""
     if first_line != entry.line:
         cause = f"this row and line {first_line} have the same repeat number, in {label(cell.values)}"
-        hint = (
-            "Give each run one row. If these are separate runs, number them apart,"
-            " or name their column with --ignore."
-        )
-        raise sheet.error(entry.line, cause, hint)
+        hint = "If these are separate runs, number them apart, or name their column with --ignore."
+        raise sheet.error(entry.line, cause, f"Give each run one row. {hint}")
 
 
 def _refuse_mixed_origins(sheet: Table, matched: Sequence[tuple[Entry, Cell]]) -> None:
+    """Refuse rows that would be pooled although their back end, site, kernel or version differs."""
     firsts: dict[Cell | str, Entry] = {}
     for entry, cell in matched:
-        # A speed-up sets one cell's time against another's.
-        pool, whole = (cell.experiment, "experiment") if cell.computation else (cell, "cell")
-        first = firsts.setdefault(pool, entry)
+        # A speed-up compares two cells, so all the rows of a timed experiment must have one origin.
+        scope = "experiment" if cell.computation else "cell"
+        first = firsts.setdefault(cell.experiment if cell.computation else cell, entry)
         for name in ("backend", "site", "kernel", VERSION):
             if entry.about.get(name) != first.about.get(name):
-                cause = f"this row and line {first.line} are of one {whole}, and differ in {name}"
+                cause = f"this row and line {first.line} are of one {scope}, and differ in {name}"
                 hint = f"Import each {name} on its own, then use `fabrepro compare`."
                 raise sheet.error(entry.line, cause, hint)
 
 
 def _judged(entry: Entry, cell: Cell) -> Judgement:
-    status, said = entry.about.get("status", "valid"), entry.about.get("reason", "the table says so")
+    """Judge a row by its status, and by whether its values are possible in its cell."""
+    status = entry.about.get("status", "valid")
     if status != "valid":
-        return Judgement("failed" if status == "failed" else "invalid", said)
-    if entry.about.get("origin") in rows.NOT_MEASURED:
+        reason = entry.about.get("reason", "the table says so")
+        return Judgement("failed" if status == "failed" else "invalid", reason)
+    if entry.about.get("origin") in NOT_MEASURED:
         return Judgement("invalid", "it is not a measurement")
     given = {m.column: entry.metrics[m.column] for m in cell.metrics if m.column in entry.metrics}
     if not given:
         return Judgement("failed", "the row has no result")
     signed = {metric.column for metric in cell.metrics if metric.signed}
-    if odd := [
-        f"{c} is {v:g}" for c, v in given.items() if not (math.isfinite(v) and (v >= 0 or c in signed))
-    ]:
-        return Judgement("invalid", f"{', '.join(odd)}, which cannot be")
+    impossible = [c for c, v in given.items() if not math.isfinite(v) or (v < 0 and c not in signed)]
+    if impossible:
+        values = ", ".join(f"{column} is {given[column]:g}" for column in impossible)
+        return Judgement("invalid", f"{values}, which cannot be")
     metrics = cell.workload.complete(cell.settings, cell.topology, given)
     doubts = list(cell.workload.doubts(cell.settings, cell.topology, metrics))
     reason = "; ".join(doubt.reason for doubt in doubts)
     if any(doubt.is_fatal for doubt in doubts):
         return Judgement("invalid", reason)
-    return Judgement("valid", reason and f"flagged: {reason}", metrics)
+    return Judgement("valid", f"flagged: {reason}" if reason else "", metrics)

@@ -1,30 +1,21 @@
-"""Read a table's rows as values."""
+"""Read each row of a table as settings, metrics and facts about the run."""
 
 from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 from fabrepro.core.table import Table
 from fabrepro.plan.cell import Cell, metrics_of
-from fabrepro.record.importing.columns import (
-    ABOUT,
-    MARKS,
-    Column,
-    NoUnit,
-    decimal_mark,
-    ignore_option,
-    is_missing,
-    setting_key,
-)
+from fabrepro.record.importing import columns
+from fabrepro.record.importing.columns import Column
 from fabrepro.record.importing.headings import ONE_WAY_DELAY, VERSION, Key, usual_spelling
 from fabrepro.record.manifest import Imported
 from fabrepro.study.fields import split_message
 from fabrepro.study.units import Quantity, Value
-from fabrepro.workloads.base import Metric
 
 NOT_MEASURED = ("simulated", "synthetic", "modelled")
 _CHOICES = {
@@ -37,11 +28,12 @@ _STATUSES = {"ok": "valid", "success": "valid", "error": "failed", "fail": "fail
 
 @dataclass(frozen=True)
 class Entry:
+    """The values of one row."""
+
     line: int
-    # What places it in a cell.
-    setting: dict[Key, Value]
+    setting: dict[Key, Value]  # the values that choose its cell
     metrics: dict[str, float]
-    about: dict[str, str]
+    about: dict[str, str]  # other facts about the run, such as its status
 
 
 class MissingUnit(Exception):
@@ -53,55 +45,44 @@ class MissingUnit(Exception):
 
 
 class RowReader:
-    """Reads the fields of one table. With `literal`, no word is taken for another spelling of a word."""
+    """This reads the fields of one table. record/upgrade.py overrides the last three methods."""
 
     def __init__(
-        self,
-        table: Table,
-        columns: Sequence[Column],
-        cells: Sequence[Cell],
-        options: Imported,
-        literal: bool = False,
+        self, table: Table, used: Sequence[Column], cells: Sequence[Cell], options: Imported
     ) -> None:
         self.metrics = metrics_of(cells)
-        numeric = [column for column in columns if column.kinds and not column.constant]
+        numeric = [column for column in used if column.kinds and not column.constant]
         fields = ((line, column.field(row)) for line, row in table.rows for column in numeric)
-        self.mark = MARKS.get(options.decimal) or decimal_mark(table, fields)
-        self._table, self._columns, self._literal = table, columns, literal
+        self.mark = columns.MARKS.get(options.decimal) or columns.decimal_mark(table, fields)
+        self._table, self._columns = table, used
         self._swept = {name for cell in cells for name in cell.values} - self.metrics.keys()
         self._words = {old.lower(): new.lower() for old, new in options.words.items()}
-        # A study may sweep a word, such as none, that otherwise marks a missing value.
-        self._values = {
-            each for cell in cells for each in (*cell.values.items(), ("experiment", cell.experiment))
-        }
-        if not literal:
-            self._values |= {("queue", "none"), ("ecn", "none")}
-            # `fabrepro parse` leaves a CPU run's accelerator empty, and runs.csv one that is not swept.
-            is_runs_csv = any(column.name == "experiment" and not column.constant for column in columns)
-            if any(cell.computation for cell in cells) and not is_runs_csv:
-                self._values |= {("accelerator", "none"), ("accelerator", "")}
+        # A study may sweep a word, such as `none`, that otherwise marks a missing value.
+        self._values = {item for cell in cells for item in cell.values.items()}
+        self._values |= {("experiment", cell.experiment) for cell in cells} | self._implied_words(cells)
 
     def entries(self) -> list[Entry]:
         """Return an entry for each row. Raise MissingUnit or BadInput for a field that cannot be read."""
-        found = []
+        entries = []
         for line, row in self._table.rows:
-            found.append(entry := Entry(line, {}, {}, {}))
+            entry = Entry(line, {}, {}, {})
+            entries.append(entry)
             for column in self._columns:
                 try:
                     self._read(entry, column, row)
-                except NoUnit:
+                except columns.NoUnit:
                     raise MissingUnit(line, column, column.field(row)) from None
                 except ValueError as error:
                     cause, hint = split_message(error)
                     if column.is_synonym:
-                        hint += f" If this is not {column.name}, use {ignore_option(column.heading)}."
+                        hint += f" If this is not {column.name}, use {columns.ignore_option(column.heading)}."
                     raise self._table.error(line, f"{column.heading}: {cause}", hint) from None
-        return found
+        return entries
 
-    def readable_settings(self, row: Sequence[str], columns: Sequence[Column]) -> dict[Key, Value]:
+    def readable_settings(self, row: Sequence[str], wanted: Sequence[Column]) -> dict[Key, Value]:
         """Return the settings that these columns give, and skip those that cannot be read."""
         entry = Entry(0, {}, {}, {})
-        for column in columns:
+        for column in wanted:
             with suppress(ValueError):
                 self._read(entry, column, row)
         return entry.setting
@@ -109,56 +90,61 @@ class RowReader:
     def _read(self, entry: Entry, column: Column, row: Sequence[str]) -> None:
         field = column.field(row)
         word = self._words.get(field.lower(), field.lower())
-        if is_missing(field) and (column.name, word) not in self._values:
+        name = column.name
+        if columns.is_missing(field) and (name, word) not in self._values:
             return
-        if not self._literal:
-            word = usual_spelling(column.name, word or "none")
+        word = self._spelling(name, word)
         # A study may sweep a `version` of its own, which is not the release that `fabrepro parse` prints.
-        is_release = not column.kinds and (column.name, word) not in self._values and _RELEASE.match(field)
-        if column.name in self._swept and not (column.name == VERSION and (self._literal or is_release)):
-            _take_setting(entry, column, field, word, self.mark)
+        if name in self._swept and not (name == VERSION and self._is_release(column, field, word)):
+            self._read_setting(entry, column, field, word)
+        elif name in self.metrics:
+            entry.metrics[self.metrics[name].column] = column.quantity(field, self.mark).value
+        elif name in ("repeat", "attempt"):
+            number = column.quantity(field, self.mark).value
+            if not (number.is_integer() and 0 <= number < 1e9):
+                raise ValueError(f"'{field}' does not number a run. Use whole numbers.")
+            entry.about[name] = f"{number:.0f}"
+        elif name in _CHOICES:
+            word = _STATUSES.get(word, word)
+            if word not in _CHOICES[name]:
+                choices = ", ".join(_CHOICES[name])
+                raise ValueError(f"'{field[:50]}' is none of {choices}. Say which, with --word THEIRS=OURS.")
+            entry.about[name] = word
+        elif name in columns.ABOUT:
+            entry.about[name] = "".join(filter(str.isprintable, field[:500]))
         else:
-            _take(entry, column, field, word, self.mark, self.metrics)
+            self._read_setting(entry, column, field, word)
 
+    def _read_setting(self, entry: Entry, column: Column, field: str, word: str) -> None:
+        if column.kinds:
+            value = column.quantity(field, self.mark)
+            if column.name == ONE_WAY_DELAY:
+                value = Quantity(2 * value.value, value.kind)
+            _set(entry, columns.setting_key(column.name, value.kind), value)
+        elif word == "bbr" and column.name != "experiment":
+            cause = "'bbr' means version 1 on some kernels and 3 on others"
+            raise ValueError(f"{cause}. Say which, as in --word bbr=bbr1.")
+        else:
+            _set(entry, (column.name, ""), word)
 
-def _take(
-    entry: Entry, column: Column, field: str, word: str, mark: str, metrics: Mapping[str, Metric]
-) -> None:
-    name = column.name
-    if name in metrics:
-        entry.metrics[metrics[name].column] = column.quantity(field, mark).value
-    elif name in ("repeat", "attempt"):
-        if not (number := column.quantity(field, mark).value).is_integer() or not 0 <= number < 1e9:
-            raise ValueError(f"'{field}' does not number a run. Use whole numbers.")
-        entry.about[name] = f"{number:.0f}"
-    elif choices := _CHOICES.get(name):
-        if (word := _STATUSES.get(word, word)) not in choices:
-            raise ValueError(
-                f"'{field[:50]}' is none of {', '.join(choices)}. Say which, with --word THEIRS=OURS."
-            )
-        entry.about[name] = word
-    elif name in ABOUT:
-        entry.about[name] = "".join(filter(str.isprintable, field[:500]))
-    else:
-        _take_setting(entry, column, field, word, mark)
+    def _implied_words(self, cells: Sequence[Cell]) -> set[tuple[str, str]]:
+        """Return the names and words that look like missing values, but are settings in any study."""
+        words = {("queue", "none"), ("ecn", "none")}
+        # An empty accelerator means the CPU in the output of `fabrepro parse`, but "not swept" in runs.csv.
+        is_runs_csv = any(column.name == "experiment" and not column.constant for column in self._columns)
+        if any(cell.computation for cell in cells) and not is_runs_csv:
+            words |= {("accelerator", "none"), ("accelerator", "")}
+        return words
 
+    def _spelling(self, name: str, word: str) -> str:
+        return usual_spelling(name, word or "none")
 
-def _take_setting(entry: Entry, column: Column, field: str, word: str, mark: str) -> None:
-    name = column.name
-    if column.kinds:
-        value = column.quantity(field, mark)
-        if name == ONE_WAY_DELAY:
-            value = Quantity(2 * value.value, value.kind)
-        _set(entry, setting_key(name, value.kind), value)
-    elif word == "bbr" and name != "experiment":
-        raise ValueError(
-            "'bbr' means version 1 on some kernels and 3 on others. Say which, as in --word bbr=bbr1."
-        )
-    else:
-        _set(entry, (name, ""), word)
+    def _is_release(self, column: Column, field: str, word: str) -> bool:
+        return not column.kinds and (column.name, word) not in self._values and bool(_RELEASE.match(field))
 
 
 def _set(entry: Entry, key: Key, value: Value) -> None:
+    """Give an entry a setting. Raise ValueError if another column has given it another value."""
     earlier = entry.setting.setdefault(key, value)
     if isinstance(earlier, Quantity) and isinstance(value, Quantity):
         agrees = math.isclose(earlier.value, value.value, rel_tol=1e-6)

@@ -1,4 +1,4 @@
-"""Refuse a column that is not read and could show that the rows are of another set-up."""
+"""Refuse a table if a column that is not read could show that its rows are not the study's runs."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _SETTING_WORD = re.compile(
     r"|direction|reverse|bidir|kernel|topology|topo|scenario|config|configuration|setup|mode|workload"
     r"|benchmark|input|ranks?|threads?|procs?|cores?|cpus|nodes?|gpus?|atoms|steps|precision|ppn"
 )
-# Words that say whether a run counts at all.
+# These words say whether a run counts at all.
 _STATUS_WORD = re.compile(r"(?:in)?valid|ok|success\w*|fail\w*|exclude\w*|outlier|discard\w*|(?:is_)?error")
 _EXIT_STATUS = re.compile(r"(?:exit|return|ret|error|err)_?(?:code|status|value|val)|exit|rc|errno")
 _FAILURE = re.compile(
@@ -35,7 +35,7 @@ _FAILURE = re.compile(
 _OF_A_FLOW = re.compile(r"(?:\w+_)?(?:port|sport|dport|socket)")
 _OF_A_MOMENT = re.compile(r"(?:\w+_)?(?:time_?stamp|ts|time|date|datetime)")
 _ORIGIN_WORD = re.compile(r"simulat\w+|synthetic|modell?ed")
-# With one of these a heading is a result, whatever other words it has.
+# With one of these words a heading is a result, whatever other words it has.
 _RESULT = re.compile(
     r"(?!target|offered)(?:\w+_)?(?:std|stdev|stddev|sd|mdev|var|variance|ci|sem|p\d\d|retr\w*|retx|util\w*"
     r"|usage|per_s|goodput|throughput|tput|share|date|stamp)(?:_\w+)?"
@@ -60,15 +60,16 @@ _CLOCK = re.compile(r".*\d:\d\d.*|\d{4}-\d\d-\d\d.*|1\d{9}(?:\d{3})?(?:\.\d+)?")
 
 def refuse_settings(table: Table, places: Sequence[int], known: Vocabulary, cells: Sequence[Cell]) -> None:
     """Refuse, all at once, the unread columns whose headings look like settings."""
-    own = _own_keys(cells)
+    study_keys = _study_keys(cells)
     problems = {}
     for place in places:
-        text, values = table.header[1][place], set(_fields(table, place).values())
+        text = table.header[1][place]
+        values = set(_fields(table, place).values())
         if not values or (not headings.split(text).unit and all(map(_CLOCK.fullmatch, values))):
             continue
         if re.fullmatch(r"(?:\w+_)?units?", headings.words_of(text)):
             problems[text] = "gives units, which are not read from a column", _UNITS_HINT
-        elif problem := _problem(text, known, own):
+        elif problem := _problem(text, known, study_keys):
             problems[text] = problem
         elif all(map(_SETTING_VALUE.fullmatch, values)):
             problems[text] = _unchecked(text)
@@ -81,7 +82,8 @@ def refuse_settings(table: Table, places: Sequence[int], known: Vocabulary, cell
 def refuse_factors(table: Table, places: Sequence[int], cell_of: Mapping[int, Cell]) -> None:
     """Refuse an unread column whose values behave as a setting's do, whatever its heading says."""
     for place in places:
-        text, fields = table.header[1][place], _fields(table, place)
+        text = table.header[1][place]
+        fields = _fields(table, place)
         heading = headings.split(text)
         if not fields or _is_harmless(text) or any(map(_CLOCK.fullmatch, fields.values())):
             continue
@@ -94,10 +96,8 @@ def refuse_factors(table: Table, places: Sequence[int], cell_of: Mapping[int, Ce
         if _are_groups(split):
             values = ", ".join(f"'{value[:30]}'" for value in list(split[0])[:4])
             cause = f"'{text[:60]}' splits the rows of a cell into groups ({values}), as a setting would"
-            hint = (
-                f"Import each group on its own. If they are repeats of one set-up, use {ignore_option(text)}."
-            )
-            raise table.error(table.header[0], cause, hint)
+            hint = f"If they are repeats of one set-up, use {ignore_option(text)}."
+            raise table.error(table.header[0], cause, f"Import each group on its own. {hint}")
         # A measured time, rate or size would vary.
         is_steady = not split and 2 * len(set(fields.values())) <= len(fields)
         if heading.unit and is_steady and any(re.search("[1-9]", field) for field in fields.values()):
@@ -106,7 +106,7 @@ def refuse_factors(table: Table, places: Sequence[int], cell_of: Mapping[int, Ce
 
 
 def refuse_summaries(table: Table, places: Sequence[int], lines: Collection[int]) -> None:
-    """Refuse a row that is labelled as a statistic of other rows. It is no run."""
+    """Refuse a row that is labelled as a statistic of other rows, such as their mean."""
     for place in places:
         fields = _fields(table, place)
         labelled = [line for line, field in fields.items() if line in lines and _SUMMARY.fullmatch(field)]
@@ -132,7 +132,8 @@ def refuse_failures(table: Table, places: Sequence[int], valid_lines: Collection
 def refuse_parts_of_runs(table: Table, places: Sequence[int], cell_of: Mapping[int, Cell]) -> None:
     """Refuse rows that may be the flows or the seconds of one run, in a table that numbers no runs."""
     for place in places:
-        text, fields = table.header[1][place], _fields(table, place)
+        text = table.header[1][place]
+        fields = _fields(table, place)
         stem = headings.split(text).stem
         by_cell: dict[Cell, list[str]] = defaultdict(list)
         for line in fields.keys() & cell_of.keys():
@@ -146,6 +147,16 @@ def refuse_parts_of_runs(table: Table, places: Sequence[int], cell_of: Mapping[i
                 continue
             hint = "Give each run one row. If these are separate runs, number them in a column 'repeat'."
             raise table.error(table.header[0], cause, hint)
+
+
+def refuse_nameless(table: Table) -> None:
+    """Refuse a full column without a heading, unless it only numbers the rows."""
+    for place in (place for place, text in enumerate(table.header[1]) if not text):
+        fields = [row[place] for _, row in table.rows if place < len(row) and row[place]]
+        is_full_and_recurs = len(fields) == len(table.rows) > len(set(fields))
+        if is_full_and_recurs and not (place == 0 and fields[0] == "0"):
+            cause = f"column {place + 1} has no heading, and values that recur as a setting's do"
+            raise table.error(table.header[0], cause, "Give it a heading, or remove it.")
 
 
 def _are_closer_than_runs(fields: Sequence[str], cell: Cell) -> bool:
@@ -167,17 +178,8 @@ def _seconds(field: str) -> float:
     return datetime.fromisoformat(day + field.removesuffix("Z")).timestamp()
 
 
-def refuse_nameless(table: Table) -> None:
-    """Refuse a full column without a heading, unless it only numbers the rows."""
-    for place in (place for place, text in enumerate(table.header[1]) if not text):
-        fields = [row[place] for _, row in table.rows if place < len(row) and row[place]]
-        if len(fields) == len(table.rows) > len(set(fields)) and not (place == 0 and fields[0] == "0"):
-            cause = f"column {place + 1} has no heading, and values that recur as a setting's do"
-            raise table.error(table.header[0], cause, "Give it a heading, or remove it.")
-
-
 def _are_groups(split: Sequence[Counter[str]]) -> bool:
-    """Say whether the same few values recur in these cells. A result seldom does that."""
+    """Return whether the same few values recur in these cells, which measured values seldom do."""
     overall: Counter[str] = Counter()
     for counts in split:
         overall.update(counts)
@@ -188,10 +190,9 @@ def _are_groups(split: Sequence[Counter[str]]) -> bool:
 
 
 def _is_harmless(text: str) -> bool:
-    stem = headings.split(text).stem
-    return bool(
-        _RESULT.fullmatch(headings.words_of(text)) or _RESULT.fullmatch(stem) or _REMARK.fullmatch(stem)
-    )
+    """Return whether a heading names a result or a remark, which cannot be a setting."""
+    stem, words = headings.split(text).stem, headings.words_of(text)
+    return bool(_RESULT.fullmatch(words) or _RESULT.fullmatch(stem) or _REMARK.fullmatch(stem))
 
 
 def _unchecked(text: str) -> tuple[str, str]:
@@ -203,18 +204,19 @@ def _fields(table: Table, place: int) -> dict[int, str]:
     return {line: row[place] for line, row in table.rows if not columns.is_missing(row[place])}
 
 
-def _own_keys(cells: Sequence[Cell]) -> set[str]:
+def _study_keys(cells: Sequence[Cell]) -> set[str]:
     """Return the names of what this study sweeps or sets, and of the keys that its workloads take."""
     keys: set[str] = set()
     for cell in {cell.experiment: cell for cell in cells}.values():
         keys |= {*cell.values, *type(cell.settings).model_fields}
         keys |= {headings.words_of(name.rpartition(".")[2]) for _, name, _ in cell.topology.sysctls}
         keys |= {name.lower() for name in getattr(cell.settings, "variables", ())}
-        keys |= {name for each in getattr(cell.settings, "commands", {}).values() for name in each.values}
+        for command in getattr(cell.settings, "commands", {}).values():
+            keys.update(command.values)
     return keys
 
 
-def _problem(text: str, known: Vocabulary, own_keys: Collection[str]) -> tuple[str, str] | None:
+def _problem(text: str, known: Vocabulary, study_keys: Collection[str]) -> tuple[str, str] | None:
     """Return what is doubtful about a heading, and the options that would say what it is."""
     heading, words = headings.split(text), headings.words_of(text)
 
@@ -238,8 +240,8 @@ def _problem(text: str, known: Vocabulary, own_keys: Collection[str]) -> tuple[s
         return "may say that some rows do not count", f"Use {column_option(name, text)} with --word"
     if _is_harmless(text):
         return None
-    # A bracket that holds no unit may hold the telling word.
+    # If a bracket holds no unit, its words may be what names a setting.
     tokens = (heading.stem if heading.unit else words).split("_")
-    if heading.stem in own_keys or not heading.stem or any(map(_SETTING_WORD.fullmatch, tokens)):
+    if heading.stem in study_keys or not heading.stem or any(map(_SETTING_WORD.fullmatch, tokens)):
         return _unchecked(text)
     return None

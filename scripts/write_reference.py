@@ -41,40 +41,40 @@ quantities, swept values and the rules between keys to `fabrepro plan`.
 class Table:
     path: str
     keys: Sequence[Key]
-    # The builders or kinds that have these keys, if not all.
+    # Only these builders or kinds have the keys. If it is empty, all have them.
     only: Sequence[str] = ()
     model: type[Model] | None = None
 
     @property
     def heading(self) -> str:
-        """Return the section's title, with the builders or kinds that it is limited to."""
-        title = self.path or "The study"
-        return f"{title}: {', '.join(self.only)}" if self.only else title
+        """Return the path of the block, with the builders or kinds that the table is limited to."""
+        name = self.path or "The study"
+        return f"{name}: {', '.join(self.only)}" if self.only else name
 
     @property
     def anchor(self) -> str:
-        """Return the link to the section."""
+        """Return the link to the table's heading."""
         return "#" + re.sub(r"[^\w -]", "", self.heading.lower()).replace(" ", "-")
 
     @property
     def is_main(self) -> bool:
-        """Return whether this is a top-level block, which the table of contents lists."""
+        """Return whether the table gets a section of its own, which the contents list."""
         return not self.only and "." not in self.path.removesuffix(".NAME")
 
 
 def tables() -> list[Table]:
-    """Return a table for each block, in the order in which the blocks first occur."""
-    found: dict[object, Table] = {}
+    """Return one table for each block, in the order in which the blocks first occur."""
+    by_identity: dict[object, Table] = {}
 
     def add(identity: object, table: Table) -> None:
-        if identity not in found:
-            found[identity] = table
+        if identity not in by_identity:
+            by_identity[identity] = table
             for key in table.keys:
                 visit(key.form, f"{table.path}.{key.name}".lstrip("."))
 
     def visit(form: Form, path: str) -> None:
-        for each in alternatives(form):
-            match each:
+        for option in alternatives(form):
+            match option:
                 case Later("pipeline"):
                     visit(Block(Pipeline), "pipeline")
                 case Later(block):
@@ -88,11 +88,11 @@ def tables() -> list[Table]:
                     visit(value, f"{path}.NAME")
 
     visit(Block(Study), "")
-    return list(found.values())
+    return list(by_identity.values())
 
 
 def _of_family(block: str) -> Iterator[Table]:
-    """Yield the tables of a block's builders or kinds. Keys that several of them inherit are listed once."""
+    """Yield the tables of all builders or kinds. Keys that several of them inherit are listed once."""
     models = family(block).models
     owned: dict[type, dict[str, Key]] = {}
     for key in (key for model in models.values() for key in keys_of(model)):
@@ -105,23 +105,27 @@ def _of_family(block: str) -> Iterator[Table]:
 
 
 def page() -> str:
-    """Return the whole reference page as Markdown."""
-    every = tables()
+    """Return the whole page as Markdown."""
+    all_tables = tables()
 
     def link(form: Block | Later) -> str:
         table = next(
-            t for t in every if (t.path == form.block if isinstance(form, Later) else t.model is form.model)
+            t
+            for t in all_tables
+            if (t.path == form.block if isinstance(form, Later) else t.model is form.model)
         )
         return f"[keys]({table.anchor})"
 
-    main = (f"[{re.sub(r'[.[].*', '', t.heading)}]({t.anchor})" for t in every if t.is_main)
+    main = (f"[{re.sub(r'[.[].*', '', t.heading)}]({t.anchor})" for t in all_tables if t.is_main)
     lines = [_HEAD.replace("{contents}", " ·\n".join(main))]
-    for table in every:
+    for table in all_tables:
         lines += [f"{'##' if table.is_main else '###'} {table.heading}", ""]
         lines += ["| Key | Value | Default | Meaning |", "|---|---|---|---|"]
         for key in table.keys:
-            needed = f"required, or `{key.in_place_of}`" if key.in_place_of else "required"
-            default = needed if key.is_required else key.default and f"`{key.default}`"
+            if key.is_required:
+                default = f"required, or `{key.in_place_of}`" if key.in_place_of else "required"
+            else:
+                default = f"`{key.default}`" if key.default else ""
             cells = (f"`{key.name}`", in_words(key.form, link), default, key.says)
             lines.append(f"| {' | '.join(cells)} |")
         lines.append("")

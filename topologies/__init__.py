@@ -1,1 +1,1 @@
-"""Builders. Each has a model `Settings`, and `build(settings)` gives a topology that fits every back end."""
+"""Topology builders. Each has a model `Settings`, and a `build(settings)` that suits every back end."""

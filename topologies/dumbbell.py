@@ -1,4 +1,4 @@
-"""Pairs of a sender and a receiver, whose paths share the link between two routers. The left one shapes."""
+"""Build pairs of a sender and a receiver that share the link between two routers. The left router shapes."""
 
 from __future__ import annotations
 
@@ -16,17 +16,19 @@ Pairs = Annotated[int, Field(ge=1, le=16)]
 
 class Settings(Shaping):
     pairs: Pairs = 2
-    """Senders, each with its own receiver."""
+    """Sets the number of senders. Each has its own receiver."""
     other_rtts: Annotated[tuple[Rtt, ...], OneOrMore] = ()
-    """The RTT of the pairs after the first: one for all, or one each. By default `rtt`."""
+    """Sets the RTT of the pairs after the first: one for all, or one for each. The default is `rtt`."""
 
     @property
     def rtts(self) -> list[float | None]:
+        """Return the RTT of each pair, in seconds."""
         others = self.other_rtts or (self.rtt,)
         return [self.rtt, *(others[index % len(others)] for index in range(self.pairs - 1))]
 
     @property
     def longest_rtt(self) -> float:
+        """Return the longest RTT of any pair, in seconds."""
         return max((self.rtt or 0, *self.other_rtts))
 
     @model_validator(mode="after")
@@ -42,9 +44,10 @@ class Settings(Shaping):
 
 
 def build(settings: Settings) -> Topology:
-    neck = settings.bottleneck
-    narrow = Port("left", "data0", "10.10.0.1", settings.netem(loss=settings.loss), neck)
-    links: list[Link] = [(narrow, Port("right", "data0", "10.10.0.2"))]
+    """Return the dumbbell. The left router has the bottleneck, and adds each pair's delay."""
+    bottleneck = settings.bottleneck
+    shaped = Port("left", "data0", "10.10.0.1", settings.netem(loss=settings.loss), bottleneck)
+    links: list[Link] = [(shaped, Port("right", "data0", "10.10.0.2"))]
     paths = []
     for pair, rtt in enumerate(settings.rtts, 1):
         # A pair's names and addresses do not depend on how many there are, so one slice serves any number.
@@ -54,7 +57,7 @@ def build(settings: Settings) -> Topology:
             (Port(sender, "data0", f"{near}.2"), Port("left", port, f"{near}.1", settings.netem(rtt))),
             (Port("right", port, f"{far}.1"), Port(receiver, "data0", f"{far}.2")),
         ]
-        paths.append(Path(sender, receiver, f"{far}.2", rtt, settings.loss, neck))
+        paths.append(Path(sender, receiver, f"{far}.2", rtt, settings.loss, bottleneck))
     names = [*(path.sender for path in paths), "left", "right", *(path.receiver for path in paths)]
     return Topology(
         routed(names, links), tuple(links), paths[0], settings.has_offload, other_paths=tuple(paths[1:])

@@ -1,4 +1,4 @@
-"""A head and its workers on one switched network, which nothing shapes."""
+"""Build a head node and its workers on one switched network, which is not shaped."""
 
 from __future__ import annotations
 
@@ -13,18 +13,19 @@ from fabrepro.testbed.topology import Node, Path, Port, Topology
 
 class Settings(Roles):
     workers: Annotated[int, Field(ge=1, le=64)] = 2
-    """The nodes besides the head."""
+    """Sets the number of nodes besides the head."""
     cores: Cores = 2
-    """Of each node on FABRIC. SSH hosts are taken as they are."""
+    """Sets the cores of each node on FABRIC. SSH hosts are used as they are."""
     memory: Memory = 8e9
-    """Of each node on FABRIC."""
+    """Sets the memory of each node on FABRIC."""
     head_cores: Cores | None = None
-    """The head's, where they are not `cores`."""
+    """Sets the cores of the head. The default is `cores`."""
     head_memory: Memory | None = None
-    """The head's, where it is not `memory`."""
+    """Sets the memory of the head. The default is `memory`."""
 
 
 def build(settings: Settings) -> Topology:
+    """Return the cluster, with the head as its first node."""
     cores, memory = settings.cores, round(settings.memory)
     nodes = (
         Node("head", cores=settings.head_cores or cores, memory_bytes=round(settings.head_memory or memory)),
@@ -34,5 +35,5 @@ def build(settings: Settings) -> Topology:
         ),
     )
     network = tuple(Port(node.name, "data0", f"10.10.1.{n}") for n, node in enumerate(nodes, 1))
-    # The path along which the network is measured.
+    # The network is measured along the path from the head to the first worker.
     return Topology(nodes, (network,), Path("head", "worker1", network[1].address, None, 0.0, None))

@@ -1,4 +1,4 @@
-"""One machine and no network."""
+"""Build one machine with no network."""
 
 from __future__ import annotations
 
@@ -9,10 +9,11 @@ from fabrepro.testbed.topology import Node, Topology
 
 class Settings(Roles):
     cores: Cores = 2
-    """Of the node on FABRIC. Other machines are taken as they are."""
+    """Sets the cores of the node on FABRIC. Other machines are used as they are."""
     memory: Memory = 8e9
-    """Of the node on FABRIC."""
+    """Sets the memory of the node on FABRIC."""
 
 
 def build(settings: Settings) -> Topology:
+    """Return a topology with one node and no links."""
     return Topology((Node("node", cores=settings.cores, memory_bytes=round(settings.memory)),))

@@ -1,1 +1,1 @@
-"""From a study to self-contained runs. Nothing here has an effect on a machine."""
+"""Turn a study into self-contained runs. Nothing here has an effect on a machine."""

@@ -1,4 +1,4 @@
-"""Topology builders: those in topologies/, and a study's own."""
+"""Load and call topology builders, both those in topologies/ and a study's own."""
 
 from __future__ import annotations
 
@@ -27,12 +27,13 @@ _PACKAGE = "fabrepro_topologies"
 
 @cache
 def names() -> list[str]:
+    """Return the names of the builders that come with fabrepro."""
     return sorted(path.stem for path in environment.bundled("topologies").glob("[a-z]*.py"))
 
 
 @cache
 def builder(name: str) -> ModuleType:
-    """A module with a model `Settings` and a function `build(settings)`."""
+    """Import a bundled builder, which has a model `Settings` and a function `build(settings)`."""
     # The folder lies in one place in a checkout and in another in a wheel.
     package = sys.modules.setdefault(_PACKAGE, ModuleType(_PACKAGE))
     package.__path__ = [str(environment.bundled("topologies"))]
@@ -40,43 +41,44 @@ def builder(name: str) -> ModuleType:
 
 
 def is_own(name: str) -> bool:
+    """Return whether a builder's name is that of one of the study's own files."""
     return name.endswith(".py")
 
 
 def own_builder(source: Source, name: str) -> ModuleType:
-    """Run once, and only with consent. Without a `Settings`, it takes the keys of `Shaping`."""
+    """Load a study's builder once, with consent. Without a `Settings`, it takes the keys of `Shaping`."""
     memo = source.document.memo
     if (name, 0) not in memo:
         if not source.consent:
             raise BadInput(f"{name} has no consent to run", "Check the study with `fabrepro plan`.")
         raw = source.paths[name].read_bytes()
         if hashlib.sha256(raw).hexdigest() != source.files[name]:
-            raise BadInput("this changed while the study was read", "Give the command again.", name)
-        source.consent(name, text := yamlfile.decode(raw, name))
+            raise BadInput("this file changed while the study was read", "Run the command again.", name)
+        text = yamlfile.text_of(raw, name)
+        source.consent(name, text)
         module = analysis.module_of(text, name)
         model = vars(module).setdefault("Settings", Shaping)
-        if not (
-            callable(getattr(module, "build", None))
-            and isinstance(model, type)
-            and issubclass(model, Shaping)
-        ):
+        has_settings = isinstance(model, type) and issubclass(model, Shaping)
+        if not (has_settings and callable(getattr(module, "build", None))):
             hint = "Define build(settings), and derive any class Settings from fabrepro.builder.Shaping."
             raise BadInput("this is no builder", hint, name)
         memo[name, 0] = module
-    found: ModuleType = memo[name, 0]
-    return found
+    loaded: ModuleType = memo[name, 0]
+    return loaded
 
 
 def build(module: ModuleType, name: str, settings: Model) -> Topology:
-    """With what every builder's keys add."""
+    """Build the topology, and apply the keys that all builders share, such as `events` and `setup`."""
     with analysis.blamed(name) if is_own(name) else nullcontext():
-        if not isinstance(topology := module.build(settings), Topology):
+        topology = module.build(settings)
+        if not isinstance(topology, Topology):
             raise TypeError("build() must return what fabrepro.builder.network() does")
-    topology = completed(topology, settings) if isinstance(settings, Shaping) else topology
+    if isinstance(settings, Shaping):
+        topology = completed(topology, settings)
     return with_roles(topology, settings) if isinstance(settings, Roles) else topology
 
 
 @cache
 def as_data() -> TypeAdapter[tuple[dict[str, Any], Topology]]:
-    """A block's resolved keys and its topology, as a record keeps them."""
+    """Return the converter for a block's resolved keys and its topology, as a record keeps them."""
     return TypeAdapter(tuple[dict[str, Any], Topology])

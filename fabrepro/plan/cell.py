@@ -1,4 +1,4 @@
-"""A cell: one point of a sweep, with everything that determines its runs."""
+"""Define a cell, which is one point of a sweep with everything that determines its runs."""
 
 from __future__ import annotations
 
@@ -26,12 +26,12 @@ class CellOutline:
     """A cell before its settings are checked. It is cheap to make, and enough to check claims against."""
 
     experiment: str
-    kind: str  # of workload
+    kind: str  # This is the kind of workload.
     metrics: tuple[Metric, ...]
     values: Mapping[str, Value]
-    # From each swept name to its axis, which is another name for the members of a bundle.
+    # This maps each swept name to its axis. The names in a bundle share one axis.
     axes: Mapping[str, str]
-    # What `where` can refer to: the values, the fixed settings, `bdp` and `experiment`.
+    # `where` can refer to these: the values, the fixed settings, `bdp` and `experiment`.
     names: Mapping[str, Value]
 
 
@@ -43,12 +43,10 @@ class Cell(CellOutline):
     settings: Model
     needs: frozenset[str]
     computation: Computation | None
-    # Why `offload: auto` is off here. It depends on the other cells, and is no part of the id.
+    # This says why `offload: auto` is off here. It depends on the other cells, and is no part of the id.
     offload_reason: str = field(default="", kw_only=True)
-
     # These cells make the files that it reads, directly or through each other. They come in order.
     upstream: tuple[Cell, ...] = field(default=(), kw_only=True)
-
     # If this is true, runs of the cell on different kernels must not be pooled.
     depends_on_kernel: ClassVar[bool] = True
 
@@ -82,49 +80,55 @@ class Cell(CellOutline):
 
     @property
     def counts(self) -> Mapping[str, int]:
+        """Return the numbers of ranks, atoms and the like, if the cell is a computation."""
         return self.computation.counts if self.computation else {}
 
     @property
     def workload(self) -> Workload:
+        """Return the workload that makes and judges the cell's runs."""
         return workloads.workload(self.kind)
 
     @property
     def columns(self) -> dict[str, float | str]:
-        """The swept values as runs.csv has them."""
+        """Return the swept values as runs.csv has them. A multiple of the BDP is also given in bytes."""
         columns: dict[str, float | str] = {}
         for name, value in self.values.items():
             if isinstance(value, str):
                 columns[name] = value
                 continue
-            if value.kind == "bdp" and isinstance(bdp := self.names.get("bdp"), Quantity):
+            bdp = self.names.get("bdp")
+            if value.kind == "bdp" and isinstance(bdp, Quantity):
                 columns[name + SUFFIX["size"]] = float(round(value.value * bdp.value))
             columns[name + SUFFIX[value.kind]] = value.value
         return columns
 
 
 def digest(*parts: object) -> str:
+    """Return a short hash of JSON data. Stored ids and keys depend on it."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def label(values: Mapping[str, Value]) -> str:
+    """Name a cell by its swept values, as in "cc cubic, rtt 10 ms"."""
     return ", ".join(f"{name} {value}" for name, value in values.items()) or "the only cell"
 
 
 def full_label(cell: CellOutline) -> str:
-    """With its experiment, where the study names them."""
+    """Name a cell by its swept values, and by its experiment if the study names its experiments."""
     if cell.experiment == ONLY_EXPERIMENT:
         return label(cell.values)
     return f"{cell.experiment}: {label(cell.values)}" if cell.values else cell.experiment
 
 
 def vocabulary(scopes: Iterable[Mapping[str, Value]]) -> tuple[set[str], set[str]]:
-    """The names and the words that a condition may use."""
+    """Return the names and the words that a condition on these cells may use."""
     listed = list(scopes)
     words = {value for scope in listed for value in scope.values() if isinstance(value, str)}
     return set().union(*listed), words
 
 
 def matching(condition: Condition | None, cells: Iterable[Cell], known: Collection[str]) -> list[Cell]:
+    """Return the cells for which the condition holds, or all cells if there is no condition."""
     listed = list(cells)
     if condition is None:
         return listed
@@ -132,6 +136,7 @@ def matching(condition: Condition | None, cells: Iterable[Cell], known: Collecti
 
 
 def metrics_of(cells: Iterable[CellOutline]) -> dict[str, Metric]:
+    """Return, by name, every metric that one of these cells has."""
     # An experiment's cells share one tuple.
     distinct = {id(cell.metrics): cell.metrics for cell in cells}
     return {metric.name: metric for metrics in distinct.values() for metric in metrics}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 
 from fabrepro.plan.cell import Cell, full_label, matching
 from fabrepro.plan.checks import NEEDS, tests_of
@@ -15,8 +15,8 @@ from fabrepro.testbed import congestion
 from fabrepro.workloads.base import Problem, series_of
 
 
-# MERGED: Mistakes that show only once the cells' settings are known.
 def check_cells(source: Source, cells: Sequence[Cell], known: Collection[str]) -> None:
+    """Refuse a claim that would mislead with these settings, and a series figure that would be empty."""
     document, curves = source.document, curves_of(cells)
     for claim, test, path in tests_of(source):
         node = document.node(*path, "measure")
@@ -36,35 +36,26 @@ def check_cells(source: Source, cells: Sequence[Cell], known: Collection[str]) -
 
 
 def check_algorithms(source: Source, cells: Sequence[Cell]) -> None:
-    """Only its kernel can vouch for another name, but a slip of the pen should not cost a slice."""
-    study = source.study
-    declared = {
-        *study.needs,
-        *study.optional,
-        *(n for each in study.experiments.values() for n in each.needs),
-    }
+    """Refuse a likely typo in a congestion control before it costs a slice. The kernel checks other names."""
+    study, document = source.study, source.document
+    declared = {need for part in (study, *study.experiments.values()) for need in part.needs}
+    declared.update(study.optional)
     for name in sorted({need for cell in cells for need in cell.needs} - NEEDS - declared):
         if near := difflib.get_close_matches(name, congestion.KNOWN, 1, 0.7):
-            hint = f"Did you mean '{near[0]}'? If your kernel lists it so, add needs: [{name}]"
-            raise source.document.error(
-                source.document.mention(name), f"unknown congestion control '{name}'", hint
-            )
+            hint = f"Did you mean '{near[0]}'? If your kernel uses this name, add needs: [{name}]"
+            raise document.error(document.mention(name), f"unknown congestion control '{name}'", hint)
 
 
 def check_playbooks(source: Source, cells: Sequence[Cell]) -> None:
-    each = {frozenset((s.node, s.playbook) for s in cell.topology.setups if s.playbook) for cell in cells}
-    if len(each) > 1:
-        _, name = min(frozenset().union(*each) - frozenset.intersection(*each))
+    """Refuse cells that differ in their playbooks, since all cells run on the same machines."""
+    used = {frozenset((s.node, s.playbook) for s in cell.topology.setups if s.playbook) for cell in cells}
+    if len(used) > 1:
+        _, name = min(frozenset().union(*used) - frozenset.intersection(*used))
         cause = f"only some cells have {name}, and what a playbook did cannot be undone for the others"
-        raise source.document.error(
-            source.document.mention(name), cause, "Give all cells one playbook, and sweep its 'variables'."
-        )
+        hint = "Give all cells one playbook, and sweep its 'variables'."
+        raise source.document.error(source.document.mention(name), cause, hint)
 
 
-# MERGED: Refuse a claim or a figure on a metric that the runs can never have.
-# MERGED:
-# MERGED: This is only for studies that are about to be run. An imported table may have any metric, and a stored
-# MERGED: record must open whatever its study asked for.
 def check_metrics(source: Source, cells: Sequence[Cell], known: Collection[str]) -> None:
     """Refuse a claim or a figure on a metric that the runs can never have.
 
@@ -76,48 +67,46 @@ def check_metrics(source: Source, cells: Sequence[Cell], known: Collection[str])
         if problem := _claim_problem(test, [group.members for group in groups(test, cells, known)]):
             cause, hint = problem
             raise document.error(document.node(*path, "measure"), f"the claim '{claim.id}' {cause}", hint)
-    drawn = [("figures", n, each.where, list(_drawn_in(each))) for n, each in enumerate(study.figures)]
-    drawn += [("models", n, each.where, [each.predicts]) for n, each in enumerate(study.models)]
+    drawn = [("figures", n, figure.where, _drawn_in(figure)) for n, figure in enumerate(study.figures)]
+    drawn += [("models", n, model.where, [model.predicts]) for n, model in enumerate(study.models)]
     for key, index, where, names in drawn:
         chosen = matching(where, cells, known)
         for name in names:
             # A figure leaves out the cells that lack its metric.
-            if all(_why_absent(cell, name) for cell in chosen) and chosen:
+            if chosen and all(_why_absent(cell, name) for cell in chosen):
                 cause, hint = _why_absent(chosen[0], name) or ("", "")
                 cause = f"this would be empty, as no run can have {name}: {cause}"
                 raise document.error(document.node(key, index), cause, hint)
 
 
 def _claim_problem(test: Test, compared: Sequence[Sequence[Cell]]) -> Problem | None:
+    """Return why the test can never be decided, if its groups of cells lack its metrics."""
     if test.measure.function:
         return None
     lacking = []
     for cells in compared:
-        found = (
-            (c, name, why) for c in cells for name in test.measure.subjects if (why := _why_absent(c, name))
-        )
-        if first := next(found, None):
+        reasons = ((cell, name, _why_absent(cell, name)) for cell in cells for name in test.measure.subjects)
+        if first := next(((cell, name, why) for cell, name, why in reasons if why), None):
             lacking.append(first)
     # A claim about some of its cells may still be decided by the others.
     if not lacking or (len(lacking) < len(compared) and test.share != 1):
         return None
     cell, name, (cause, hint) = lacking[0]
-    if all(_why_absent(each, name) for cells in compared for each in cells):
+    if all(_why_absent(member, name) for cells in compared for member in cells):
         return f"measures {name}, which no run can have: {cause}", hint
     return f"measures {name}, but with {full_label(cell)} {cause}", "Leave such cells out with 'where'."
 
 
-def _drawn_in(figure: Figure) -> Iterator[str]:
+def _drawn_in(figure: Figure) -> list[str]:
     if figure.kind == "heatmap":
-        yield figure.hue or ""
-    else:
-        yield from [figure.x] if figure.kind == "cdf" else figure.y
+        return [figure.hue or ""]
+    return [figure.x] if figure.kind == "cdf" else list(figure.y)
 
 
 def _why_absent(cell: Cell, name: str) -> Problem | None:
-    """`name` is that of a metric or of a series."""
-    named = [each for each in cell.metrics if each.name == name]
-    behind_series = (each for each in cell.metrics if name in series_of({each.name: each}))
-    if not (metric := named[0] if named else next(behind_series, None)):
+    """Return why no run of the cell can have this metric or series, or None if one can."""
+    named = [metric for metric in cell.metrics if metric.name == name]
+    metrics = named or [metric for metric in cell.metrics if name in series_of({metric.name: metric})]
+    if not metrics:
         return "the workload does not measure it", "Choose other cells with 'where'."
-    return cell.workload.why_absent(cell.settings, cell.topology, metric)
+    return cell.workload.why_absent(cell.settings, cell.topology, metrics[0])

@@ -1,4 +1,4 @@
-"""Whether a study's claims, figures and published data fit its cells."""
+"""Check that a study's claims, figures, models and published data fit its cells."""
 
 from __future__ import annotations
 
@@ -23,22 +23,23 @@ from fabrepro.testbed import congestion
 from fabrepro.testbed.topology import GPU
 from fabrepro.workloads.base import Metric, samples_of, series_of
 
-Swept = Mapping[str, Collection[Value]]
+_Swept = Mapping[str, Collection[Value]]
 _Path = tuple[str | int, ...]
-_SAMPLE = 200
+_SAMPLE_SIZE = 200
 NEEDS = congestion.KNOWN | {GPU}
-# For a plan that is only checked, or whose runs were made elsewhere.
+# This meets every need. It is for a plan that is only checked, or whose runs were made elsewhere.
 EVERYTHING = NEEDS | congestion.ANY
-# Words in the names of the metrics that a study must ask for.
+# A study must ask for some metrics. Each key is a pattern for their names, and its value says how to ask.
 _HOW_TO_MEASURE = {
     "latency|ping_loss": "Add probes: ping to the workload.",
     "cwnd|ssthresh|backoff": "Add probes: tcp to the workload.",
-    "fct|unfinished": "It takes flows with a 'size'.",
-    "udp_": "It takes a flow with 'udp'.",
+    "fct|unfinished": "It needs flows with a 'size'.",
+    "udp_": "It needs a flow with 'udp'.",
 }
 
 
 def check_study(source: Source, cells: Sequence[CellOutline]) -> None:
+    """Refuse a claim, figure, model or published data set that names something the cells do not have."""
     study, document = source.study, source.document
     known, words = vocabulary(cell.names for cell in cells)
     table = Scopes([cell.names for cell in cells], known)
@@ -68,19 +69,17 @@ def check_study(source: Source, cells: Sequence[CellOutline]) -> None:
             _check_measure(test.measure, swept, metrics)
         with document.at(document.node(*path, "expect")):
             check_thresholds(test, metrics)
-    # In a large sweep, the tests that look wrong in a sample of it go first.
-    sample = Random(0).sample(cells, _SAMPLE) if len(cells) > 5 * _SAMPLE else []
-    for claim, test, path in sorted(tests_of(source), key=lambda each: _looks_right(each[1], sample, known)):
+    # To fail early in a large sweep, the tests that look wrong in a sample of it are checked first.
+    sample = Random(0).sample(cells, _SAMPLE_SIZE) if len(cells) > 5 * _SAMPLE_SIZE else []
+    for claim, test, path in sorted(tests_of(source), key=lambda item: _looks_right(item[1], sample, known)):
         chosen = selected(test.where, *path)
         for key, side in (("of", test.measure.of), ("to", test.measure.to)):
             if test.where and not any(is_on(side, cell) for cell in chosen):
-                raise document.error(
-                    document.node(*path, "where"),
-                    f"the claim '{claim.id}' matches no cell for its '{key}'",
-                    f"Make `where` keep both sides of the {test.measure.kind}; the measure tells them apart.",
-                )
+                cause = f"the claim '{claim.id}' matches no cell for its '{key}'"
+                hint = f"Make `where` keep both sides of the {test.measure.kind}. 'of' and 'to' choose them."
+                raise document.error(document.node(*path, "where"), cause, hint)
         with document.at(document.node(*path, "measure")):
-            _check_named_groups(test.measure, chosen, metrics)
+            _check_flow_names(test.measure, chosen, metrics)
             if not _has_group(test.measure, chosen):
                 raise ValueError(
                     f"the claim '{claim.id}' matches no cell. The measure compares cells that differ"
@@ -112,16 +111,16 @@ def check_study(source: Source, cells: Sequence[CellOutline]) -> None:
 
 
 def check_claim_ids(source: Source) -> None:
+    """Refuse two claims whose ids are the same, or differ only in case."""
     claims, document = source.study.claims, source.document
     for index, claim in enumerate(claims):
         if claim.id.lower() in [earlier.id.lower() for earlier in claims[:index]]:
-            raise document.error(
-                document.node("claims", index, "id"), f"two claims are '{claim.id}'", "Rename one."
-            )
+            cause = f"two claims are named '{claim.id}'"
+            raise document.error(document.node("claims", index, "id"), cause, "Rename one.")
 
 
 def check_profile(source: Source, cells: Sequence[CellOutline], known: Collection[str]) -> None:
-    """A profile need not have a claim's cells, but what it has must not stop the report, after the runs."""
+    """Refuse a profile whose cells would stop the report after the runs. It may lack a claim's cells."""
     study, document = source.study, source.document
     table = Scopes([cell.names for cell in cells], known)
     for _, test, path in tests_of(source):
@@ -141,6 +140,7 @@ def check_profile(source: Source, cells: Sequence[CellOutline], known: Collectio
 
 
 def select(condition: Condition, cells: Sequence[Cell], known: set[str], words: set[str]) -> list[Cell]:
+    """Return the cells that match a condition. Raise ValueError if it is wrong or matches none."""
     condition.check_names(known, words)
     if chosen := matching(condition, cells, known):
         return chosen
@@ -148,6 +148,7 @@ def select(condition: Condition, cells: Sequence[Cell], known: set[str], words: 
 
 
 def measure_kind(test: Test, metrics: Mapping[str, Metric]) -> Kind:
+    """Return the kind of quantity that a test's measure gives."""
     measure = test.measure
     if measure.kind in ("value", "difference"):
         return metrics[measure.subject].kind
@@ -156,136 +157,15 @@ def measure_kind(test: Test, metrics: Mapping[str, Metric]) -> Kind:
     return thresholds[-1].kind if measure.function and thresholds else "number"
 
 
-def _no_match(condition: Condition) -> ValueError:
-    return ValueError(
-        f"'{condition.text[:100]}' matches no cell. Change it, or add such values to the sweep."
-    )
-
-
 def tests_of(source: Source) -> Iterator[tuple[Claim, Test, _Path]]:
+    """Yield each test of the study, with its claim and its path in the file."""
     for index, claim in enumerate(source.study.claims):
         for number, test in enumerate(claim.tests):
             yield claim, test, ("claims", index, "tests", number)
 
 
-def _looks_right(test: Test, sample: Sequence[CellOutline], known: Collection[str]) -> bool:
-    try:
-        chosen = [cell for cell in sample if not test.where or test.where.holds(cell.names, known)]
-    except ValueError:
-        return False
-    return all(any(is_on(side, cell) for cell in chosen) for side in (test.measure.of, test.measure.to))
-
-
-def _names_a_bundle(measure: Measure, cells: Sequence[CellOutline]) -> bool:
-    for cell in {cell.experiment: cell for cell in cells}.values():
-        named = {cell.axes.get(name) for name in measure.of}
-        if any(axis in named and name not in measure.of for name, axis in cell.axes.items()):
-            return True
-    return False
-
-
-def _has_group(measure: Measure, cells: Sequence[CellOutline]) -> bool:
-    if _names_a_bundle(measure, cells):
-        # Any one group may have a side that fits several bundles.
-        return bool(list(gather(measure, cells)))
-    # The first cell is usually in a group, and the rest of that group is quick to find.
-    varied = {cells[0].axes.get(name) for name in (*measure.of, *measure.over, measure.along or "")}
-    near = cells
-    for name, value in cells[0].values.items():
-        if cells[0].axes[name] not in varied:
-            near = [cell for cell in near if cell.values.get(name) is value]
-    return any(next(gather(measure, some), None) for some in (near, cells))
-
-
-def _require(what: str, name: str, known: Collection[str], key: str) -> None:
-    if name not in known:
-        absent = (
-            how
-            for words, how in _HOW_TO_MEASURE.items()
-            if re.search(words, name) and not re.search(words, " ".join(known))
-        )
-        hint = next(absent, "") if what != "swept name" else ""
-        raise ValueConflict(key, f"unknown {what} '{name}'. {hint or suggest(name, known)}")
-
-
-def _check_needs(source: Source) -> None:
-    study, document = source.study, source.document
-    for need in (*study.needs, *study.optional, *(n for e in study.experiments.values() for n in e.needs)):
-        # Any other is a congestion control of the user's own kernel, which some workload then names.
-        if need not in NEEDS and (need == "bbr" or need not in _words_in_workloads(source)):
-            hint = "Write bbr1, bbr2 or bbr3." if need == "bbr" else suggest(need, NEEDS)
-            place = key_in(document.data.get("optional"), need) or document.mention(need)
-            raise document.error(place, f"unknown need '{need}'", hint)
-
-
-def _words_in_workloads(source: Source) -> set[str]:
-    study = source.study
-    parts: list[Experiment | Profile] = [study, *study.experiments.values(), *study.profiles.values()]
-    return {text.lower() for part in parts for text in texts([part.workload, part.sweep])}
-
-
-def _check_columns(
-    source: Source, cells: Collection[CellOutline], swept: Swept, metrics: Mapping[str, Metric]
-) -> None:
-    for cell in cells:
-        own = (each for metric in cell.metrics for each in {metric.name, metric.column})
-        if twice := next(
-            (n for n, count in Counter([*RUN_COLUMNS, *ORIGIN_COLUMNS, *own]).items() if count > 1), None
-        ):
-            workload = (
-                source.study.experiments.get(cell.experiment, source.study).workload or source.study.workload
-            )
-            hint = "Rename the metric, command, group or phase that gives it."
-            raise source.document.error(workload, f"two results would both be named '{twice}'", hint)
-    taken = {*RUN_COLUMNS, *ORIGIN_COLUMNS, *metrics, *(metric.column for metric in metrics.values())}
-    # The keys of `axes` know their lines.
-    for name in {name: None for cell in cells for name in cell.axes}:
-        kinds = {value.kind for value in swept[name] if isinstance(value, Quantity)}
-        columns = {
-            name,
-            *(name + SUFFIX[kind] for kind in kinds),
-            *[name + SUFFIX["size"]] * ("bdp" in kinds),
-        }
-        if clash := taken & columns:
-            cause = f"'{min(clash)}' is the name of a result or of another column"
-            raise source.document.error(name, cause, "Sweep it under another name.")
-        taken |= columns
-
-
-def _check_measure(measure: Measure, swept: Swept, metrics: Mapping[str, Metric]) -> None:
-    for name in () if measure.function else measure.subjects:
-        _require("metric", name, metrics, measure.kind)
-        if metrics[name].kind != metrics[measure.subject].kind:
-            raise ValueConflict(
-                measure.kind, f"{' and '.join(measure.subjects)} differ in unit. Compare like with like."
-            )
-    for key, names in (("of", measure.of), ("over", measure.over), ("along", filter(None, [measure.along]))):
-        for name in names:
-            _require("swept name", name, swept, key)
-    for key, side in (("of", measure.of), ("to", measure.to)):
-        for name, value in side.items():
-            if not any(is_same(option, value) for option in swept[name]):
-                raise ValueConflict(
-                    key, f"{name} {value} matches no cell. The sweep has: {listing(swept[name])}."
-                )
-    if measure.along:
-        kinds = {value.kind if isinstance(value, Quantity) else None for value in swept[measure.along]}
-        if len(kinds) > 1 or None in kinds:
-            raise ValueConflict(
-                "along", f"the values of '{measure.along}' have no order. Use a ratio or a difference."
-            )
-
-
-def _check_named_groups(
-    measure: Measure, cells: Sequence[CellOutline], metrics: Mapping[str, Metric]
-) -> None:
-    for name in (name for name in measure.subjects if not measure.function and metrics[name].group):
-        if other := next((cell for cell in cells if metrics[name] not in cell.metrics), None):
-            cause = f"the experiment '{other.experiment}' has no flows named {metrics[name].group}"
-            raise ValueConflict(measure.kind, f"{cause}. Leave it out with 'where'.")
-
-
 def check_thresholds(test: Test, metrics: Mapping[str, Metric]) -> None:
+    """Refuse an expectation that has the wrong unit, or that no result could change."""
     kind = measure_kind(test, metrics)
     for threshold in (bound.threshold for bound in test.expect):
         as_percent = test.measure.kind == "ratio" and threshold.kind == "fraction"
@@ -302,51 +182,163 @@ def check_thresholds(test: Test, metrics: Mapping[str, Metric]) -> None:
             raise ValueError('a trend is a rank correlation, from -1 to 1. Write "> 0" for a rise.')
 
 
-def _check_drawable(names: set[str | None], cells: Sequence[CellOutline], swept: Swept) -> None:
+def _no_match(condition: Condition) -> ValueError:
+    hint = "Change it, or add such values to the sweep."
+    return ValueError(f"'{condition.text[:100]}' matches no cell. {hint}")
+
+
+def _looks_right(test: Test, sample: Sequence[CellOutline], known: Collection[str]) -> bool:
+    """Return whether a test's condition keeps both of its sides in a sample of the cells."""
+    try:
+        chosen = [cell for cell in sample if not test.where or test.where.holds(cell.names, known)]
+    except ValueError:
+        return False
+    return all(any(is_on(side, cell) for cell in chosen) for side in (test.measure.of, test.measure.to))
+
+
+def _names_a_bundle(measure: Measure, cells: Sequence[CellOutline]) -> bool:
+    """Return whether `of` gives some of the names in a bundle, but not all of them."""
+    for cell in {cell.experiment: cell for cell in cells}.values():
+        named = {cell.axes.get(name) for name in measure.of}
+        if any(axis in named and name not in measure.of for name, axis in cell.axes.items()):
+            return True
+    return False
+
+
+def _has_group(measure: Measure, cells: Sequence[CellOutline]) -> bool:
+    """Return whether the cells include at least one group that the measure can compare."""
+    if _names_a_bundle(measure, cells):
+        # Any one group may have a side that fits several bundles.
+        return bool(list(gather(measure, cells)))
+    # The first cell is usually in a group, and the rest of that group is quick to find.
+    varied = {cells[0].axes.get(name) for name in (*measure.of, *measure.over, measure.along or "")}
+    near = cells
+    for name, value in cells[0].values.items():
+        if cells[0].axes[name] not in varied:
+            near = [cell for cell in near if cell.values.get(name) is value]
+    return any(next(gather(measure, some), None) for some in (near, cells))
+
+
+def _require(what: str, name: str, known: Collection[str], key: str) -> None:
+    """Refuse a name that is not known, at the line of `key`. `what` says what sort of name it is."""
+    if name in known:
+        return
+    for pattern, hint in _HOW_TO_MEASURE.items():
+        if what != "swept name" and re.search(pattern, name) and not re.search(pattern, " ".join(known)):
+            raise ValueConflict(key, f"unknown {what} '{name}'. {hint}")
+    raise ValueConflict(key, f"unknown {what} '{name}'. {suggest(name, known)}")
+
+
+def _check_needs(source: Source) -> None:
+    study, document = source.study, source.document
+    for need in (*study.needs, *study.optional, *(n for e in study.experiments.values() for n in e.needs)):
+        # Any other need must be a congestion control of the user's own kernel, which a workload then names.
+        if need not in NEEDS and (need == "bbr" or need not in _words_in_workloads(source)):
+            hint = "Write bbr1, bbr2 or bbr3." if need == "bbr" else suggest(need, NEEDS)
+            place = key_in(document.data.get("optional"), need) or document.mention(need)
+            raise document.error(place, f"unknown need '{need}'", hint)
+
+
+def _words_in_workloads(source: Source) -> set[str]:
+    study = source.study
+    parts: list[Experiment | Profile] = [study, *study.experiments.values(), *study.profiles.values()]
+    return {text.lower() for part in parts for text in texts([part.workload, part.sweep])}
+
+
+def _check_columns(
+    source: Source, cells: Collection[CellOutline], swept: _Swept, metrics: Mapping[str, Metric]
+) -> None:
+    """Refuse results and swept names that would give two columns of runs.csv the same name."""
+    study = source.study
+    for cell in cells:
+        names = [name for metric in cell.metrics for name in {metric.name, metric.column}]
+        counts = Counter([*RUN_COLUMNS, *ORIGIN_COLUMNS, *names])
+        if twice := next((name for name, count in counts.items() if count > 1), None):
+            workload = study.experiments.get(cell.experiment, study).workload or study.workload
+            hint = "Rename the metric, command, group or phase that gives it."
+            raise source.document.error(workload, f"two results would both be named '{twice}'", hint)
+    taken = {*RUN_COLUMNS, *ORIGIN_COLUMNS, *metrics, *(metric.column for metric in metrics.values())}
+    # The names are taken from `axes`, because those keys know their lines.
+    for name in {name: None for cell in cells for name in cell.axes}:
+        kinds = {value.kind for value in swept[name] if isinstance(value, Quantity)}
+        columns = {name, *(name + SUFFIX[kind] for kind in kinds)}
+        if "bdp" in kinds:
+            columns.add(name + SUFFIX["size"])
+        if clash := taken & columns:
+            cause = f"'{min(clash)}' is the name of a result or of another column"
+            raise source.document.error(name, cause, "Sweep it under another name.")
+        taken |= columns
+
+
+def _check_measure(measure: Measure, swept: _Swept, metrics: Mapping[str, Metric]) -> None:
+    """Refuse a measure whose metrics, names or values the study does not have."""
+    if not measure.function:
+        for name in measure.subjects:
+            _require("metric", name, metrics, measure.kind)
+            if metrics[name].kind != metrics[measure.subject].kind:
+                cause = f"{' and '.join(measure.subjects)} differ in unit"
+                raise ValueConflict(measure.kind, f"{cause}. Compare two metrics that have the same unit.")
+    for key, names in (("of", measure.of), ("over", measure.over), ("along", filter(None, [measure.along]))):
+        for name in names:
+            _require("swept name", name, swept, key)
+    for key, side in (("of", measure.of), ("to", measure.to)):
+        for name, value in side.items():
+            if not any(is_same(option, value) for option in swept[name]):
+                hint = f"The sweep has: {listing(swept[name])}."
+                raise ValueConflict(key, f"{name} {value} matches no cell. {hint}")
+    if measure.along:
+        kinds = {value.kind if isinstance(value, Quantity) else None for value in swept[measure.along]}
+        if len(kinds) > 1 or None in kinds:
+            cause = f"the values of '{measure.along}' have no order"
+            raise ValueConflict("along", f"{cause}. Use a ratio or a difference.")
+
+
+def _check_flow_names(measure: Measure, cells: Sequence[CellOutline], metrics: Mapping[str, Metric]) -> None:
+    for name in (name for name in measure.subjects if not measure.function and metrics[name].group):
+        if other := next((cell for cell in cells if metrics[name] not in cell.metrics), None):
+            cause = f"the experiment '{other.experiment}' has no flows named {metrics[name].group}"
+            raise ValueConflict(measure.kind, f"{cause}. Leave it out with 'where'.")
+
+
+def _check_drawable(names: set[str | None], cells: Sequence[CellOutline], swept: _Swept) -> None:
+    """Refuse a plot if no single experiment sweeps all of its names."""
     needed = names & (swept.keys() - {"experiment"})
     if not any(needed <= cell.values.keys() for cell in {cell.experiment: cell for cell in cells}.values()):
         raise ValueError("no cell has all of this figure's names. Use names that one experiment sweeps.")
 
 
-def _check_figure(figure: Figure, swept: Swept, metrics: Mapping[str, Metric]) -> None:
-    given = [(key, name) for key in ("x", "hue", "facet") if (name := getattr(figure, key))]
+def _check_figure(figure: Figure, swept: _Swept, metrics: Mapping[str, Metric]) -> None:
+    given = [(key, getattr(figure, key)) for key in ("x", "hue", "facet") if getattr(figure, key)]
     given += [(key, name) for key in ("y", "over") for name in getattr(figure, key)]
     if figure.kind == "series":
         if figure.x or figure.facet or figure.over or figure.function:
-            raise ValueConflict(
-                "kind", "a series shows whole runs over time. It takes only 'where', 'y' and 'hue'."
-            )
+            hint = "It takes only 'where', 'y' and 'hue'."
+            raise ValueConflict("kind", f"a series shows whole runs over time. {hint}")
         for key, name in given:
-            _require(
-                "series" if key == "y" else "swept name",
-                name,
-                series_of(metrics) if key == "y" else swept,
-                key,
-            )
+            what, known = ("series", series_of(metrics)) if key == "y" else ("swept name", list(swept))
+            _require(what, name, known, key)
         return
     if figure.kind == "cdf":
+        if figure.y:
+            raise ValueConflict("y", "a CDF has no 'y'. Give the metric as 'x'.")
         metrics = {**samples_of(metrics), **metrics}
-    if figure.kind == "cdf" and figure.y:
-        raise ValueConflict("y", "a CDF has no 'y'. Give the metric as 'x'.")
     if len(figure.y) > 1 and (figure.kind != "line" or figure.hue):
-        raise ValueConflict(
-            "y", "several metrics take a line each. Use kind: line, with 'facet' in place of 'hue'."
-        )
+        hint = "Use kind: line, with 'facet' in place of 'hue'."
+        raise ValueConflict("y", f"several metrics take a line each. {hint}")
     if figure.over and not figure.function:
         raise ValueConflict("over", "'over' belongs to a function. Add 'function', or leave it out.")
     if figure.function and (figure.kind != "line" or figure.y):
         raise ValueConflict("function", "a function takes the place of a line plot's 'y'. Give one of them.")
-    result = {"line": "y", "heatmap": "hue", "cdf": "x"}[figure.kind]
-    for key in {"line": "x" if figure.function else "xy", "heatmap": ("x", "y", "hue"), "cdf": "x"}[
-        figure.kind
-    ]:
+    metric_key = {"line": "y", "heatmap": "hue", "cdf": "x"}[figure.kind]
+    needed = {"line": ["x"] if figure.function else ["x", "y"], "heatmap": ["x", "y", "hue"], "cdf": ["x"]}
+    for key in needed[figure.kind]:
         if key not in dict(given):
-            raise ValueError(
-                f"this figure needs '{key}'. Give {'a metric' if key == result else 'a swept name'}."
-            )
+            wanted = "a metric" if key == metric_key else "a swept name"
+            raise ValueError(f"this figure needs '{key}'. Give {wanted}.")
     for key, name in given:
-        _require("metric" if key == result else "swept name", name, metrics if key == result else swept, key)
+        what, known = ("metric", list(metrics)) if key == metric_key else ("swept name", list(swept))
+        _require(what, name, known, key)
     if len({name for _, name in given}) < len(given):
-        raise ValueError("this figure uses a name twice. Give x, y, hue and facet each its own.")
+        raise ValueError("this figure uses a name twice. Give x, y, hue and facet different names.")
     if len(figure.y) > 1 and len({metrics[name].kind for name in figure.y}) > 1:
         raise ValueConflict("y", "these metrics differ in unit. Give each a figure of its own.")

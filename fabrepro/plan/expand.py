@@ -1,4 +1,4 @@
-"""From sweeps to checked cells."""
+"""Expand a study's sweeps into checked cells."""
 
 from __future__ import annotations
 
@@ -15,37 +15,32 @@ from typing import Any
 from fabrepro import workloads
 from fabrepro.core.errors import BadInput, suggest
 from fabrepro.core.plugins import WORKLOADS
-from fabrepro.plan import builders
+from fabrepro.plan import builders, experiments
 from fabrepro.plan.cell import Cell, CellOutline, digest, label, vocabulary
-from fabrepro.plan.experiments import (
-    Axis,
-    Point,
-    Sweep,
-    all_axes,
-    is_reference,
-    substitute,
-    sweeps,
-    swept_kinds,
-    typed,
-)
+from fabrepro.plan.experiments import Axis, Point, Sweep, is_reference, substitute, typed
 from fabrepro.study.claim import swept_value
-from fabrepro.study.fields import Model, split_message
+from fabrepro.study.fields import Model, register_keys, split_message
 from fabrepro.study.load import Source
 from fabrepro.study.units import Kind, Quantity, Value
 from fabrepro.study.where import Condition, Scopes
-from fabrepro.study.yamlfile import Keys, Text, key_in, texts
+from fabrepro.study.yamlfile import ConflictInCell, Keys, Text, key_in, texts
 from fabrepro.testbed.roles import PACKAGES
+from fabrepro.testbed.settings import Shaping
 from fabrepro.testbed.topology import Topology
+from fabrepro.workloads.common.settings import SharedSettings
 
 MAX_CELLS = 20_000
 MAX_RUNS = 100_000
-_IN_CELL = " (in the cell "
+
+# A key of these models that is written in another block gets a hint on where it belongs.
+register_keys(Shaping, "It belongs under topology, and its values under sweep.")
+register_keys(SharedSettings, "It belongs under workload.")
 
 
 @dataclass(frozen=True, eq=False)
 class _Outline(CellOutline):
     point: Point
-    # How many of its quantities are neither the least nor the greatest that the sweep has.
+    # On this many axes, the cell lies between the smallest and the largest value.
     inner: int
 
 
@@ -59,11 +54,12 @@ class _Checked:
 
     @cached_property
     def setup(self) -> dict[str, Any]:
-        # Defaults are left out, so that a key added in a later release changes no stored run's identity.
+        """Return the keys that are not at their default, so that a new key changes no stored run's id."""
         return {self.key: self.choice, **self.settings.model_dump(mode="json", exclude_defaults=True)}
 
     @cached_property
     def topology(self) -> Topology:
+        """Build the topology of a block that names a bundled builder."""
         return builders.build(builders.builder(self.choice), self.choice, self.settings)
 
 
@@ -77,146 +73,147 @@ class _Block:
         self.checked: dict[tuple[str, ...], _Checked] = {}
 
     def choice(self, point: Point) -> str:
+        """Return the name of the builder, or the kind of workload, at one point of the sweep."""
+        error = self.document.error
         chosen = substitute(self.written.get(self.key), point)
         if not isinstance(chosen, str):
-            if self.key not in self.written and (
-                near := difflib.get_close_matches(self.key, self.written, 1, 0.7)
-            ):
-                raise self.document.error(near[0], f"unknown key '{near[0]}'", f"Did you mean '{self.key}'?")
+            near = difflib.get_close_matches(self.key, self.written, 1, 0.7)
+            if near and self.key not in self.written:
+                raise error(near[0], f"unknown key '{near[0]}'", f"Did you mean '{self.key}'?")
             place = key_in(self.written, self.key) or self.written
-            raise self.document.error(
-                place, f"the key '{self.key}' is missing", f"Add {self.key}: {self.known[0]}"
-            )
+            raise error(place, f"the key '{self.key}' is missing", f"Add {self.key}: {self.known[0]}")
         if self.key == "builder" and builders.is_own(chosen):
             _require_files(self.source, [chosen])
             return str(chosen)
         if chosen.lower() not in self.known:
-            raise self.document.error(
-                chosen, f"unknown {self.key} '{chosen[:70]}'", suggest(chosen[:70], self.known)
-            )
+            raise error(chosen, f"unknown {self.key} '{chosen[:70]}'", suggest(chosen[:70], self.known))
         return chosen.lower()
 
-    def check(self, draft: _Outline) -> _Checked:
-        given = tuple([draft.point[name] for name in self.names])
+    def check(self, outline: _Outline) -> _Checked:
+        """Return the block with one cell's values filled in and checked."""
+        given = tuple([outline.point[name] for name in self.names])
         if given not in self.checked:
-            choice, block = self.choice(draft.point), substitute(self.written, draft.point)
+            choice, block = self.choice(outline.point), substitute(self.written, outline.point)
             del block[self.key]
             if builders.is_own(choice):
-                self.checked[given] = self._own(choice, block, draft)
+                self.checked[given] = self._build_own(choice, block, outline)
             else:
                 module = builders.builder(choice) if self.key == "builder" else workloads.workload(choice)
-                self.checked[given] = _Checked(
-                    self.key, choice, self._settings(module.Settings, block, draft)
-                )
+                settings = self._settings(module.Settings, block, outline)
+                self.checked[given] = _Checked(self.key, choice, settings)
         return self.checked[given]
 
-    def _settings(self, model: type[Model], block: Keys, draft: _Outline) -> Model:
+    def _settings(self, model: type[Model], block: Keys, outline: _Outline) -> Model:
         try:
             return model.model_validate(block)
         except ValueError:
-            # Again, for the message: most cells never need their label.
-            context = f"{_IN_CELL}{label(draft.values)})" if draft.values else ""
-            return self.document.validate(model, block, context, self.written)
+            # Only now is the cell's label made, since most cells never need it.
+            cell = label(outline.values) if outline.values else ""
+            return self.document.validate(model, block, cell, self.written)
 
-    def _own(self, name: str, block: Keys, draft: _Outline) -> _Checked:
+    def _build_own(self, name: str, block: Keys, outline: _Outline) -> _Checked:
+        """Run a study's own builder, unless its result for these keys is already stored."""
         checked, built = _Checked(self.key, name, Model()), self.source.built
-        if (asked := digest(name, block)) not in built:
+        request = digest(name, block)
+        if request not in built:
             module = builders.own_builder(self.source, name)
-            settings = self._settings(module.Settings, block, draft)
+            settings = self._settings(module.Settings, block, outline)
             with self.document.at(self.written):
                 made = _Checked(self.key, name, settings).setup, builders.build(module, name, settings)
-            built[asked] = builders.as_data().dump_python(made, mode="json")
-        checked.setup, checked.topology = builders.as_data().validate_python(built[asked])
+            built[request] = builders.as_data().dump_python(made, mode="json")
+        checked.setup, checked.topology = builders.as_data().validate_python(built[request])
         return checked
 
 
 class Expansion:
-    """A study's cells under one profile, in steps, so that a mistake is found before the slow ones.
+    """The cells of a study under one profile. They are made in steps, so that mistakes are found early.
 
-    Making it checks the corners of each sweep, where a value out of range shows.
+    The constructor checks only the corners of each sweep, which is where a value is out of range.
     """
 
     def __init__(self, source: Source, profile: str | None, repeats: int, whole: bool) -> None:
         self.document = document = source.document
         self._source = source
-        self.sweeps = {sweep.name: sweep for sweep in sweeps(source, profile, whole)}
+        self.sweeps = {sweep.name: sweep for sweep in experiments.sweeps(source, profile, whole)}
         _refuse_too_many(source, profile, self.sweeps.values(), repeats)
         self._blocks = {
             name: (_block(source, sweep.topology, "builder"), _block(source, sweep.workload, "kind"))
             for name, sweep in self.sweeps.items()
         }
-        kinds = swept_kinds(source)
-        every = {
-            name: list(_drafts(sweep, kinds, self._blocks[name][1])) for name, sweep in self.sweeps.items()
+        kinds = experiments.swept_kinds(source)
+        unfiltered = {
+            name: list(_outlines(sweep, kinds, self._blocks[name][1])) for name, sweep in self.sweeps.items()
         }
-        self.known, self.words = vocabulary(draft.names for drafts in every.values() for draft in drafts)
-        # Before exclusions.
-        self.scopes = {name: Scopes([draft.names for draft in every[name]], self.known) for name in every}
-        swept = {
-            text.lower() for axis in all_axes(source) for point in axis.points for text in point.values()
+        self.known, self.words = vocabulary(cell.names for cells in unfiltered.values() for cell in cells)
+        # The scopes include the cells that are excluded.
+        self.scopes = {
+            name: Scopes([cell.names for cell in unfiltered[name]], self.known) for name in unfiltered
         }
-        self.drafts: list[_Outline] = []
-        for name, drafts in every.items():
-            kept = self._not_excluded(name, drafts, self.words | swept)
-            least = min((draft.inner for draft in kept), default=0)
-            self._check(draft for draft in kept if draft.inner == least)
-            self.drafts += kept
-        if not self.drafts:
+        points = (point for axis in experiments.all_axes(source) for point in axis.points)
+        swept = {text.lower() for point in points for text in point.values()}
+        self.outlines: list[_Outline] = []
+        for name, outlines in unfiltered.items():
+            kept = self._not_excluded(name, outlines, self.words | swept)
+            fewest = min((outline.inner for outline in kept), default=0)
+            self._check(outline for outline in kept if outline.inner == fewest)
+            self.outlines += kept
+        if not self.outlines:
             nodes = [node for sweep in self.sweeps.values() for _, node in sweep.exclude]
             node, key = (nodes[-1], "exclude") if nodes else (document.node("scope"), "scope")
             raise document.error(node, "every cell is excluded", f"Loosen `{key}`.")
 
     def check_all(self) -> None:
-        self._check(sorted(self.drafts, key=lambda draft: draft.inner))
+        """Check the settings of every cell, starting from the corners of the sweep."""
+        self._check(sorted(self.outlines, key=lambda outline: outline.inner))
 
     def cells(self) -> list[Cell]:
-        # Cells that are set up alike must not share runs: their repeats would count twice.
-        twins: Counter[str] = Counter()
+        """Build the topology of each cell, and return the cells with their ids."""
+        # Cells with the same set-up must not share runs, since their repeats would count twice.
+        times_seen: Counter[str] = Counter()
         cells = []
-        for draft in self.drafts:
-            topology, workload = (block.check(draft) for block in self._blocks[draft.experiment])
+        for outline in self.outlines:
+            sweep = self.sweeps[outline.experiment]
+            topology, workload = (block.check(outline) for block in self._blocks[outline.experiment])
             setup: dict[str, Mapping[str, Any]] = {"topology": topology.setup, "workload": workload.setup}
-            with self.document.at(self.sweeps[draft.experiment].topology):
-                built, kind = topology.topology, workloads.workload(draft.kind)
+            with self.document.at(sweep.topology):
+                built = topology.topology
+                kind = workloads.workload(outline.kind)
             computation = kind.computation(workload.settings)
             named = [*(computation.files if computation else ()), *(n for s in built.setups for n in s.files)]
-            named += [topology.choice] * builders.is_own(topology.choice)
+            if builders.is_own(topology.choice):
+                named.append(topology.choice)
             reads_any = kind.runs_study_files(workload.settings) or any(s.playbook for s in built.setups)
             if files := _files(self._source, named, reads_any):
                 setup["files"] = files
             identity = digest(setup)
-            twins[identity] += 1
+            times_seen[identity] += 1
             if why_unsupported := kind.why_unsupported(workload.settings, built):
-                raise self.document.error(
-                    self.sweeps[draft.experiment].workload, *split_message(why_unsupported)
-                )
-            cells.append(
-                Cell(
-                    id=digest(setup, twins[identity]),
-                    experiment=draft.experiment,
-                    kind=draft.kind,
-                    metrics=draft.metrics,
-                    values=draft.values,
-                    axes=draft.axes,
-                    names=draft.names,
-                    setup=setup,
-                    topology=kind.arrange(workload.settings, built),
-                    settings=workload.settings,
-                    needs=self.sweeps[draft.experiment].needs
-                    | kind.needs(workload.settings)
-                    | built.setup_needs,
-                    computation=computation,
-                )
+                raise self.document.error(sweep.workload, *split_message(why_unsupported))
+            cell = Cell(
+                id=digest(setup, times_seen[identity]),
+                experiment=outline.experiment,
+                kind=outline.kind,
+                metrics=outline.metrics,
+                values=outline.values,
+                axes=outline.axes,
+                names=outline.names,
+                setup=setup,
+                topology=kind.arrange(workload.settings, built),
+                settings=workload.settings,
+                needs=sweep.needs | kind.needs(workload.settings) | built.setup_needs,
+                computation=computation,
             )
+            cells.append(cell)
         return cells
 
-    def _check(self, drafts: Iterable[_Outline]) -> None:
-        for draft in drafts:
-            for block in self._blocks[draft.experiment]:
-                block.check(draft)
+    def _check(self, outlines: Iterable[_Outline]) -> None:
+        for outline in outlines:
+            for block in self._blocks[outline.experiment]:
+                block.check(outline)
 
-    def _not_excluded(self, experiment: str, drafts: list[_Outline], words: set[str]) -> list[_Outline]:
-        kept = list(range(len(drafts)))
+    def _not_excluded(self, experiment: str, outlines: list[_Outline], words: set[str]) -> list[_Outline]:
+        """Return the outlines that are within the `scope`, and that no condition of `exclude` matches."""
+        kept = list(range(len(outlines)))
         if scope := self.sweeps[experiment].scope:
             with self.document.at(self.document.node("scope", "where")):
                 scope.check_names(self.known, words)
@@ -227,43 +224,43 @@ class Expansion:
                     condition.check_names(self.known, words)
                     kept = self._without(condition, self.scopes[experiment], kept)
             except BadInput:
-                # A setting without its unit breaks the conditions that use it, and is the one to blame.
-                try:
-                    self._check(drafts[:1])
-                except BadInput as setting:
-                    if _IN_CELL not in setting.cause:
-                        raise setting from None
+                # A setting without its unit breaks the conditions that use it, so it is reported instead.
+                # Values that are only wrong together are not, since the condition may exclude that cell.
+                with suppress(ConflictInCell):
+                    self._check(outlines[:1])
                 raise
-        return [drafts[row] for row in kept]
+        return [outlines[row] for row in kept]
 
     def _without(self, condition: Condition, table: Scopes, rows: list[int]) -> list[int]:
         try:
             holds = table.where(condition)
         except ValueError:
-            # It need only make sense in the cells that earlier conditions leave.
+            # The condition has to make sense only in the cells that earlier conditions leave.
             return [row for row in rows if not condition.holds(table.scopes[row], self.known)]
         return [row for row in rows if not holds[row]]
 
 
 def check_excluded_values(expansions: Sequence[Expansion]) -> None:
-    """A value that `exclude` or `scope` names must be swept, under one profile or another."""
+    """Refuse a value in `exclude` or `scope` that is not swept under any profile."""
+    document = expansions[0].document
     tables = [table for expansion in expansions for table in expansion.scopes.values()]
-    exclude = {id(node): (c, node) for e in expansions for s in e.sweeps.values() for c, node in s.exclude}
-    node = expansions[0].document.node("scope", "where")
-    exclude |= {id(node): (s.scope, node) for e in expansions for s in e.sweeps.values() if s.scope}
-    for condition, node in exclude.values():
-        with expansions[0].document.at(node):
+    sweeps = [sweep for expansion in expansions for sweep in expansion.sweeps.values()]
+    conditions = {id(node): (condition, node) for sweep in sweeps for condition, node in sweep.exclude}
+    node = document.node("scope", "where")
+    conditions |= {id(node): (sweep.scope, node) for sweep in sweeps if sweep.scope}
+    for condition, node in conditions.values():
+        with document.at(node):
             condition.check_values(*tables)
 
 
 def _block(source: Source, written: Keys, key: str) -> _Block:
-    """Experiments and profiles that share a block share the work of checking it."""
+    """Return the checker of a block. Experiments and profiles that share the block share its checker."""
     block: _Block = source.document.memo.setdefault((key, id(written)), _Block(source, written, key))
     return block
 
 
 def _files(source: Source, named: Collection[str], reads_any: bool) -> dict[str, str]:
-    """The checksums of those that decide a cell's runs."""
+    """Return the checksums of the files that decide a cell's runs."""
     _require_files(source, named)
     others = [name for name in source.files if reads_any and not name.endswith(PACKAGES)]
     return {name: source.files[name] for name in (*others, *named)}
@@ -271,13 +268,15 @@ def _files(source: Source, named: Collection[str], reads_any: bool) -> dict[str,
 
 def _require_files(source: Source, names: Iterable[str]) -> None:
     for name in sorted(set(names) - source.files.keys()):
-        cause, hint = f"'{name}' is not one of the study's files", f"Add, at the top: files: [{name}]"
+        cause = f"'{name}' is not one of the study's files"
+        hint = f"Add this at the top of the study: files: [{name}]"
         raise source.document.error(source.document.mention(name), cause, hint)
 
 
-def _refuse_too_many(source: Source, profile: str | None, experiments: Iterable[Sweep], repeats: int) -> None:
+def _refuse_too_many(source: Source, profile: str | None, sweeps: Iterable[Sweep], repeats: int) -> None:
+    """Refuse a study with too many cells or runs, before any of them is made."""
     study, document = source.study, source.document
-    sizes = [(math.prod(len(axis.points) for axis in each.axes.values()), each) for each in experiments]
+    sizes = [(math.prod(len(axis.points) for axis in sweep.axes.values()), sweep) for sweep in sweeps]
     cells = sum(size for size, _ in sizes)
     if cells <= MAX_CELLS and cells * repeats <= MAX_RUNS:
         return
@@ -290,21 +289,23 @@ def _refuse_too_many(source: Source, profile: str | None, experiments: Iterable[
         "Sweep fewer values, lower the repeats, or split the study.",
     )
     if cells <= MAX_CELLS:
-        own = study.profiles[profile].repeats if profile else None
-        if repeats != (own or study.repeats):
+        # The number of repeats is to blame, so the error points to where that number was given.
+        if repeats != study.repeats_under(profile):
             error.place = "--repeats"
-        elif "repeats" in document.data or own:
-            path = ("profiles", str(profile), "repeats") if own else ("repeats",)
-            error.place = document.error(document.node(*path), "").place
+        elif profile and study.profiles[profile].repeats:
+            error.place = document.error(document.node("profiles", profile, "repeats"), "").place
+        elif "repeats" in document.data:
+            error.place = document.error(document.node("repeats"), "").place
     raise error
 
 
-def _drafts(sweep: Sweep, kinds: Mapping[str, Kind | None], workload: _Block) -> Iterator[_Outline]:
+def _outlines(sweep: Sweep, kinds: Mapping[str, Kind | None], workload: _Block) -> Iterator[_Outline]:
+    """Yield the outline of each cell of a sweep, including the cells that are excluded."""
     fixed: dict[str, Value] = {"loss": Quantity(0.0, "fraction")}
-    takers: dict[str, list[str]] = {}
+    keys_using: dict[str, list[str]] = {}
     for key, text in (sweep.workload | sweep.topology).items():
         if isinstance(text, Text) and text.startswith("$"):
-            takers.setdefault(text[1:].lower(), []).append(key)
+            keys_using.setdefault(text[1:].lower(), []).append(key)
         elif isinstance(text, Text):
             # A value that cannot be read is reported when the cell is checked.
             with suppress(ValueError):
@@ -313,41 +314,40 @@ def _drafts(sweep: Sweep, kinds: Mapping[str, Kind | None], workload: _Block) ->
     kind = None if str(sweep.workload.get("kind")).startswith("$") else workload.choice({})
     bdps: dict[float, Quantity] = {}
     metrics = cache(lambda kind: tuple(workloads.workload(kind).metrics(sweep.workload)))
-    for steps in itertools.product(*(_steps(axis, kinds, takers) for axis in sweep.axes.values())):
+    for steps in itertools.product(*(_steps(axis, kinds, keys_using) for axis in sweep.axes.values())):
         point: Point = {}
         values: dict[str, Value] = {}
-        names, inner = fixed.copy(), 0
-        for its_point, its_values, its_settings, is_inner in steps:
-            point |= its_point
-            values |= its_values
-            names |= its_settings
-            inner += is_inner
+        names = fixed.copy()
+        inner = 0
+        for axis_point, axis_values, axis_settings, is_inner in steps:
+            point |= axis_point
+            values |= axis_values
+            names |= axis_settings
+            if is_inner:
+                inner += 1
         rate, rtt = names.get("rate"), names.get("rtt")
         if isinstance(rate, Quantity) and isinstance(rtt, Quantity):
             bdp = rate.value * rtt.value / 8
             names["bdp"] = bdps.get(bdp) or bdps.setdefault(bdp, Quantity(bdp, "size"))
         names |= values
         names["experiment"] = sweep.name
-        its_kind = kind or workload.choice(point)
-        yield _Outline(sweep.name, its_kind, metrics(its_kind), values, axes, names, point, inner)
+        cell_kind = kind or workload.choice(point)
+        yield _Outline(sweep.name, cell_kind, metrics(cell_kind), values, axes, names, point, inner)
 
 
 def _steps(
-    axis: Axis, kinds: Mapping[str, Kind | None], takers: Mapping[str, list[str]]
+    axis: Axis, kinds: Mapping[str, Kind | None], keys_using: Mapping[str, list[str]]
 ) -> list[tuple[Point, dict[str, Value], dict[str, Value], bool]]:
-    """Each point with its values, the settings that take them, and whether it lies between other points."""
-    values = [{str(name): typed(text, kinds[name]) for name, text in point.items()} for point in axis.points]
+    """Return each point with its values, the settings that take them, and whether it lies between others."""
+    rows = [{str(name): typed(text, kinds[name]) for name, text in point.items()} for point in axis.points]
     amounts: dict[tuple[str, Kind], list[float]] = {}
-    for name, value in (item for each in values for item in each.items()):
+    for name, value in (item for row in rows for item in row.items()):
         if isinstance(value, Quantity):
             amounts.setdefault((name, value.kind), []).append(value.value)
-    ends = {key: (min(found), max(found)) for key, found in amounts.items()}
-    return [
-        (
-            point,
-            each,
-            {key: swept_value(text) for name, text in point.items() for key in takers.get(name, ())},
-            all(isinstance(v, Quantity) and v.value not in ends[name, v.kind] for name, v in each.items()),
-        )
-        for point, each in zip(axis.points, values, strict=True)
-    ]
+    ends = {key: (min(numbers), max(numbers)) for key, numbers in amounts.items()}
+    steps = []
+    for point, row in zip(axis.points, rows, strict=True):
+        filled = {key: swept_value(text) for name, text in point.items() for key in keys_using.get(name, ())}
+        is_inner = all(isinstance(v, Quantity) and v.value not in ends[n, v.kind] for n, v in row.items())
+        steps.append((point, row, filled, is_inner))
+    return steps

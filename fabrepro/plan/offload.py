@@ -1,4 +1,4 @@
-"""One mode of segmentation offload for all cells that a study compares. docs/paths.md has the rules."""
+"""Choose one mode of segmentation offload for all cells that are compared. docs/paths.md has the rules."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from fabrepro.testbed.topology import Topology
 
 # CUBIC leaves slow start when it sees a train of ACKs at most 2 ms apart. Where the smallest burst, of two
 # packets, takes nearly so long, offload breaks every train, and slow start overflows the buffer.
-MAX_BURST_S = 0.00125
+_MAX_BURST_S = 0.00125
 # Up to this rate, single packets cost the lab little time.
 _CHEAP_BPS = 100e6
 
@@ -25,9 +25,9 @@ class _Use:
     """A claim's test, a figure or a model."""
 
     where: Condition | None
-    # Its metrics and swept names, or the words of its function's file.
+    # These are its metrics and swept names, or the words in the file of its function.
     names: frozenset[str]
-    # The experiments that it sets side by side, or None for those of all its cells.
+    # It compares these experiments. None stands for the experiments of all its cells.
     compares: Collection[str] | None
 
 
@@ -36,11 +36,13 @@ def with_one_mode(source: Source, cells: Sequence[Cell], known: Collection[str])
     on_a_path = [cell for cell in cells if cell.topology.path]
     settled = {cell: cell for cell in cells}
     for together, read in _comparisons(source, on_a_path, known):
-        automatic = [cell for cell in together if not stated_mode(cell)]
+        automatic = [cell for cell in together if not _stated_mode(cell)]
         need = next(filter(None, map(_need_of, automatic)), "") or _need_of_metrics(together, read)
         if not need and _stated_elsewhere(together) == {"off"}:
             need = "an experiment that it is compared with turns it off"
-        for cell in automatic if need else ():
+        if not need:
+            continue
+        for cell in automatic:
             settled[cell] = replace(cell, topology=replace(cell.topology, offload=False), offload_reason=need)
     return settled
 
@@ -58,19 +60,14 @@ def require_one_mode(source: Source, cells: Sequence[Cell], known: Collection[st
             )
 
 
-def stated_mode(cell: Cell) -> str:
-    """Return `on` or `off` if the study says so, and otherwise nothing."""
-    return str(cell.setup["topology"].get("offload", ""))
-
-
 def is_slow(topology: Topology) -> bool:
-    """Say whether a burst of two packets holds a bottleneck for too long."""
+    """Return whether a burst of two packets occupies a bottleneck for too long."""
     rates = (port.bottleneck.rate_bps for port in topology.narrow_ports if port.bottleneck)
-    return any(2 * 8 * topology.frame_bytes > MAX_BURST_S * rate for rate in rates)
+    return any(2 * 8 * topology.frame_bytes > _MAX_BURST_S * rate for rate in rates)
 
 
 def describe(modes: Mapping[Cell, bool]) -> str:
-    """Put into words whether each of these cells has offload, and why."""
+    """Describe whether each of these cells has offload, and why."""
     experiments: dict[str, dict[str, None]] = {}
     for cell, is_on in modes.items():
         if cell.topology.path:
@@ -80,9 +77,14 @@ def describe(modes: Mapping[Cell, bool]) -> str:
     return "; ".join(f"in {', '.join(names)}: {words}" for words, names in experiments.items())
 
 
+def _stated_mode(cell: Cell) -> str:
+    """Return the cell's `offload` if the study sets it to `on` or `off`, and otherwise ""."""
+    return str(cell.setup["topology"].get("offload", ""))
+
+
 def _in_words(cell: Cell, is_on: bool) -> str:
     mode = "on" if is_on else "off"
-    if stated_mode(cell):
+    if _stated_mode(cell):
         return f"{mode}, as the study says"
     if is_on != cell.topology.offload:
         return f"{mode} in runs of an earlier release, which chose it for each cell"
@@ -95,13 +97,15 @@ def _need_of(cell: Cell) -> str:
     if topology.offload:
         return ""
     netems = [port.netem for link in topology.links for port in link if port.netem]
-    necks = [port.bottleneck for port in topology.narrow_ports if port.bottleneck]
+    bottlenecks = [port.bottleneck for port in topology.narrow_ports if port.bottleneck]
     reasons = {
         "the path changes in mid-run": bool(topology.events),
-        "a path has random loss or jitter": any(each.loss_fraction or each.jitter_s for each in netems),
-        "a queue is not a FIFO": any(each.queue not in FIFOS for each in necks),
-        "a buffer is given in packets": any(each.queue == "pfifo" for each in necks),
-        "a buffer is under 70 KB": any(each.buffer_bytes < BURST_ON_WIRE_BYTES for each in necks),
+        "a path has random loss or jitter": any(netem.loss_fraction or netem.jitter_s for netem in netems),
+        "a queue is not a FIFO": any(bottleneck.queue not in FIFOS for bottleneck in bottlenecks),
+        "a buffer is given in packets": any(bottleneck.queue == "pfifo" for bottleneck in bottlenecks),
+        "a buffer is under 70 KB": any(
+            bottleneck.buffer_bytes < BURST_ON_WIRE_BYTES for bottleneck in bottlenecks
+        ),
     }
     otherwise = "a probe, UDP, flows of a fixed size or commands would wait behind its bursts"
     return next((reason for reason, holds in reasons.items() if holds), otherwise)
@@ -120,8 +124,8 @@ def _need_of_metrics(cells: Sequence[Cell], read: Collection[str]) -> str:
 
 def _stated_elsewhere(cells: Sequence[Cell]) -> set[str]:
     """Return the modes of the experiments that state one for every cell. The others sweep it, if at all."""
-    automatic = {cell.experiment for cell in cells if not stated_mode(cell)}
-    return {stated_mode(cell) for cell in cells if cell.experiment not in automatic}
+    automatic = {cell.experiment for cell in cells if not _stated_mode(cell)}
+    return {_stated_mode(cell) for cell in cells if cell.experiment not in automatic}
 
 
 def _comparisons(
@@ -134,19 +138,17 @@ def _comparisons(
     sets = {cell.experiment: frozenset([cell.experiment]) for cell in cells}
     read: dict[str, set[str]] = {name: set() for name in sets}
     for use in _uses(source):
-        covered = (
-            {cell.experiment for cell in matching(use.where, cells, known)} if len(sets) > 1 else set(sets)
-        )
+        covered = set(sets)
+        if len(sets) > 1:
+            covered = {cell.experiment for cell in matching(use.where, cells, known)}
         for name in covered:
             read[name] |= use.names
         compared = covered if use.compares is None else covered.intersection(use.compares)
         joined = frozenset().union(*(sets[name] for name in compared))
         sets |= dict.fromkeys(joined, joined)
     for names in dict.fromkeys(sets.values()):
-        yield (
-            [cell for cell in cells if cell.experiment in names],
-            set().union(*(read[name] for name in names)),
-        )
+        together = [cell for cell in cells if cell.experiment in names]
+        yield together, set().union(*(read[name] for name in names))
 
 
 def _uses(source: Source) -> Iterator[_Use]:

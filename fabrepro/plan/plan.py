@@ -1,4 +1,4 @@
-"""The plan: a pure function of the study, the options and what the back end has."""
+"""Make the plan, which depends only on the study, the options and what the back end has."""
 
 from __future__ import annotations
 
@@ -23,33 +23,6 @@ from fabrepro.study.where import parse_condition
 from fabrepro.testbed import congestion
 from fabrepro.testbed.job import Cost, Kernel, Software, Workspace
 from fabrepro.testbed.topology import GPU, HOW_TO_GET_GPUS, SETUP, Capacity, Topology
-
-
-# MERGED: Which kernel each cell runs on.
-def offered(kernels: Iterable[Kernel]) -> frozenset[str]:
-    return frozenset().union(*(kernel.offers for kernel in kernels))
-
-
-def why_not(kernels: Sequence[Kernel]) -> dict[str, str]:
-    """By congestion control that none of them offers, what they have to say about it."""
-    needs = {need for kernel in kernels for need in kernel.why_not} - offered(kernels)
-    return {need: " ".join(k.why_not[need] for k in kernels if need in k.why_not) for need in sorted(needs)}
-
-
-def kernel_for(cell: Cell, kernels: Iterable[Kernel]) -> Kernel | None:
-    """The first that has all that the cell needs."""
-    return next((kernel for kernel in kernels if kernel.requires <= cell.needs <= kernel.offers), None)
-
-
-def by_kernel(plan: Plan, kernels: Sequence[Kernel]) -> list[tuple[Kernel, list[Cell]]]:
-    """The chosen cells. The kernel that is running comes first, so that no sweep on it is cut short."""
-    placed = [(cell, kernel_for(cell, kernels)) for cell in plan.chosen]
-    if cell := next((cell for cell, kernel in placed if not kernel), None):
-        cause = f"no one kernel has {' and '.join(sorted(cell.needs))}, as {label(cell.values)} needs"
-        raise BadInput(cause, "Leave such cells out with --where.")
-    ordered = sorted(kernels, key=lambda kernel: not kernel.is_running)
-    return [(kernel, [cell for cell, own in placed if own is kernel]) for kernel in ordered]
-
 
 DEFAULT_SEED = 1
 
@@ -77,41 +50,44 @@ class Plan:
     profile: str | None
     repeats: int
     seed: int
-    # Under the profile, and without it: what the claims need.
+    # `cells` are those under the profile. `full` are those without it, which the claims need.
     cells: Sequence[Cell]
     full: Sequence[Cell]
-    # From each optional need that is absent to the way to get it.
+    # This maps each optional need that is not met to a hint on how to meet it.
     lacking: dict[str, str]
-    # The cells to run now: those that `--where` keeps and whose needs are met.
+    # These cells run now, since `--where` keeps them and their needs are met.
     chosen: Sequence[Cell]
-    # Of the machines, where it is known.
+    # This has the cores and GPUs of the machines, if they are known.
     capacity: Capacity | None = None
-    # The condition that `--where` gave.
+    # This is the condition that `--where` gave.
     where: str | None = None
-    # What there is of each data set that the cells read.
+    # This says how much is available of each data set that the cells read.
     stock: Mapping[str, Stock] = field(default_factory=dict)
-    # The environments and data that the machines must have before anything runs.
+    # The machines must have these environments and data before anything runs.
     workspace: Workspace | None = None
 
     @property
     def scope(self) -> Scope | None:
-        """The part of the paper's matrix that the claims are about, if not the whole."""
+        """Return the part of the paper's matrix that the claims are about, or None for all of it."""
         study = self.source.study
         return None if self.profile and study.profiles[self.profile].whole else study.scope
 
     @cached_property
     def known_names(self) -> set[str]:
+        """Return the names that a condition may use."""
         return vocabulary(cell.names for cell in self.full)[0]
 
     @cached_property
     def curves(self) -> list[Curve]:
+        """Return the scaling curves, which may include cells that the profile leaves out."""
         return curves_of([*self.cells, *self.full])
 
     def lacks(self, cell: Cell) -> frozenset[str]:
+        """Return the needs of a cell that are not met."""
         return cell.needs.intersection(self.lacking)
 
     def is_cut(self, cell: Cell) -> bool:
-        """It has its needs, and the machines are too small for it."""
+        """Return whether the cell's needs are met, but the machines are too small for it."""
         if not (self.capacity and cell.computation) or self.lacks(cell):
             return False
         # Fewer nodes may stand in for a cluster, but not where its size is what the study varies.
@@ -123,19 +99,22 @@ class Plan:
         return len({len(cell.topology.nodes) for cell in self.cells if cell.computation}) > 1
 
     def can_run(self, cell: Cell) -> bool:
+        """Return whether the cell's needs are met and the machines are large enough for it."""
         return not (self.lacks(cell) or self.is_cut(cell))
 
     def too_large(self, cells: Iterable[Cell]) -> str:
-        """What those of the cells that are cut would take."""
-        cut = [
-            (c.computation.demand, len(c.topology.nodes)) for c in cells if c.computation and self.is_cut(c)
-        ]
-        if not cut:
+        """Describe the machines that the cut cells would need, or return "" if none is cut."""
+        cut = [cell for cell in cells if self.is_cut(cell)]
+        demands = [cell.computation.demand for cell in cut if cell.computation]
+        if not demands:
             return ""
-        cores, gpus = max(each.cores for each, _ in cut), max(each.gpus for each, _ in cut)
-        nodes = f" on {max(count for _, count in cut)} nodes" * self._varies_nodes
-        on_gpus = f" and {gpus} GPUs in one node" * bool(gpus)
-        return f"{cores} core{'s' * (cores > 1)}{nodes}{on_gpus}, and the machines have {self.capacity}"
+        cores, gpus = max(demand.cores for demand in demands), max(demand.gpus for demand in demands)
+        needed = f"{cores} cores" if cores > 1 else f"{cores} core"
+        if self._varies_nodes:
+            needed += f" on {max(len(cell.topology.nodes) for cell in cut)} nodes"
+        if gpus:
+            needed += f" and {gpus} GPUs in one node"
+        return f"{needed}, and the machines have {self.capacity}"
 
     def limited_to(self, capacity: Capacity | None) -> Plan:
         """Return the plan without the cells that need more cores or GPUs than the machines have."""
@@ -143,17 +122,20 @@ class Plan:
         return replace(plan, chosen=[cell for cell in self.chosen if not plan.is_cut(cell)])
 
     def without(self, needs: Mapping[str, str]) -> Plan:
-        """With optional needs that turned out to be absent, and why."""
+        """Return the plan without the cells of optional needs that are not met. Each need has a reason."""
         chosen = [cell for cell in self.chosen if cell.needs.isdisjoint(needs)]
         return replace(self, lacking={**self.lacking, **needs}, chosen=chosen)
 
     def costs(self) -> list[Cost]:
+        """Return the estimated cost of each run of the chosen cells."""
         return [cell.workload.cost(cell.settings, cell.topology) for cell in self.chosen] * self.repeats
 
     def topologies(self) -> list[Topology]:
+        """Return the distinct topologies of the chosen cells."""
         return list(dict.fromkeys(cell.topology for cell in self.chosen))
 
     def programs(self) -> dict[str, Sequence[str]]:
+        """Return the programs that the chosen cells need, each with the arguments that print its version."""
         return {name: flags for cell in self.chosen for name, flags in cell.workload.programs.items()}
 
     def software(self) -> Software | None:
@@ -214,7 +196,7 @@ class Plan:
         return conditions[0] if len(conditions) == 1 else " or ".join(f"({text})" for text in conditions)
 
     def order(self, repeat: int) -> list[Cell]:
-        """A pass, shuffled so that a drift over time does not line up with a swept value."""
+        """Return the cells of one pass, shuffled so that a drift over time does not follow a swept value."""
         return sorted(self.chosen, key=lambda cell: digest("order", self.seed, repeat, cell.id))
 
 
@@ -227,11 +209,12 @@ def make_plan(
     where: str | None = None,
     why_not: Mapping[str, str] | None = None,
 ) -> Plan:
-    """`why_not` has what the back end says about needs that are not available."""
+    """Check a study and plan its runs. `why_not` has the back end's reasons for needs that it lacks."""
     study, profile = source.study, profile_named(source, profile)
-    for name in (name for name, each in study.profiles.items() if each.pipeline):
-        place = source.document.node("profiles", name, "pipeline")
-        raise source.document.error(place, "the study has no pipeline for this to change", "Remove it.")
+    for name, changes in study.profiles.items():
+        if changes.pipeline:
+            place = source.document.node("profiles", name, "pipeline")
+            raise source.document.error(place, "the study has no pipeline for this to change", "Remove it.")
     repeats = repeats or study.repeats_under(profile)
     full, cells = _checked_cells(source, profile, repeats)
 
@@ -241,66 +224,39 @@ def make_plan(
         if need.startswith(SETUP) or (congestion.OTHERS in available and need not in checks.NEEDS):
             continue
         how = {**congestion.HOW_TO_GET, GPU: HOW_TO_GET_GPUS}.get(need, "Use a kernel that has it.")
-        why, whose = (why_not or {}).get(need, ""), "'s kernel" * (need != GPU)
+        why = (why_not or {}).get(need, "")
         if need not in study.optional and any(need in cell.needs for cell in cells):
-            raise source.document.error(
-                source.document.mention(need),
-                f"the study needs {need}, which this back end{whose} lacks",
-                f"{why} {how} To skip its cells, add optional: [{need}]".strip(),
-            )
+            owner = "this back end" if need == GPU else "this back end's kernel"
+            cause = f"the study needs {need}, which {owner} lacks"
+            hint = f"{why} {how} To skip its cells, add optional: [{need}]".strip()
+            raise source.document.error(source.document.mention(need), cause, hint)
         lacking[need] = f"{why} {study.optional.get(need) or how}".strip()
     chosen = [cell for cell in narrowed(cells, where) if cell.needs.isdisjoint(lacking)]
     if not chosen:
-        raise source.document.error(
-            source.document.node("optional"),
-            f"every cell needs {' or '.join(lacking)}, which is absent",
-            " ".join(lacking.values()),
-        )
+        cause = f"every cell needs {' or '.join(lacking)}, which is absent"
+        raise source.document.error(source.document.node("optional"), cause, " ".join(lacking.values()))
     return Plan(source, profile, repeats, seed, cells, full, lacking, chosen, where=where)
 
 
 def profile_named(source: Source, name: str | None) -> str | None:
+    """Return a profile's name in lower case. Refuse one that the study does not have."""
     if name and name.lower() not in source.study.profiles:
         raise BadInput(f"the study has no profile '{name.lower()}'", suggest(name, source.study.profiles))
     return name.lower() if name else None
 
 
 def run_key(cell: Cell, backend: str, seed: int, repeat: int, attempt: int) -> str:
+    """Return the key under which a record stores one attempt at a run."""
     return digest(cell.id, backend, seed, repeat, attempt)
 
 
 def run_seed(cell: Cell, seed: int, repeat: int, draw: int) -> int:
-    # Short enough for a spreadsheet to keep every digit.
+    """Return the random seed of one run. It is short enough for a spreadsheet to keep every digit."""
     return int(digest("seed", cell.id, seed, repeat, draw)[:12], 16)
 
 
-def _checked_cells(source: Source, profile: str | None, repeats: int) -> tuple[list[Cell], list[Cell]]:
-    """The cells without the profile, and under it. The quick checks come first."""
-    study = source.study
-    analysis.check(source)
-    full = Expansion(source, None, 1 if profile else repeats, bool(profile and study.profiles[profile].whole))
-    # Every profile is checked now, and not on the day that someone first asks for it.
-    by_profile = {
-        name: Expansion(source, name, repeats if name == profile else study.repeats_under(name), each.whole)
-        for name, each in study.profiles.items()
-    }
-    check_excluded_values([full, *by_profile.values()])
-    checks.check_study(source, full.drafts)
-    full.check_all()
-    for expansion in by_profile.values():
-        expansion.check_all()
-        checks.check_profile(source, expansion.drafts, full.known)
-    cells = full.cells()
-    chosen = by_profile[profile].cells() if profile else cells
-    settled = offload.with_one_mode(source, list(dict.fromkeys([*cells, *chosen])), full.known)
-    cells, chosen = [settled[cell] for cell in cells], [settled[cell] for cell in chosen]
-    cell_checks.check_cells(source, cells, full.known)
-    cell_checks.check_algorithms(source, [*cells, *chosen])
-    cell_checks.check_playbooks(source, chosen)
-    return cells, chosen
-
-
 def narrowed(cells: Sequence[Cell], where: str | None) -> Sequence[Cell]:
+    """Return the cells that the option `--where` keeps."""
     if not where:
         return cells
     try:
@@ -315,3 +271,56 @@ def require_cells(plan: Plan) -> Plan:
         cause = f"no cell fits: they take up to {plan.too_large(narrowed(plan.cells, plan.where))}"
         raise BadInput(cause, "Sweep fewer ranks, or use larger machines. Ranks never share a core.")
     return plan
+
+
+def offered(kernels: Iterable[Kernel]) -> frozenset[str]:
+    """Return the needs that at least one of these kernels meets."""
+    return frozenset().union(*(kernel.offers for kernel in kernels))
+
+
+def why_not(kernels: Sequence[Kernel]) -> dict[str, str]:
+    """Return what the kernels say about each congestion control that none of them offers."""
+    needs = {need for kernel in kernels for need in kernel.why_not} - offered(kernels)
+    return {need: " ".join(k.why_not[need] for k in kernels if need in k.why_not) for need in sorted(needs)}
+
+
+def kernel_for(cell: Cell, kernels: Iterable[Kernel]) -> Kernel | None:
+    """Return the first kernel that suits the cell's needs, if there is one."""
+    return next((kernel for kernel in kernels if kernel.requires <= cell.needs <= kernel.offers), None)
+
+
+def by_kernel(plan: Plan, kernels: Sequence[Kernel]) -> list[tuple[Kernel, list[Cell]]]:
+    """Group the chosen cells by kernel. The running one comes first, so that no sweep on it is cut short."""
+    placed = [(cell, kernel_for(cell, kernels)) for cell in plan.chosen]
+    for cell, kernel in placed:
+        if not kernel:
+            cause = f"no one kernel has {' and '.join(sorted(cell.needs))}, as {label(cell.values)} needs"
+            raise BadInput(cause, "Leave such cells out with --where.")
+    ordered = sorted(kernels, key=lambda kernel: not kernel.is_running)
+    return [(kernel, [cell for cell, assigned in placed if assigned is kernel]) for kernel in ordered]
+
+
+def _checked_cells(source: Source, profile: str | None, repeats: int) -> tuple[list[Cell], list[Cell]]:
+    """Return the cells without the profile, and the cells under it. The quick checks come first."""
+    study = source.study
+    analysis.check(source)
+    full = Expansion(source, None, 1 if profile else repeats, bool(profile and study.profiles[profile].whole))
+    # Every profile is checked now, and not on the day that someone first asks for it.
+    by_profile = {}
+    for name, changes in study.profiles.items():
+        profile_repeats = repeats if name == profile else study.repeats_under(name)
+        by_profile[name] = Expansion(source, name, profile_repeats, changes.whole)
+    check_excluded_values([full, *by_profile.values()])
+    checks.check_study(source, full.outlines)
+    full.check_all()
+    for expansion in by_profile.values():
+        expansion.check_all()
+        checks.check_profile(source, expansion.outlines, full.known)
+    cells = full.cells()
+    chosen = by_profile[profile].cells() if profile else cells
+    settled = offload.with_one_mode(source, list(dict.fromkeys([*cells, *chosen])), full.known)
+    cells, chosen = [settled[cell] for cell in cells], [settled[cell] for cell in chosen]
+    cell_checks.check_cells(source, cells, full.known)
+    cell_checks.check_algorithms(source, [*cells, *chosen])
+    cell_checks.check_playbooks(source, chosen)
+    return cells, chosen

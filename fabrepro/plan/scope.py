@@ -1,4 +1,4 @@
-"""The cells that a claim's test is about."""
+"""Find the cells that a claim's test is about, and the curves that speed-up is measured on."""
 
 from __future__ import annotations
 
@@ -11,65 +11,22 @@ from fabrepro.study.claim import Measure, Test
 from fabrepro.study.units import ZERO, Quantity, Value
 from fabrepro.workloads.base import EFFICIENCY, SPEEDUP
 
+_C = TypeVar("_C", bound=CellOutline)
 
-# MERGED: Cells that solve one problem on more and more ranks, or GPUs.
+
 @dataclass(frozen=True)
 class Curve:
-    # The smallest first, which speed-up is measured against. It may be one that a profile leaves out.
+    """Cells that solve one problem on more and more ranks or GPUs."""
+
+    # The smallest cell comes first. It may be one that a profile leaves out.
     cells: tuple[Cell, ...]
     unit: str
     is_weak: bool
 
     @property
     def base(self) -> Cell:
+        """Return the smallest cell, which speed-up is measured against."""
         return self.cells[0]
-
-
-def size_of(cell: Cell) -> int:
-    assert cell.computation
-    return cell.computation.demand.gpus or cell.computation.demand.ranks
-
-
-def curves_of(every: Iterable[Cell]) -> list[Curve]:
-    """A profile's cells come before the whole study's."""
-    by_experiment: dict[str, list[Cell]] = {}
-    for cell in (cell for cell in every if cell.computation):
-        by_experiment.setdefault(cell.experiment, []).append(cell)
-    return [curve for cells in by_experiment.values() for curve in _of_experiment(cells)]
-
-
-def is_relative(measure: Measure) -> bool:
-    return not measure.function and not {SPEEDUP.name, EFFICIENCY.name}.isdisjoint(measure.subjects)
-
-
-def informative(measure: Measure, found: list[Group], curves: Iterable[Curve]) -> list[Group]:
-    """A curve's smallest cell has a speed-up of 1 by definition, which is evidence of nothing."""
-    if not is_relative(measure):
-        return found
-    larger = {cell.id for curve in curves for cell in curve.cells[1:]}
-    return [group for group in found if any(cell.id in larger for cell in group.members)]
-
-
-def _of_experiment(cells: Sequence[Cell]) -> Iterator[Curve]:
-    # Whatever is bundled with the ranks, such as the number of nodes, grows along the curve.
-    along = {
-        axis
-        for name, axis in cells[0].axes.items()
-        if all(cell.values[name] == Quantity(size_of(cell), "number") for cell in cells)
-    }
-    found: dict[object, dict[object, Cell]] = {}
-    for cell in cells:
-        assert cell.computation
-        others = tuple(value for name, value in cell.values.items() if cell.axes[name] not in along)
-        found.setdefault((others, cell.computation.problem), {}).setdefault(
-            frozenset(cell.values.items()), cell
-        )
-    for own in (sorted(each.values(), key=size_of) for each in found.values()):
-        if (about := own[0].computation) and len(set(map(size_of, own))) == len(own) > 1:
-            yield Curve(tuple(own), "gpus" if about.demand.gpus else "ranks", about.is_weak)
-
-
-_C = TypeVar("_C", bound=CellOutline)
 
 
 @dataclass(frozen=True)
@@ -77,21 +34,23 @@ class Group:
     """One cell of a claim: the cells of the sweep that give one value of its measure per repeat."""
 
     values: Mapping[str, Value]
-    # `of` then `to`, for a ratio or a difference.
+    # For a ratio or a difference, these are the `of` cell and then the `to` cell.
     members: tuple[Cell, ...]
 
     @property
     def identity(self) -> frozenset[tuple[str, Value]]:
+        """Return the shared values in a form that can be a key."""
         return frozenset(self.values.items())
 
 
 def groups(test: Test, cells: Sequence[Cell], known: Collection[str]) -> list[Group]:
+    """Return the groups of cells that a test is about."""
     cells = [cell for cell in cells if cell.can_give(test.measure)]
-    return [Group(*found) for found in gather(test.measure, matching(test.where, cells, known))]
+    return [Group(*group) for group in gather(test.measure, matching(test.where, cells, known))]
 
 
 def gather(measure: Measure, cells: Iterable[_C]) -> Iterator[tuple[dict[str, Value], tuple[_C, ...]]]:
-    """The values that each group's cells share, and those cells."""
+    """Group the cells that a measure compares. Yield the values that each group shares, and its cells."""
     varied = {*measure.of, *measure.over, *([measure.along] if measure.along else [])}
     gathered: dict[frozenset[tuple[str, Value]], tuple[dict[str, Value], list[_C]]] = {}
     fixed_in: dict[str, list[str] | None] = {}
@@ -102,7 +61,8 @@ def gather(measure: Measure, cells: Iterable[_C]) -> Iterator[tuple[dict[str, Va
             axes = {cell.axes.get(name, name) for name in varied}
             others = [name for name in coordinates if cell.axes.get(name, name) not in axes]
             fixed_in[cell.experiment] = others if varied <= coordinates.keys() else None
-        if (names := fixed_in[cell.experiment]) is not None:
+        names = fixed_in[cell.experiment]
+        if names is not None:
             fixed = {name: coordinates[name] for name in names}
             gathered.setdefault(frozenset(fixed.items()), (fixed, []))[1].append(cell)
     for fixed, candidates in gathered.values():
@@ -110,12 +70,45 @@ def gather(measure: Measure, cells: Iterable[_C]) -> Iterator[tuple[dict[str, Va
             yield fixed, members
 
 
+def size_of(cell: Cell) -> int:
+    """Return the number of GPUs that a computation uses, or its number of ranks if it uses no GPU."""
+    assert cell.computation
+    return cell.computation.demand.gpus or cell.computation.demand.ranks
+
+
+def curves_of(cells: Iterable[Cell]) -> list[Curve]:
+    """Return the scaling curves. Of cells with equal values the first is used, so list a profile's first."""
+    by_experiment: dict[str, list[Cell]] = {}
+    for cell in cells:
+        if cell.computation:
+            by_experiment.setdefault(cell.experiment, []).append(cell)
+    return [curve for members in by_experiment.values() for curve in _of_experiment(members)]
+
+
+def is_relative(measure: Measure) -> bool:
+    """Return whether the measure uses speed-up or efficiency, which compare a cell with its curve's base."""
+    return not measure.function and not {SPEEDUP.name, EFFICIENCY.name}.isdisjoint(measure.subjects)
+
+
+def informative(measure: Measure, groups: list[Group], curves: Iterable[Curve]) -> list[Group]:
+    """Leave out the groups whose speed-up is 1 by definition, since they have only a curve's base."""
+    if not is_relative(measure):
+        return groups
+    larger = {cell.id for curve in curves for cell in curve.cells[1:]}
+    return [group for group in groups if any(cell.id in larger for cell in group.members)]
+
+
 def is_on(side: Mapping[str, Value], cell: CellOutline) -> bool:
-    """Whether the cell has the values of an `of` or a `to`."""
+    """Return whether the cell has the values of an `of` or a `to`."""
     for name, value in side.items():
         if not is_same(cell.experiment if name == "experiment" else cell.values.get(name, ""), value):
             return False
     return True
+
+
+def is_same(swept: Value, named: Value) -> bool:
+    """Return whether a swept value is the one that a claim names. A zero needs no unit."""
+    return swept == named or (isinstance(swept, Quantity) and not swept.value and named == ZERO)
 
 
 def _coordinates(cell: CellOutline) -> dict[str, Value]:
@@ -123,6 +116,7 @@ def _coordinates(cell: CellOutline) -> dict[str, Value]:
 
 
 def _members(measure: Measure, cells: list[_C]) -> tuple[_C, ...]:
+    """Return those of the cells that the measure compares, or none if they are not enough."""
     if not measure.of:
         varied = [measure.along] if measure.along else measure.over
         return tuple(cells) if all(len({_coordinates(c)[name] for c in cells}) > 1 for name in varied) else ()
@@ -135,5 +129,22 @@ def _members(measure: Measure, cells: list[_C]) -> tuple[_C, ...]:
     return tuple(pair) if len(pair) == 2 and pair[0] is not pair[1] else ()
 
 
-def is_same(swept: Value, named: Value) -> bool:
-    return swept == named or (isinstance(swept, Quantity) and not swept.value and named == ZERO)
+def _of_experiment(cells: Sequence[Cell]) -> Iterator[Curve]:
+    """Yield the curves of one experiment's cells."""
+    # Whatever is bundled with the ranks, such as the number of nodes, grows along the curve.
+    along = {
+        axis
+        for name, axis in cells[0].axes.items()
+        if all(cell.values[name] == Quantity(size_of(cell), "number") for cell in cells)
+    }
+    by_problem: dict[object, dict[object, Cell]] = {}
+    for cell in cells:
+        assert cell.computation
+        others = tuple(value for name, value in cell.values.items() if cell.axes[name] not in along)
+        by_values = by_problem.setdefault((others, cell.computation.problem), {})
+        by_values.setdefault(frozenset(cell.values.items()), cell)
+    for by_values in by_problem.values():
+        members = sorted(by_values.values(), key=size_of)
+        smallest = members[0].computation
+        if smallest and len(set(map(size_of, members))) == len(members) > 1:
+            yield Curve(tuple(members), "gpus" if smallest.demand.gpus else "ranks", smallest.is_weak)

@@ -1,1 +1,1 @@
-"""The keys of study.yaml, read from their models, for editors and for the reference page."""
+"""Describe the keys of study.yaml, from their models, for editors and for the reference page."""

@@ -1,1 +1,1 @@
-"""study.yaml: reading it and checking it."""
+"""Read study.yaml and check it."""

@@ -1,4 +1,4 @@
-"""A study's analysis.py: checked without running it, and run only when it is trusted."""
+"""Check a study's analysis.py without running it, and run it once it is trusted."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ Functions = Mapping[str, Callable[..., Any]]
 
 
 def check(source: Source) -> None:
+    """Check, without running it, that analysis.py is valid Python and has the functions that are used."""
     try:
         tree = ast.parse(source.analysis or "", ANALYSIS)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
@@ -29,21 +30,22 @@ def check(source: Source) -> None:
     defined = [node.name for node in tree.body if isinstance(node, ast.FunctionDef)]
     for name, path in functions_used(source.study).items():
         if name not in defined:
+            cause = f"{ANALYSIS} has no function '{name}'"
+            if source.analysis is None:
+                cause = f"there is no {ANALYSIS} for the function '{name}'"
             hint = suggest(name, defined) if defined else f"Define it in {ANALYSIS}, beside the study."
-            cause = f"there is no {ANALYSIS} for the" if source.analysis is None else f"{ANALYSIS} has no"
-            raise source.document.error(source.document.node(*path), f"{cause} function '{name}'", hint)
+            raise source.document.error(source.document.node(*path), cause, hint)
 
 
 def is_outside_code(source: Source) -> bool:
-    """Only the very text that the package ships is trusted. A study's name proves nothing."""
-    shipped = (
-        path.read_text(encoding="utf-8") for path in environment.bundled("studies").glob(f"*/{ANALYSIS}")
-    )
-    return source.analysis is not None and source.analysis not in shipped
+    """Return whether no bundled study has this text as its analysis.py. A study's name proves nothing."""
+    files = environment.bundled("studies").glob(f"*/{ANALYSIS}")
+    bundled_texts = (file.read_text(encoding="utf-8") for file in files)
+    return source.analysis is not None and source.analysis not in bundled_texts
 
 
 def run(source: Source) -> Functions:
-    """Execute analysis.py. The caller has the user's consent, or has checked that none is needed."""
+    """Execute analysis.py and return its functions. The caller must first get any consent that is needed."""
     if source.analysis is None:
         return {}
     module = module_of(source.analysis, ANALYSIS)
@@ -51,7 +53,7 @@ def run(source: Source) -> Functions:
 
 
 def module_of(text: str, file_name: str) -> types.ModuleType:
-    """From the text that was shown, not from the file, which may have changed since."""
+    """Execute the text that the user was shown as a module. The file itself may have changed since."""
     name = "fabrepro_" + re.sub(r"\W", "_", file_name.removesuffix(".py"))
     module = sys.modules[name] = types.ModuleType(name)
     with blamed(file_name):
@@ -61,14 +63,14 @@ def module_of(text: str, file_name: str) -> types.ModuleType:
 
 @contextmanager
 def blamed(file_name: str = ANALYSIS) -> Iterator[None]:
-    """Show a failure of the study's code at its own line."""
+    """Report an exception in the study's own code as bad input, at the line of that code."""
     try:
         yield
     except (Exception, SystemExit) as error:
-        lines = [
-            each.lineno for each in traceback.extract_tb(error.__traceback__) if each.filename == file_name
-        ]
-        lines += [error.lineno] if isinstance(error, SyntaxError) and error.filename == file_name else []
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == file_name]
+        if isinstance(error, SyntaxError) and error.filename == file_name:
+            lines.append(error.lineno)
         place = f"{file_name}:{lines[-1]}" if lines else file_name
         hint = "Correct it and run `fabrepro reproduce` again; finished runs are kept."
         raise BadInput(f"{type(error).__name__}: {error}", hint, place) from None

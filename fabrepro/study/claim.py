@@ -1,4 +1,4 @@
-"""A claim as a study states it."""
+"""Read the claims of a study, and describe them in words."""
 
 from __future__ import annotations
 
@@ -8,24 +8,12 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import Field, PlainSerializer, PlainValidator, ValidationInfo, field_validator, model_validator
 
-from fabrepro.study.fields import (
-    Amount,
-    Label,
-    LowerCase,
-    Mark,
-    Model,
-    Name,
-    OneOrMore,
-    Pattern,
-    Prose,
-    ValueConflict,
-    Written,
-    refuse_unknown,
-)
+from fabrepro.study import fields
+from fabrepro.study.fields import Label, Model, Name, OneOrMore, Prose, ValueConflict, Written
 from fabrepro.study.units import ZERO, Quantity, Value, parse_quantity, parse_value, show
 from fabrepro.study.where import TYPOGRAPHY, Condition, parse_condition
 
-# MERGED: What can be said of a claim, by the toolkit or by a reviewer.
+# Both fabrepro and a reviewer choose from these verdicts.
 Verdict = Literal["supported", "partially supported", "not supported", "undecided"]
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 
@@ -33,48 +21,59 @@ VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 # and name the metrics that it changes in sharing/older_rules.py.
 RULES_VERSION = 2
 
-
-MEASURES = ("value", "ratio", "difference", "trend", "function")
-# From here on, a floating-point number no longer tells whole numbers apart.
+_MEASURES = ("value", "ratio", "difference", "trend", "function")
+# From this number upwards, a float cannot tell neighbouring whole numbers apart.
 _MAX_EXACT = 2**53
-_EXPECTATIONS = '">= 5", "< 90Mbit" or "0.9 to 1.02"'
+_EXAMPLES = '">= 5", "< 90Mbit" or "0.9 to 1.02"'
+
+
+_EXPECTATION = fields.Pattern(
+    r"""[\s"']*[<>≤≥][\s\S]+|[\s\S]+\s([tT][oO]|[aA][nN][dD])\s[\s\S]+|[\s"'=]*[-+−]?[\d.][\s\S]*""",
+    f"Write {_EXAMPLES}.",
+    "bound, range or value",
+)
 
 
 @dataclass(frozen=True)
 class Bound:
+    """One side of an expectation, such as ">= 5"."""
+
     operator: str  # <, <=, > or >=
     threshold: Quantity
 
     def met_by(self, value: float) -> bool:
+        """Return whether a value is on the right side of the threshold."""
         if value == self.threshold.value:
             return self.operator.endswith("=")
         return (value > self.threshold.value) == self.is_lower
 
     @property
     def is_lower(self) -> bool:
+        """Return whether values must lie above the threshold."""
         return self.operator.startswith(">")
 
 
-def _text(value: object, example: str = "") -> str:
+def _text(value: object, example: str) -> str:
     if not isinstance(value, str):
-        raise ValueError(f"this must be one piece of text. Write, say, {example}.")
+        raise ValueError(f"this must be one piece of text. An example is {example}.")
     return value.strip()
 
 
 def _threshold(text: str) -> Quantity:
-    # "5x" is how papers write a ratio.
+    # Papers write a ratio as "5x".
     return parse_quantity(re.sub(r"(?<=\d) ?[xX×]$", "", text.strip()))
 
 
 def _bounds(value: object) -> tuple[Bound, ...]:
-    text = " ".join(_text(value, _EXPECTATIONS).translate(TYPOGRAPHY).strip("\"'").split())
+    """Parse `expect`, which is one bound, a range, or a value with an optional tolerance."""
+    text = " ".join(_text(value, _EXAMPLES).translate(TYPOGRAPHY).strip("\"'").split())
     if not text:
         # YAML reads an unquoted >5 as the start of a block of text.
         raise ValueError('this is empty. Put text that starts with ">" in quotes, as in expect: ">= 5".')
-    if one := re.fullmatch(r"([<>]=?)([^<>]+)", text):
-        return (Bound(one[1], _threshold(one[2])),)
-    if two := re.fullmatch(r"(?i)(?:between )?([^<>]{1,50}?) (?:to|and) ([^<>]{1,50})", text):
-        low, high = _threshold(two[1]), _threshold(two[2])
+    if bound := re.fullmatch(r"([<>]=?)([^<>]+)", text):
+        return (Bound(bound[1], _threshold(bound[2])),)
+    if ends := re.fullmatch(r"(?i)(?:between )?([^<>]{1,50}?) (?:to|and) ([^<>]{1,50})", text):
+        low, high = _threshold(ends[1]), _threshold(ends[2])
         if low.value >= high.value:
             raise ValueError(f"'{text}' is an empty range. Give the lower end first, with a unit on both.")
         return Bound(">=", low), Bound("<=", high)
@@ -82,10 +81,10 @@ def _bounds(value: object) -> tuple[Bound, ...]:
         centre = _threshold(exact[1])
         if exact[2] and centre == ZERO:
             centre = Quantity(0.0, _threshold(exact[2]).kind)
-        reach = _tolerance(centre, exact[2]) if exact[2] else 0.0
-        low, high = (Quantity(centre.value + step, centre.kind) for step in (-reach, reach))
+        margin = _tolerance(centre, exact[2]) if exact[2] else 0.0
+        low, high = (Quantity(centre.value + step, centre.kind) for step in (-margin, margin))
         return Bound(">=", low), Bound("<=", high)
-    raise ValueError(f"'{text[:50]}' is not an expectation. Write {_EXPECTATIONS}.")
+    raise ValueError(f"'{text[:50]}' is not an expectation. Write {_EXAMPLES}.")
 
 
 def _tolerance(centre: Quantity, text: str) -> float:
@@ -95,7 +94,8 @@ def _tolerance(centre: Quantity, text: str) -> float:
         return given.value
     if given.value > 0 and given.kind == "fraction" and centre.value:
         return given.value * abs(centre.value)
-    raise ValueError(f"'{text}' is no tolerance for {centre}. Give one above 0, in the same unit or in %.")
+    hint = "Give one above 0, in the same unit or in %."
+    raise ValueError(f"'{text}' is no tolerance for {centre}. {hint}")
 
 
 def is_exact(bounds: tuple[Bound, ...]) -> bool:
@@ -103,23 +103,15 @@ def is_exact(bounds: tuple[Bound, ...]) -> bool:
     return len(bounds) == 2 and bounds[0].threshold == bounds[1].threshold
 
 
-_EXPECTATION = Pattern(
-    r"""[\s"']*[<>≤≥][\s\S]+|[\s\S]+\s([tT][oO]|[aA][nN][dD])\s[\s\S]+|[\s"'=]*[-+−]?[\d.][\s\S]*""",
-    f"Write {_EXPECTATIONS}.",
-    "bound, range or value",
-)
-
-
 def _share(value: object) -> float | Literal["median"]:
+    """Parse `in`, which gives a fraction of the cells or "median"."""
     text = _text(value, "all, median or 90%").lower()
     if text in ("all", "median"):
         return 1.0 if text == "all" else "median"
     share = parse_value(text) if text.endswith("%") else None
-    if not (isinstance(share, Quantity) and share.kind == "fraction" and 0 < share.value <= 1):
-        raise ValueError(
-            f"'{text[:50]}' is not a share of the cells. Write all, median, or a share such as 90%."
-        )
-    return share.value
+    if isinstance(share, Quantity) and share.kind == "fraction" and 0 < share.value <= 1:
+        return share.value
+    raise ValueError(f"'{text[:50]}' is not a share of the cells. Write all, median, or a share such as 90%.")
 
 
 Where = Annotated[
@@ -136,92 +128,98 @@ SweptValue = Annotated[
 ]
 
 
+_Compared = Annotated[tuple[Name, ...], Field(max_length=2), OneOrMore]
+
+
 def swept_value(text: str) -> Value:
+    """Parse a swept value, which is a quantity or a word in lower case."""
     value = parse_value(text)
     return value.lower() if isinstance(value, str) else value
 
 
-Compared = Annotated[tuple[Name, ...], Field(max_length=2), OneOrMore]
-
-
 class Measure(Model):
+    """The number that a test computes from the runs."""
+
     value: Name | None = None
-    """A metric in each cell, or a pipeline's result."""
-    ratio: Compared = ()
-    """A metric in the `of` cell divided by that in the `to` cell, or two metrics of one run."""
-    difference: Compared = ()
-    """A metric in the `of` cell minus that in the `to` cell, or two metrics of one run."""
+    """Measures this metric in each cell, or this result of a pipeline."""
+    ratio: _Compared = ()
+    """Divides a metric in the `of` cell by that in the `to` cell, or one metric of a run by another."""
+    difference: _Compared = ()
+    """Measures a metric in the `of` cell minus that in the `to` cell, or one metric minus another."""
     trend: Name | None = None
-    """A metric, for its rank correlation with `along`, from −1 to 1."""
+    """Measures the rank correlation of this metric with `along`, from −1 to 1."""
     function: Label | None = None
-    """A function in analysis.py. It gets one repeat's runs as a data frame, and returns base units."""
+    """Names a function in analysis.py. It gets one repeat's runs as a data frame, and returns base units."""
     of: dict[str, SweptValue] = Field(default_factory=dict)
-    """The swept values of the first cell of a ratio or a difference, as in `{cc: bbr1}`."""
+    """Chooses the first cell of a ratio or a difference by its swept values, as in `{cc: bbr1}`."""
     to: dict[str, SweptValue] = Field(default_factory=dict)
-    """The second cell's values of the same names."""
+    """Chooses the second cell, by other values of the same names."""
     along: Name | None = None
-    """The swept quantity of a trend."""
+    """Names the swept quantity that a trend follows."""
     over: Annotated[tuple[Name, ...], OneOrMore] = ()
-    """The swept names whose cells `function` gets together."""
+    """Lists swept names. `function` gets the cells that differ only in these in one call."""
 
     @property
     def kind(self) -> str:
-        return next(kind for kind in MEASURES if getattr(self, kind))
+        """Return the key that says what is measured, such as "ratio"."""
+        return next(kind for kind in _MEASURES if getattr(self, kind))
 
     @property
     def subjects(self) -> tuple[str, ...]:
-        """The metrics, or the function's name."""
+        """Return the names of the one or two metrics, or the name of the function."""
         return self.ratio or self.difference or (getattr(self, self.kind),)
 
     @property
     def subject(self) -> str:
+        """Return the name of the first metric, or of the function."""
         return self.subjects[0]
 
     @model_validator(mode="after")
-    def _complete(self) -> Measure:
-        if sum(bool(getattr(self, kind)) for kind in MEASURES) != 1:
-            raise ValueError(f"this names no single measure. Give exactly one of: {', '.join(MEASURES)}.")
-        takes = {"ratio": {"of", "to"}, "difference": {"of", "to"}, "trend": {"along"}}.get(self.kind, set())
+    def _check_keys(self) -> Measure:
+        if len([kind for kind in _MEASURES if getattr(self, kind)]) != 1:
+            raise ValueError(f"this names no single measure. Give exactly one of: {', '.join(_MEASURES)}.")
+        needed = {"ratio": {"of", "to"}, "difference": {"of", "to"}, "trend": {"along"}}.get(self.kind, set())
         if len(self.subjects) == 2:
-            takes = set()
+            needed = set()
             if len(set(self.subjects)) == 1:
-                raise ValueConflict(
-                    self.kind, "this compares a metric with itself. Name two, or add 'of' and 'to'."
-                )
+                hint = "Name two different metrics, or name one and add 'of' and 'to'."
+                raise ValueConflict(self.kind, f"this compares a metric with itself. {hint}")
+        allowed = {"over"} if self.kind == "function" else needed
         for key in ("of", "to", "along", "over"):
-            if key in takes and not getattr(self, key):
+            if key in needed and not getattr(self, key):
                 example = {"of": "{cc: bbr1}", "to": "{cc: cubic}", "along": "rtt"}[key]
-                raise ValueError(f"a {self.kind} needs '{key}'. Add, say, {key}: {example}")
-            if key not in takes and getattr(self, key) and (key, self.kind) != ("over", "function"):
-                raise ValueConflict(
-                    key, f"a {self.kind} takes no '{key}'. Remove it, or choose cells with 'where'."
-                )
+                raise ValueError(f"a {self.kind} needs '{key}'. Add it, as in {key}: {example}")
+            if key not in allowed and getattr(self, key):
+                hint = "Remove it, or choose cells with 'where'."
+                raise ValueConflict(key, f"a {self.kind} takes no '{key}'. {hint}")
         if self.of and (self.of.keys() != self.to.keys() or self.of == self.to):
-            raise ValueError("'of' and 'to' do not pair up. Give both the same names, with other values.")
+            raise ValueError("'of' and 'to' do not pair up. Give both the same names, with different values.")
         return self
 
 
 class Test(Model):
+    """A measure, what it should be, and the cells in which that must hold."""
+
     where: Where | None = None
-    """The cells that it is about. By default all."""
+    """Chooses the cells that the test is about. The default is all cells."""
     measure: Measure
-    """The number to work out. It takes one of `value`, `ratio`, `difference`, `trend` and `function`."""
+    """Says what to compute. It takes one of `value`, `ratio`, `difference`, `trend` and `function`."""
     deterministic: bool = False
-    """Every run gives the same result, so one run decides. Repeats that differ are then an error."""
+    """Says that every run gives the same result, so one run decides. Repeats that differ are an error."""
     expect: Annotated[
         tuple[Bound, ...],
         PlainValidator(_bounds),
         PlainSerializer(lambda bounds: words(bounds)),
         Written(_EXPECTATION),
     ]
-    """What that number should be: `">= 5"`, `0.9 to 1.1`, `40 ± 5%`, or one value if it is deterministic."""
+    """Says what the measure should be: `">= 5"`, `0.9 to 1.1`, `40 ± 5%`, or one value if deterministic."""
     share: Annotated[
         float | Literal["median"],
         PlainValidator(_share),
         Field(alias="in"),
-        Written(Literal["all", "median"], Amount("fraction"), default="all"),
+        Written(Literal["all", "median"], fields.Amount("fraction"), default="all"),
     ] = 1.0
-    """The cells in which that must hold: all, at least a share of them, or the median one."""
+    """Says where `expect` must hold: in all cells, in at least a share of them, or in the median cell."""
 
     @field_validator("expect")
     @classmethod
@@ -239,7 +237,50 @@ class Test(Model):
         return bounds
 
 
+class Claim(Model):
+    """A statement of the paper, with the tests that decide it."""
+
+    id: Label
+    """Names the claim. No two claims may have the same name."""
+    says: Prose
+    """States the claim in words. The text is shown, and never interpreted."""
+    cites: Prose = ""
+    """Says where the paper makes the claim."""
+    basis: Annotated[Literal["quoted", "derived", "assumed"], fields.LowerCase] = "assumed"
+    """Says whether the threshold is stated in the paper, worked out from it, or your own reading."""
+    because: Prose = ""
+    """Explains why the threshold was chosen."""
+    second_hand: Prose = ""
+    """Names the source of the claim's wording, if that is not the paper's own text."""
+    untestable: Prose = ""
+    """Says what it would take to test a claim that this study cannot test. The claim then has no test."""
+    tests: Annotated[tuple[Test, ...], Field(min_length=1, max_length=20), fields.Mark.INLINE] = ()
+    """Lists tests that must all be supported. The keys of a single test may stand in the claim itself."""
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _one_test_inline(cls, data: Any, handler: Any) -> Any:
+        """Move the keys of a test that stand in the claim itself into `tests`."""
+        if not isinstance(data, dict):
+            return handler(data)
+        claim_keys = [name for name in cls.model_fields if name != "tests"]
+        test_keys = [field.alias or name for name, field in Test.model_fields.items()]
+        fields.refuse_unknown(data, [*claim_keys, *test_keys, "tests"])
+        if data.get("untestable"):
+            if extra := next((key for key in data if key not in claim_keys), None):
+                raise ValueConflict(extra, f"an untestable claim has no '{extra}'. Remove one or the other.")
+            return handler(data)
+        if data.get("tests") is not None:
+            if extra := next((key for key in data if key in test_keys), None):
+                cause = f"a claim with 'tests' has no '{extra}' of its own"
+                raise ValueConflict(extra, f"{cause}. Move it into each test.")
+            return handler(data)
+        test = {key: value for key, value in data.items() if key in test_keys}
+        return handler({key: value for key, value in data.items() if key in claim_keys} | {"tests": [test]})
+
+
 def words(bounds: tuple[Bound, ...]) -> str:
+    """Describe an expectation, as in "≥ 5" or "0.9 to 1.1"."""
     if is_exact(bounds):
         return f"exactly {show(bounds[0].threshold.value, bounds[0].threshold.kind, 15)}"
     if len(bounds) == 2:
@@ -247,47 +288,8 @@ def words(bounds: tuple[Bound, ...]) -> str:
     return f"{bounds[0].operator.replace('>=', '≥').replace('<=', '≤')} {bounds[0].threshold}"
 
 
-class Claim(Model):
-    id: Label
-    """A name that no other claim has."""
-    says: Prose
-    """The claim in words. It is shown, and never interpreted."""
-    cites: Prose = ""
-    """Where the paper makes it."""
-    basis: Annotated[Literal["quoted", "derived", "assumed"], LowerCase] = "assumed"
-    """Whether the threshold is stated in the paper, worked out from it, or your own reading."""
-    because: Prose = ""
-    """The reasoning behind the threshold."""
-    second_hand: Prose = ""
-    """What its wording was taken from, if not the paper's own text."""
-    untestable: Prose = ""
-    """What alone could test it, if the study cannot. It then has no test."""
-    tests: Annotated[tuple[Test, ...], Field(min_length=1, max_length=20), Mark.INLINE] = ()
-    """Several tests, which must all be supported. The keys of a single one may stand in the claim itself."""
-
-    @model_validator(mode="wrap")
-    @classmethod
-    def _one_test_inline(cls, data: Any, handler: Any) -> Any:
-        if not isinstance(data, dict):
-            return handler(data)
-        own = [name for name in cls.model_fields if name != "tests"]
-        inline = [field.alias or name for name, field in Test.model_fields.items()]
-        refuse_unknown(data, [*own, *inline, "tests"])
-        if data.get("untestable"):
-            if stray := next((key for key in data if key not in own), None):
-                raise ValueConflict(stray, f"an untestable claim has no '{stray}'. Remove one or the other.")
-            return handler(data)
-        if data.get("tests") is not None:
-            if stray := next((key for key in data if key in inline), None):
-                raise ValueConflict(
-                    stray, f"a claim with 'tests' has no '{stray}' of its own. Move it into each test."
-                )
-            return handler(data)
-        test = {key: value for key, value in data.items() if key in inline}
-        return handler({key: value for key, value in data.items() if key in own} | {"tests": [test]})
-
-
 def describe_measure(measure: Measure) -> str:
+    """Describe what is measured, as in "goodput of bbr1 ÷ cubic"."""
     of, to = (
         " ".join(value if isinstance(value, str) else f"{name} {value}" for name, value in side.items())
         for side in (measure.of, measure.to)
@@ -304,7 +306,7 @@ def describe_measure(measure: Measure) -> str:
 
 
 def describe(test: Test) -> str:
-    """The whole test in one line. Records keep it, to tell later whether a claim was edited."""
+    """Describe the whole test in one line. Records keep it, to tell later whether a claim was edited."""
     if test.share == "median":
         cells = "the median cell"
     else:

@@ -1,4 +1,4 @@
-"""The base model and field types of everything that a study file holds."""
+"""Define the base model and the field types of everything that a study file holds."""
 
 from __future__ import annotations
 
@@ -10,41 +10,32 @@ from enum import Enum
 from functools import cache
 from typing import Annotated, Any, Literal
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    model_validator,
-)
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from fabrepro.core.errors import suggest
+from fabrepro.core.text import one_line
 from fabrepro.study.units import Kind, require, show
 
-# Keys that people put in the wrong place, where the nearest spelling would mislead.
-_ELSEWHERE = {
+# People put these keys in the wrong place, where a spelling hint would mislead. `register_keys` adds more.
+_HINTS_FOR_MISPLACED = {
     "seed": "The seed is an option of the command: --seed N.",
     "duration": "It belongs under workload, or in a profile.",
     "warmup": "It belongs under workload, or in a profile.",
     "repeats": "It belongs at the top of the study, or in a profile.",
     "cc": "It belongs in a flow, as in flows: [{cc: cubic}], and its values under sweep.",
-    **dict.fromkeys(
-        ("rate", "rtt", "buffer", "loss", "queue", "ecn", "mtu", "jitter", "events", "sysctls", "setup"),
-        "It belongs under topology, and its values under sweep.",
-    ),
-    **dict.fromkeys(("probes", "phases", "commands"), "It belongs under workload."),
 }
 
 
 class UnknownKey(ValueError):
+    """A block has a key that its model does not know. The error is shown at the line of `key`."""
+
     def __init__(self, key: str, hint: str) -> None:
         super().__init__(f"unknown key '{key[:100]}'. {hint}")
         self.key = key
 
 
 class ValueConflict(ValueError):
-    """Values that are wrong together, shown at the line of the one under `key`."""
+    """Values are wrong together. The error is shown at the line of `key`."""
 
     def __init__(self, key: str, message: str) -> None:
         super().__init__(message)
@@ -52,18 +43,25 @@ class ValueConflict(ValueError):
 
 
 def split_message(error: object) -> tuple[str, str]:
-    """A message's first sentence is the cause and the rest the way out. Quoted text ends no sentence."""
+    """Split a message into its cause, which is the first sentence, and its hint. Skip over quoted text."""
     message = str(error)
-    for found in re.finditer(r"(?s)(?<!\S)'.*?'(?=[.,;]? |$)|\. ", message):
-        if found[0] == ". ":
-            return message[: found.start()], message[found.end() :]
+    for match in re.finditer(r"(?s)(?<!\S)'.*?'(?=[.,;]? |$)|\. ", message):
+        if match[0] == ". ":
+            return message[: match.start()], message[match.end() :]
     return message, ""
 
 
+def register_keys(model: type[BaseModel], hint: str) -> None:
+    """Give this hint when one of the model's keys is written in another block, unless the key has one."""
+    for key in _keys_of(model):
+        _HINTS_FOR_MISPLACED.setdefault(key, hint)
+
+
 def refuse_unknown(keys: Iterable[str], known: list[str]) -> None:
+    """Raise UnknownKey for the first key that is not known."""
     for key in keys:
         if key not in known:
-            raise UnknownKey(key, _ELSEWHERE.get(key) or suggest(key[:100], known))
+            raise UnknownKey(key, _HINTS_FOR_MISPLACED.get(key) or suggest(key[:100], known))
 
 
 @cache
@@ -72,6 +70,8 @@ def _keys_of(model: type[BaseModel]) -> list[str]:
 
 
 class Model(BaseModel):
+    """The base of every block of a study. It cannot be changed, and it refuses unknown keys."""
+
     model_config = ConfigDict(frozen=True, defer_build=True, use_attribute_docstrings=True)
 
     @model_validator(mode="before")
@@ -84,19 +84,21 @@ class Model(BaseModel):
         return {key: value for key, value in data.items() if value is not None}
 
 
-# The readers and markers below keep their terms as data, for fabrepro.schema.
+# The validators and markers below keep their limits as data, so that fabrepro.schema can describe them.
 @dataclass(frozen=True)
 class Amount:
+    """Converts a quantity of one kind to base units, and checks its range."""
+
     kind: Kind
-    least: float = 0
-    most: float = math.inf
+    minimum: float = 0
+    maximum: float = math.inf
     in_whole_seconds: bool = False
 
     def __call__(self, text: object) -> float:
         value = require(text, self.kind).value
-        if not self.least <= value <= self.most:
-            least, most = show(self.least, self.kind), show(self.most, self.kind)
-            raise ValueError(f"'{text}' is out of range. Give {least} to {most}.")
+        if not self.minimum <= value <= self.maximum:
+            minimum, maximum = show(self.minimum, self.kind), show(self.maximum, self.kind)
+            raise ValueError(f"'{text}' is out of range. Give a value from {minimum} to {maximum}.")
         if self.in_whole_seconds and not value.is_integer():
             raise ValueError(f"{value:g} s cannot be used here. Give whole seconds.")
         return value
@@ -104,7 +106,9 @@ class Amount:
 
 @dataclass(frozen=True)
 class Pattern:
-    # Editors get it too, so it must mean the same in JavaScript.
+    """Checks text against a regular expression. `called` names such text on the reference page."""
+
+    # The JSON Schema has this expression too, so it must mean the same in JavaScript.
     regex: str
     hint: str
     called: str = "word"
@@ -117,14 +121,14 @@ class Pattern:
 
 @dataclass(frozen=True)
 class Span:
-    """Two amounts, as in 10s to 20s."""
+    """Marks a value that is a range of two amounts, as in 10s to 20s."""
 
     end: Amount
     may_be_list: bool = False
 
 
 class Written:
-    """Marks a value whose type does not show how it is written. A form is a type, or one of the above."""
+    """Marks how to write a value whose type does not show it. A form is a type, Amount, Pattern or Span."""
 
     def __init__(self, *forms: object, called: str = "", default: str = "") -> None:
         self.forms, self.called, self.default = forms, called, default
@@ -138,6 +142,8 @@ class ShortFor:
 
 
 class Mark(Enum):
+    """Marks a field that may also be written in a shorter way."""
+
     KEYS_ALONE = "one of its keys, or a list of them, may stand for the mapping"
     MAY_BE_EMPTY = "its names need nothing after them"
     INLINE = "the keys of a single item may stand in the place of the list's own key"
@@ -148,19 +154,22 @@ class Later:
     """Marks a block that is left as it was read, and checked later by a model of its own."""
 
     block: Literal["topology", "workload", "pipeline"]
-    # It changes another, so none of its keys is required.
+    # A partial block only changes another block, so none of its keys is required.
     is_partial: bool = False
 
 
-def quantity(kind: Kind, least: float, most: float) -> Amount:
-    return Amount(kind, least, most)
+def quantity(kind: Kind, minimum: float, maximum: float) -> Amount:
+    """Return a validator that converts a quantity of this kind and range to base units."""
+    return Amount(kind, minimum, maximum)
 
 
-def whole_seconds(least: float, most: float) -> BeforeValidator:
-    return BeforeValidator(Amount("time", least, most, in_whole_seconds=True))
+def whole_seconds(minimum: float, maximum: float) -> BeforeValidator:
+    """Return a validator for a time in this range that has no fraction of a second."""
+    return BeforeValidator(Amount("time", minimum, maximum, in_whole_seconds=True))
 
 
 def matching(pattern: str, hint: str, called: str = "word") -> AfterValidator:
+    """Return a validator for text that matches the pattern. The reference shows `called` as its type."""
     return AfterValidator(Pattern(pattern, hint, called))
 
 
@@ -168,23 +177,19 @@ def _lower(text: object) -> object:
     return text.lower() if isinstance(text, str) else text
 
 
-def _one_line(text: str) -> str:
-    # Control characters would reach the terminal.
-    return " ".join("".join(letter if letter.isprintable() else " " for letter in text).split())
-
-
 def _as_list(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
-def _as_spelt(given: object) -> object:
+def with_keys_as_spelt(given: object) -> object:
+    """Return a mapping with its keys in the case in which they were typed. Leave other values alone."""
     if not isinstance(given, dict):
         return given
     return {getattr(key, "spelt", key): value for key, value in given.items()}
 
 
 # Keys are read in lower case, except where they name files or another program's variables.
-AsSpelt = BeforeValidator(_as_spelt)
+AsSpelt = BeforeValidator(with_keys_as_spelt)
 OneOrMore = BeforeValidator(_as_list)
 LowerCase = BeforeValidator(_lower)
 # Labels become file names and HTML ids.
@@ -194,7 +199,8 @@ Name = Annotated[
     LowerCase,
     matching(r"[A-Za-z]\w{0,63}", "Use letters, digits and '_', starting with a letter.", "name"),
 ]
-Prose = Annotated[str, AfterValidator(_one_line)]
+# Control characters are removed, since they would reach the terminal.
+Prose = Annotated[str, AfterValidator(one_line)]
 Cores = Annotated[int, Field(ge=1, le=64)]
 Memory = Annotated[float, BeforeValidator(quantity("size", 1e9, 256 << 30))]
 Repository = Annotated[str, matching(r"\w[\w.-]*/\w[\w.-]*", "Write owner/name, as on GitHub.", "owner/name")]

@@ -1,4 +1,4 @@
-"""The keys of study.yaml. Builders and workloads define those under `topology:` and `workload:`."""
+"""Define the keys of study.yaml. Builders and workloads define those under `topology:` and `workload:`."""
 
 from __future__ import annotations
 
@@ -9,31 +9,12 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from fabrepro.core.errors import suggest
 from fabrepro.core.plugins import BACKENDS
+from fabrepro.study import fields
 from fabrepro.study.claim import Claim, SweptValue, Where
-from fabrepro.study.fields import (
-    Amount,
-    Commit,
-    Cores,
-    FileName,
-    Label,
-    Later,
-    LowerCase,
-    Mark,
-    Memory,
-    Model,
-    Name,
-    OneOrMore,
-    Pattern,
-    Prose,
-    Repository,
-    Sha256,
-    Written,
-    matching,
-    quantity,
-)
+from fabrepro.study.fields import Label, Later, LowerCase, Mark, Model, Name, OneOrMore, Prose, Written
 
 Nic = Literal["NIC_Basic", "NIC_ConnectX_5", "NIC_ConnectX_6"]
-Repeats = Annotated[int, Field(ge=1, le=1000)]
+_Repeats = Annotated[int, Field(ge=1, le=1000)]
 
 
 def _backend(name: str) -> str:
@@ -43,9 +24,9 @@ def _backend(name: str) -> str:
 
 
 _BuiltInBackend: Any = Literal.__getitem__(tuple(BACKENDS.built_in))
-Backend = Annotated[str, LowerCase, AfterValidator(_backend), Written(_BuiltInBackend)]
-Names = Annotated[tuple[Name, ...], OneOrMore]
-Exclude = Annotated[tuple[Where, ...], Field(max_length=200), OneOrMore]
+_Backend = Annotated[str, LowerCase, AfterValidator(_backend), Written(_BuiltInBackend)]
+_Names = Annotated[tuple[Name, ...], OneOrMore]
+_Exclude = Annotated[tuple[Where, ...], Field(max_length=200), OneOrMore]
 _Bundle = dict[Name, SweptValue]
 _Axis = Written(
     Annotated[tuple[SweptValue | _Bundle, ...], Field(min_length=1)],
@@ -53,56 +34,71 @@ _Axis = Written(
     dict[str, _Bundle],
     called="values or bundles",
 )
+_PATH_HINT = "Give the file's path in the repository."
+_Path = Annotated[str, fields.matching(r"\w[\w.+-]*(/\w[\w.+-]*)*", _PATH_HINT, "path")]
+_IMAGE_HINT = "Name an image of Ubuntu, Rocky or Debian, as in rocky_9."
+_IS_IMAGE = fields.matching(r"(default_)?(ubuntu|rocky|debian)_\d+", _IMAGE_HINT, "image")
+_AS_NIC = Written(
+    Literal["Basic", "ConnectX_5", "ConnectX_6"],
+    Nic,
+    called="`Basic`, `ConnectX_5` or `ConnectX_6`",
+    default="Basic",
+)
 _Sweep = Annotated[Any, Written(dict[Name, Annotated[Any, _Axis]])]
-_Time = Annotated[Any, Written(Amount("time"), Pattern(r"\$\w+", "Write $name."), called="time")]
+_REFERENCE = fields.Pattern(r"\$\w+", "Write $name.")
+_Time = Annotated[Any, Written(fields.Amount("time"), _REFERENCE, called="time")]
 
 
 class Experiment(Model):
-    # Left as they were read, lines and all: they are checked once `$name` has its value.
+    """One sweep, with its topology and its workload."""
+
+    # These blocks stay as they were read, with their lines. They are checked once each `$name` has a value.
     topology: Annotated[Any, Later("topology")] = None
-    """The network or the machines. An experiment's replaces the study's whole."""
+    """Describes the network or the machines. In an experiment, it replaces the study's whole block."""
     workload: Annotated[Any, Later("workload")] = None
-    """What runs on the topology. An experiment's replaces the study's whole."""
+    """Describes what runs on the topology. In an experiment, it replaces the study's whole block."""
     sweep: _Sweep = None
-    """The values that each `$name` takes. Each combination is a cell. An experiment's adds to the study's."""
-    exclude: Exclude = ()
-    """Leaves out each cell for which one of these holds."""
-    needs: Names = ()
-    """What every cell needs besides its flows' algorithms, such as `bbr3` or `gpu`."""
+    """Lists the values of each `$name`. Each combination is a cell. An experiment adds to the study's."""
+    exclude: _Exclude = ()
+    """Leaves out each cell for which one of these conditions holds."""
+    needs: _Names = ()
+    """Lists what every cell needs besides the algorithms of its flows, such as `bbr3` or `gpu`."""
     stand_in: Prose = ""
-    """What replaces the paper's own set-up. A claim on it is at best partially supported."""
+    """Says what replaces the paper's own set-up. A claim on it is at best partially supported."""
 
 
 class Profile(Model):
+    """A smaller or larger version of a study."""
+
     sweep: _Sweep = None
-    """Other values for names that the study sweeps."""
-    exclude: Exclude = ()
-    """More cells to leave out."""
+    """Gives other values to names that the study sweeps."""
+    exclude: _Exclude = ()
+    """Leaves out more cells, besides those that the study excludes."""
     duration: _Time = None
     """Replaces each workload's `duration`."""
     warmup: _Time = None
     """Replaces each workload's `warmup`."""
     workload: Annotated[Any, Later("workload", is_partial=True)] = None
-    """Keys that replace those of each workload."""
+    """Replaces these keys in each workload."""
     pipeline: Annotated[Any, Later("pipeline", is_partial=True)] = None
-    """Laid over the study's, key by key. A list replaces a list."""
-    repeats: Repeats | None = None
-    """Replaces the study's."""
+    """Changes the study's pipeline, key by key. A list replaces the whole list."""
+    repeats: _Repeats | None = None
+    """Replaces the study's `repeats`."""
     whole: bool = False
-    """Runs every cell, in the `scope` or not. A pipeline's changed stages are then no stand-ins."""
-    default_on: Backend | None = None
-    """The back end that takes this profile when none is named."""
+    """Runs every cell, even outside the `scope`. The stages that it changes do not count as stand-ins."""
+    default_on: _Backend | None = None
+    """Makes this the default profile on that back end."""
     says: Prose = ""
-    """What it changes, for the plan and the report."""
+    """Describes what the profile changes, for the plan and the report."""
 
 
 class Scope(Model):
     """The part of a paper's matrix that a study runs by default, and that its claims are then about."""
 
     where: Where
-    """The cells that run by default."""
+    """Chooses the cells that run by default."""
     says: Prose
-    """The same in words, for the plan and the report."""
+    """Describes those cells in words, for the plan and the report."""
 
 
 def _figure_kind(text: object) -> object:
@@ -111,83 +107,82 @@ def _figure_kind(text: object) -> object:
 
 class Figure(Model):
     kind: Annotated[Literal["line", "heatmap", "cdf", "series"], BeforeValidator(_figure_kind)] = "line"
-    """The kind of plot. A `series` follows single runs over time."""
+    """Chooses the kind of plot. A `series` follows single runs over time."""
     name: Label | None = None
-    """Of its files. By default `figure-1`, `figure-2` and so on."""
+    """Names the figure's files. The defaults are `figure-1`, `figure-2` and so on."""
     title: Prose = ""
-    """The start of its caption."""
+    """Gives the start of the caption."""
     where: Where | None = None
-    """The cells to draw. By default all."""
+    """Chooses the cells to draw. The default is all cells."""
     x: Name = ""
-    """A swept name, or in a `cdf` a metric."""
-    y: Names = ()
-    """Metrics, for a line each, or in a `heatmap` a swept name."""
+    """Puts a swept name on the x axis. A `cdf` takes a metric instead."""
+    y: _Names = ()
+    """Lists the metrics to draw, with a line for each. A `heatmap` takes a swept name instead."""
     hue: Name | None = None
-    """A swept name, or in a `heatmap` a metric."""
+    """Gives each value of this swept name a colour. A `heatmap` takes a metric instead."""
     facet: Name | None = None
-    """A swept name, or `experiment`. Each of its values gets a panel."""
+    """Gives each value of this swept name, or each `experiment`, a panel."""
     function: Label | None = None
-    """In the place of `y`: a function in analysis.py, called as a claim's is."""
-    over: Names = ()
-    """The swept names whose cells `function` gets together."""
+    """Names a function in analysis.py to draw instead of `y`. It is called in the same way as a claim's."""
+    over: _Names = ()
+    """Lists swept names. `function` gets the cells that differ only in these in one call."""
 
 
 class Prediction(Model):
     """An analytical model of one metric."""
 
     name: Prose
-    """Its name in the report."""
+    """Names the model in the report."""
     says: Prose
-    """What it assumes, in words."""
+    """Says in words what the model assumes."""
     function: Label
-    """A function in analysis.py. It gets a cell's swept values, and returns base units or `None`."""
+    """Names a function in analysis.py. It gets a cell's swept values, and returns base units or `None`."""
     predicts: Name
-    """The metric."""
+    """Names the metric that the model predicts."""
     where: Where | None = None
-    """The cells that it applies to. By default all."""
+    """Chooses the cells that the model applies to. The default is all cells."""
     x: Name
-    """The swept name to draw it along."""
+    """Puts a swept name on the x axis of the model's plot."""
     hue: Name | None = None
-    """A swept name. Each of its values gets a line."""
+    """Gives each value of this swept name a line."""
     regimes: Annotated[tuple[Where, ...], Field(max_length=30), OneOrMore] = ()
-    """Sets of cells. The model's error is tabulated for each."""
+    """Lists conditions. The report gives the model's error for the cells of each."""
 
 
 class Apart(Model):
+    """Cells whose agreement with published data is also shown separately."""
+
     where: Where
-    """The cells."""
+    """Chooses the cells to show separately."""
     says: Prose
-    """Why they are set apart."""
-    backend: Backend | None = None
-    """Sets them apart only in this back end's records."""
-
-
-_Path = Annotated[
-    str, matching(r"\w[\w.+-]*(/\w[\w.+-]*)*", "Give the file's path in the repository.", "path")
-]
+    """Says why those cells are shown separately."""
+    backend: _Backend | None = None
+    """Shows them separately only in the records of this back end."""
 
 
 class Published(Model):
+    """Results that a paper's authors published, pinned by commit and checksum."""
+
     label: Prose
-    """The data's name in the report."""
+    """Names the data in the report."""
     credit: Prose
-    """Whose it is."""
-    repository: Repository
-    """The repository on GitHub."""
-    commit: Commit
-    """The commit, in full."""
+    """Says whose data it is."""
+    repository: fields.Repository
+    """Names the repository on GitHub."""
+    commit: fields.Commit
+    """Gives the full hash of the commit."""
     path: _Path
-    """The file or the folder in the repository."""
-    sha256: Sha256 | None = None
-    """The file's checksum."""
-    files: Annotated[dict[_Path, Sha256], Field(max_length=200)] = Field(default_factory=dict)
-    """In the place of `sha256`, where `path` is a folder: the checksum of each file in it."""
+    """Gives the path of the file or the folder in the repository."""
+    sha256: fields.Sha256 | None = None
+    """Gives the checksum of the file."""
+    files: Annotated[dict[_Path, fields.Sha256], Field(max_length=200)] = Field(default_factory=dict)
+    """Gives the checksum of each file if `path` is a folder. It replaces `sha256`."""
     reader: Label
-    """A function in analysis.py. It takes the file's path, and gives one mapping for each run."""
+    """Names a function in analysis.py. It gets the file's path, and returns one mapping for each run."""
     experiment: Annotated[Label, LowerCase] | None = None
-    """Matches only this experiment's cells."""
+    """Compares the data only with the cells of this experiment."""
     apart: Apart | None = None
-    """Cells whose agreement is also shown separately."""
+    """Chooses cells whose agreement with the data is also shown separately."""
 
     @model_validator(mode="after")
     def _pinned(self) -> Published:
@@ -201,6 +196,7 @@ def _image(text: object) -> object:
 
 
 def _nic(text: object) -> object:
+    """Return FABRIC's name for a network card, whatever its case and punctuation were."""
     words = re.sub(r"[\W_]|^nic", "", text.lower()) if isinstance(text, str) else ""
     return next((nic for nic in get_args(Nic) if nic[4:].lower().replace("_", "") == words), text)
 
@@ -208,39 +204,22 @@ def _nic(text: object) -> object:
 class OnFabric(Model):
     """The machines of a slice. The default image is that of the BBR papers, whose old kernels build on it."""
 
-    image: Annotated[
-        str,
-        BeforeValidator(_image),
-        LowerCase,
-        matching(
-            r"(default_)?(ubuntu|rocky|debian)_\d+",
-            "Name an Ubuntu, Rocky or Debian, as in rocky_9.",
-            "image",
-        ),
-    ] = "default_ubuntu_22"
-    """One of FABRIC's Ubuntu, Rocky and Debian images, with or without `default_`."""
-    nic: Annotated[
-        Nic,
-        BeforeValidator(_nic),
-        Written(
-            Literal["Basic", "ConnectX_5", "ConnectX_6"],
-            Nic,
-            called="`Basic`, `ConnectX_5` or `ConnectX_6`",
-            default="Basic",
-        ),
-    ] = "NIC_Basic"
-    """`Basic` is a port of a card that other slices share. The others are dedicated cards."""
+    image: Annotated[str, BeforeValidator(_image), LowerCase, _IS_IMAGE] = "default_ubuntu_22"
+    """Chooses one of FABRIC's Ubuntu, Rocky and Debian images. The prefix `default_` is optional."""
+    nic: Annotated[Nic, BeforeValidator(_nic), _AS_NIC] = "NIC_Basic"
+    """Chooses the network card. `Basic` is a port of a shared card. The others are dedicated cards."""
     distinct_hosts: bool = False
-    """Puts each node of a copy on another physical host."""
-    cores: Cores = 2
-    """Of each node, rounded up to an even number."""
-    memory: Memory = 8e9
-    """Of each node, rounded up to a power of two."""
-    disk: Annotated[float, BeforeValidator(quantity("size", 1e9, 500 << 30))] = 10e9
-    """Of each node, rounded up to 10, 100 or 500 GB."""
+    """Puts each node of a copy of the topology on a different physical host."""
+    cores: fields.Cores = 2
+    """Sets the cores of each node. The number is rounded up to an even one."""
+    memory: fields.Memory = 8e9
+    """Sets the memory of each node. It is rounded up to a power of two."""
+    disk: Annotated[float, BeforeValidator(fields.quantity("size", 1e9, 500 << 30))] = 10e9
+    """Sets the disk of each node. It is rounded up to 10, 100 or 500 GB."""
 
 
-def _with_ways(needs: object) -> object:
+def _with_empty_hints(needs: object) -> object:
+    """Turn one need, or a list of needs, into a mapping from each need to an empty hint."""
     listed = [needs] if isinstance(needs, str) else needs
     if isinstance(listed, list) and all(isinstance(need, str) for need in listed):
         return dict.fromkeys(listed, "")
@@ -248,20 +227,17 @@ def _with_ways(needs: object) -> object:
 
 
 def _with_checksums(files: object) -> object:
+    """Turn `files` into a mapping from each name to its checksum, or to None."""
     listed = [files] if isinstance(files, str) else files
     if isinstance(listed, list) and all(isinstance(name, str) for name in listed):
         return dict.fromkeys(listed)
     if isinstance(listed, list):
         raise ValueError("this is neither a list of names nor names with checksums. Write one or the other.")
-    return (
-        {getattr(name, "spelt", name): sha for name, sha in files.items()}
-        if isinstance(files, dict)
-        else files
-    )
+    return fields.with_keys_as_spelt(files)
 
 
 def _filled(named: object) -> object:
-    """An experiment or a profile with nothing after its name changes nothing."""
+    """Turn an experiment or a profile with nothing after its name into one that changes nothing."""
     if isinstance(named, dict):
         return {name: {} if block is None else block for name, block in named.items()}
     return named
@@ -271,71 +247,78 @@ class Asked(Model):
     """A setting of a drafted study, and where it came from."""
 
     name: Name
-    """The setting."""
+    """Names the setting."""
     values: Annotated[tuple[Prose, ...], OneOrMore]
-    """The values that it was given."""
+    """Lists the values that the setting was given."""
     quotes: Annotated[tuple[Prose, ...], OneOrMore] = ()
-    """The words of the request that ask for them."""
+    """Quotes the words of the request that ask for those values."""
     assumed: Prose = ""
-    """What was assumed, where the request does not settle it."""
+    """Says what was assumed, where the request does not decide the setting."""
 
 
 class Study(Experiment):
+    """The whole of study.yaml. Its experiments inherit the keys that it shares with them."""
+
     title: Prose = ""
-    """The report's heading."""
+    """Gives the heading of the report."""
     paper: Prose = ""
-    """The paper that it reproduces, for the report's heading."""
+    """Cites the paper that the study reproduces, for the heading of the report."""
     experiments: Annotated[
         dict[Label, Experiment], Field(max_length=200), BeforeValidator(_filled), Mark.MAY_BE_EMPTY
     ] = Field(default_factory=dict)
-    """By name, several sweeps in one study. By default there is one, named `main`."""
-    # It is checked once a profile's has been laid over it.
+    """Defines several named sweeps in one study. By default there is one, named `main`."""
+    # This block is checked later, once the changes of a profile are applied to it.
     pipeline: Annotated[Any, Later("pipeline")] = None
-    """Stages that read each other's files, in the place of a workload and a sweep."""
-    repeats: Repeats = 5
-    """Runs of each cell, or a pipeline's seeds. `--repeats` overrides it."""
+    """Defines stages that read each other's files. It replaces `workload` and `sweep`."""
+    repeats: _Repeats = 5
+    """Sets the number of runs of each cell, or of a pipeline's seeds. `--repeats` overrides it."""
     files: Annotated[
-        dict[FileName, Sha256 | None],
+        dict[fields.FileName, fields.Sha256 | None],
         Field(max_length=100),
         BeforeValidator(_with_checksums),
         Mark.KEYS_ALONE,
     ] = Field(default_factory=dict)
-    """Files beside the study, such as inputs, scripts and builders, each perhaps with its checksum."""
+    """Lists files beside the study, such as inputs, scripts and builders. Each may have a checksum."""
     scope: Scope | None = None
-    """The part of the sweep that runs by default, and that claims are then about."""
+    """Chooses the part of the sweep that runs by default. Claims are then about that part."""
     fabric: OnFabric = Field(default_factory=OnFabric)
-    """The machines of a slice. Other back ends ignore it."""
-    optional: Annotated[dict[Name, Prose], BeforeValidator(_with_ways), Mark.KEYS_ALONE] = Field(
+    """Describes the machines of a FABRIC slice. Other back ends ignore it."""
+    optional: Annotated[dict[Name, Prose], BeforeValidator(_with_empty_hints), Mark.KEYS_ALONE] = Field(
         default_factory=dict
     )
-    """Needs whose cells are skipped where they are lacking, each perhaps with the way to get it."""
+    """Lists needs whose cells are skipped if the need is not met. Each may say how to meet it."""
     profiles: Annotated[
         dict[Label, Profile], Field(max_length=20), BeforeValidator(_filled), Mark.MAY_BE_EMPTY
     ] = Field(default_factory=dict)
-    """By name, smaller or larger versions, which `--profile` chooses."""
+    """Defines named smaller or larger versions of the study. `--profile` chooses one."""
     claims: Annotated[tuple[Claim, ...], Field(max_length=200)] = ()
-    """What the results should show."""
+    """Lists what the results should show."""
     figures: Annotated[tuple[Figure, ...], Field(max_length=50)] = ()
-    """Plots beyond the default ones."""
+    """Adds plots to the default ones."""
     models: Annotated[tuple[Prediction, ...], Field(max_length=10)] = ()
-    """Analytical models to set beside the results."""
+    """Lists analytical models to compare with the results."""
     published: tuple[Published, ...] = ()
-    """The authors' results, to set beside the measured ones."""
+    """Lists the authors' own results, to compare with the measured ones."""
     deviations: Annotated[tuple[Prose, ...], OneOrMore] = ()
-    """Sentences on how the study differs from the paper, for the report."""
+    """Says how the study differs from the paper, in sentences for the report."""
     drafted: Annotated[tuple[Asked, ...], Field(max_length=100)] = ()
-    """What was asked of a draft. Such a study runs only once it is approved."""
+    """Records the request that the study was drafted from. Such a study runs only once it is approved."""
 
     def default_profile(self, backend: str) -> str | None:
+        """Return the profile that this back end uses when the user names none, if there is one."""
         return next((name for name, profile in self.profiles.items() if profile.default_on == backend), None)
 
     def named(self, block: str, key: str) -> set[str]:
-        """Return the values that one key of a block has in all experiments, such as each workload's `kind`."""
+        """Return the values of one key of a block in all experiments, such as each workload's `kind`."""
         blocks = (getattr(part, block) for part in (self, *self.experiments.values()))
         return {str(written.get(key)).lower() for written in blocks if isinstance(written, dict)}
 
     def stand_in_of(self, experiment: str) -> str:
+        """Return what replaces the paper's set-up in this experiment, or "" if nothing does."""
         return self.experiments.get(experiment, self).stand_in or self.stand_in
 
     def repeats_under(self, profile: str | None) -> int:
-        return (self.profiles[profile].repeats if profile else None) or self.repeats
+        """Return the profile's number of repeats, or the study's if the profile sets none."""
+        if profile:
+            return self.profiles[profile].repeats or self.repeats
+        return self.repeats

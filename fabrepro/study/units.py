@@ -1,4 +1,4 @@
-"""Quantities with units, in base units from the moment that they are read."""
+"""Read and show quantities with units. They are in base units from the moment that they are read."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ Kind = Literal["rate", "time", "size", "bdp", "packets", "fraction", "number"]
 
 @dataclass(frozen=True, order=True)
 class Quantity:
+    """A value in the base unit of its kind, such as bits per second, seconds or bytes."""
+
     value: float
     kind: Kind
 
@@ -20,11 +22,12 @@ class Quantity:
         return show(self.value, self.kind)
 
 
-# The one quantity that needs no unit.
+# Zero is the only quantity that needs no unit.
 ZERO = Quantity(0.0, "number")
 # A swept value is a quantity or a word.
 Value = Quantity | str
 
+# The name of a column ends with the base unit of its values.
 SUFFIX: dict[Kind, str] = {
     "rate": "_bps",
     "time": "_s",
@@ -47,23 +50,22 @@ NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?"
 
 _PREFIXES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 _RATES = ("bps", "b/s", *(bit + per for bit in ("bit", "bits") for per in ("", "/s", "/sec")))
-_ANY_UNIT = "Write, say, 100Mbit, 25ms, 100KB, 2bdp or 1%."
+_ANY_UNIT = "Write a value such as 100Mbit, 25ms, 100KB, 2bdp or 1%."
+# This maps each unit, in lower case, to its kind and its size in base units.
 UNITS: dict[str, tuple[Kind, int | str]] = {
     "": ("number", 1),
     "%": ("fraction", "0.01"),
     "bdp": ("bdp", 1),
     **dict.fromkeys(("p", "pkt", "pkts", "packet", "packets", "segments"), ("packets", 1)),
-    "us": ("time", "1e-6"),
-    "µs": ("time", "1e-6"),
-    "μs": ("time", "1e-6"),
+    **dict.fromkeys(("us", "µs", "μs"), ("time", "1e-6")),
     **dict.fromkeys(("ms", "msec"), ("time", "1e-3")),
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), ("time", 1)),
     **dict.fromkeys(("min", "mins", "minute", "minutes"), ("time", 60)),
     **dict.fromkeys(("h", "hour", "hours"), ("time", 3600)),
     "bytes": ("size", 1),
-    **{p + u: ("rate", f) for p, f in _PREFIXES.items() for u in _RATES},
-    **{p + "b": ("size", f) for p, f in _PREFIXES.items()},
-    **{p + "ib": ("size", 1024**n) for n, p in enumerate("kmgt", 1)},
+    **{prefix + unit: ("rate", factor) for prefix, factor in _PREFIXES.items() for unit in _RATES},
+    **{prefix + "b": ("size", factor) for prefix, factor in _PREFIXES.items()},
+    **{prefix + "ib": ("size", 1024**power) for power, prefix in enumerate("kmgt", 1)},
 }
 _DISPLAY: dict[Kind, list[tuple[str, float]]] = {
     "rate": [("Gbit/s", 1e9), ("Mbit/s", 1e6), ("kbit/s", 1e3), ("bit/s", 1)],
@@ -78,12 +80,13 @@ _DISPLAY: dict[Kind, list[tuple[str, float]]] = {
 
 @lru_cache(maxsize=32_768)
 def parse_value(text: str) -> Value:
-    """A quantity if the text starts like a number, and otherwise the word itself."""
+    """Return a quantity if the text starts like a number, and otherwise the word itself."""
     return parse_quantity(text) if re.match(r"\s*[-+]?\.?\d", text) else text.strip()
 
 
 @lru_cache(maxsize=4096)
 def parse_quantity(text: str) -> Quantity:
+    """Parse a number with an optional unit. Refuse a unit that could mean either bits or bytes."""
     match = re.fullmatch(rf"([-+]?{NUMBER})\s*([^\d\s.,][^\s]*)?", text.strip()) if len(text) < 50 else None
     if not match:
         grouped = re.search(r"\d[, ]\d", text[:50])
@@ -94,35 +97,34 @@ def parse_quantity(text: str) -> Quantity:
         raise ValueError(f"'{unit}' in '{text}' is not a unit. {_ANY_UNIT}")
     kind, factor = UNITS[unit.lower()]
     # `kb` is kilobits to some people and KiB to tc; `MBps` is eight times `Mbps`.
-    if (kind == "size" and re.fullmatch("[kmgtKMGT]?b|[KMGT]ib", unit)) or (
-        kind == "rate" and re.search("B(?i:ps|/s)$", unit)
-    ):
+    is_unclear_size = kind == "size" and re.fullmatch("[kmgtKMGT]?b|[KMGT]ib", unit)
+    if is_unclear_size or (kind == "rate" and re.search("B(?i:ps|/s)$", unit)):
         raise ValueError(f"'{text}' could mean bits or bytes. Write rates as Mbit, and sizes as KB or KiB.")
-    # Decimal, so that 0.1 Gbit/s and 100Mbit are the same float.
+    # Decimal makes 0.1 Gbit/s and 100Mbit the same float. Adding 0.0 turns -0.0 into 0.0.
     return Quantity(float(Decimal(number) * Decimal(factor)) + 0.0, kind)
 
 
 def require(text: object, *kinds: Kind) -> Quantity:
-    """The text as a quantity of one of these kinds. Only 0 needs no unit."""
+    """Parse a quantity that must be of one of these kinds. Only 0 needs no unit."""
     wanted = ", or ".join([EXAMPLE[kind] for kind in kinds])
     if not isinstance(text, str):
         raise ValueError(f"this takes one value. Give {wanted}; for several, write $name and sweep it.")
     try:
-        found = parse_value(str(text))
+        value = parse_value(str(text))
     except ValueError as error:
         raise ValueError(str(error).replace(_ANY_UNIT, f"Give {wanted}.")) from None
-    if not isinstance(found, Quantity):
+    if not isinstance(value, Quantity):
         raise ValueError(f"'{text[:50]}' is not a quantity. Give {wanted}.")
-    if found.kind in kinds:
-        return found
-    if found == ZERO:
+    if value.kind in kinds:
+        return value
+    if value == ZERO:
         return Quantity(0.0, kinds[0])
-    problem = "has no unit" if found.kind == "number" else "has the wrong unit"
+    problem = "has no unit" if value.kind == "number" else "has the wrong unit"
     raise ValueError(f"'{text}' {problem}. Give {wanted}.")
 
 
 def display_unit(value: float, kind: Kind) -> tuple[str, float]:
-    """The unit that suits this value, and its size in base units."""
+    """Return the unit that suits this value, and the size of that unit in base units."""
     if kind == "size" and value % 1024 == 0 and value and (value % 1000 or value % 1024_000 == 0):
         return ("MiB", 1024**2) if value % 1024**2 == 0 else ("KiB", 1024)
     units = _DISPLAY[kind]
@@ -130,6 +132,7 @@ def display_unit(value: float, kind: Kind) -> tuple[str, float]:
 
 
 def show(value: float, kind: Kind, digits: int = 6) -> str:
+    """Format a value in base units for a reader, as in "100 Mbit/s"."""
     if abs(value) == float("inf"):
         return "∞" if value > 0 else "−∞"
     unit, size = display_unit(value, kind)
@@ -139,13 +142,14 @@ def show(value: float, kind: Kind, digits: int = 6) -> str:
 
 
 def spell(value: Value) -> str:
-    """The value as a `where` expression takes it."""
+    """Format a value in the way that a study or a `where` condition writes it, as in "100Mbit"."""
     if isinstance(value, str):
         return value if value.isidentifier() else f'"{value}"'
     return show(value.value, value.kind, 15).replace(" ", "").replace("/s", "").replace("BDP", "bdp")
 
 
 def about(seconds: float) -> str:
+    """Format a duration roughly, in seconds, minutes or hours."""
     if seconds < 100:
         return f"{max(seconds, 1):.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"

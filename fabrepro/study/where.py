@@ -1,4 +1,4 @@
-"""The `where` language. Python's parser gives the tree; only the few forms below have a meaning."""
+"""Parse and evaluate `where` conditions, which use a small part of Python's syntax."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from fabrepro.study.units import EXAMPLE, NUMBER, ZERO, Kind, Quantity, Value, p
 
 Names = Mapping[str, Value]
 
-# What a word processor or a paper's PDF makes of the signs.
+# This undoes what a word processor or a paper's PDF does to signs and quotes.
 TYPOGRAPHY = str.maketrans(
     {"≥": ">=", "≤": "<=", "≠": "!=", "−": "-", "“": '"', "”": '"', "‘": "'", "’": "'"}
 )
@@ -25,6 +25,7 @@ _KEYWORD = r"(?i:and|or|not|in)\b"
 _LITERAL = re.compile(
     rf"""("[^"]*"|'[^']*')|(?<![\w.])({NUMBER}(?:\s*(?!{_KEYWORD})(?:%|[^\W\d_]+(?i:/s(?:ec)?\b)?))?)"""
 )
+# Each operator holds if `_Evaluation._order` returns one of these.
 _COMPARISONS: dict[type, tuple[int, ...]] = {
     ast.Lt: (-1,),
     ast.LtE: (-1, 0),
@@ -39,7 +40,7 @@ _ALLOWED = (
     *(ast.BinOp, ast.Add, ast.Sub, ast.Mult, ast.Div, ast.Name, ast.Load, ast.List, ast.Tuple),
 )
 _GRAMMAR = "Write comparisons joined by 'and' or 'or', such as: rtt >= 50ms and cc in [cubic, bbr1]."
-_PLAIN: tuple[Kind, ...] = ("number", "fraction")
+_UNITLESS: tuple[Kind, ...] = ("number", "fraction")
 
 
 class _Absent(Exception):
@@ -48,23 +49,27 @@ class _Absent(Exception):
 
 @dataclass(frozen=True)
 class Condition:
+    """A parsed `where` condition."""
+
     text: str
     tree: ast.expr
+    # In the tree, each quantity or quoted word is replaced by one of these names.
     literals: Names
 
     @property
     def names(self) -> list[str]:
+        """Return the names and the unquoted words in the condition."""
         return [name for name in dict.fromkeys(_names_in(self.tree)) if name not in self.literals]
 
     def check_names(self, names: Collection[str], words: Collection[str]) -> None:
-        """A misspelt word would otherwise just match nothing."""
+        """Refuse a name or a word that no cell has. A misspelt word would otherwise just match nothing."""
         for node in ast.walk(self.tree):
             if not isinstance(node, ast.Name) or node.id in names:
                 continue
             word = self.literals.get(node.id, node.id)
             if isinstance(word, str) and word not in words:
                 hint = suggest(word, {*names, *words})
-                if not all(each.isidentifier() for each in words):
+                if not all(map(str.isidentifier, words)):
                     hint += " Quote a word that holds '-' or '.'."
                 raise ValueError(f"unknown name '{word[:70]}' in '{self.text[:100]}'. {hint}")
         for node in ast.walk(self.tree):
@@ -72,27 +77,28 @@ class Condition:
                 raise ValueError(f"'{self.text[:100]}' has a comparison without a name. {_GRAMMAR}")
 
     def check_values(self, *tables: Scopes) -> None:
-        """`buffer != 100KB`, where 100KiB is swept, would otherwise hold in every cell."""
+        """Refuse a value that is not swept. If 100KiB is swept, `buffer != 100KB` would always hold."""
         for left, operator, right in _equalities(self.tree):
             if not any(left.id in table.known or right.id in table.known for table in tables):
                 continue
-            if isinstance(operator, ast.NotEq | ast.NotIn) and not getattr(
-                self.literals.get(right.id), "value", 1
-            ):
+            # A condition such as `loss != 0` makes sense even if 0 is not swept.
+            literal = self.literals.get(right.id)
+            is_zero = isinstance(literal, Quantity) and not literal.value
+            if is_zero and isinstance(operator, ast.NotEq | ast.NotIn):
                 continue
             equal = Condition(self.text, ast.Compare(left, [ast.Eq()], [right]), self.literals)
             if any(1 in table.where(equal) for table in tables):
                 continue
             name, other = (right.id, left.id) if left.id not in tables[0].known else (left.id, right.id)
-            found = {value for table in tables for value in table.levels(name)}
-            hint = f"Its values are: {listing(found)}."
-            if other in found and other in tables[0].known:
+            values = {value for table in tables for value in table.levels(name)}
+            hint = f"Its values are: {listing(values)}."
+            if other in values and other in tables[0].known:
                 hint = f'Write "{other}" in quotes, since it is also a name.'
             wanted = self.literals.get(other, other)
             raise ValueError(f"{name} {wanted} in '{self.text[:100]}' matches no cell. {hint}")
 
     def holds(self, names: Names, known: Collection[str] = ()) -> bool:
-        """`known` are the names that some cell has. A comparison with one that this cell lacks is false."""
+        """Evaluate the condition for one cell. A comparison with a `known` name that it lacks is false."""
         return _Evaluation(self, names, known).truth(self.tree)
 
 
@@ -107,7 +113,7 @@ class Scopes:
         self._compared: dict[object, int] = {}
 
     def levels(self, name: str) -> list[Value]:
-        """The distinct values of a name."""
+        """Return the distinct values of a name, and note for each cell which of them it has."""
         if name not in self._levels:
             column = [scope.get(name) for scope in self.scopes]
             # Cells share their values, and identity is far quicker than a quantity's hash.
@@ -122,10 +128,11 @@ class Scopes:
         return self._levels[name]
 
     def where(self, condition: Condition) -> bytes:
-        """For each cell, 1 if the condition holds and 0 if not."""
+        """Return one byte for each cell: 1 if the condition holds, and 0 if not."""
         return self._mask(condition, condition.tree).to_bytes(len(self.scopes), "big")
 
     def _mask(self, condition: Condition, node: ast.expr) -> int:
+        """Evaluate a node for all cells. The result is an integer that has one byte for each cell."""
         if isinstance(node, ast.BoolOp):
             parts = [self._mask(condition, part) for part in node.values]
             return reduce(and_ if isinstance(node.op, ast.And) else or_, parts)
@@ -137,7 +144,7 @@ class Scopes:
             used = {name for name in _names_in(node) if name in self.known}
             values = (*literals, *(value for name in used for value in self.levels(name)))
             if any(isinstance(value, Quantity) and value.kind == "bdp" for value in values) or not used:
-                self.levels("bdp")
+                self.levels("bdp")  # This fills in its codes.
                 used.add("bdp")
             combinations = list(zip(*(self._codes[name] for name in used), strict=True))
             truths = {
@@ -148,162 +155,172 @@ class Scopes:
         return self._compared[key]
 
 
+@lru_cache(maxsize=1024)
+def parse_condition(text: str) -> Condition:
+    """Parse a condition, without running it as Python. Its names are checked later, against the cells."""
+    if len(text) > _MAX_CHARACTERS:
+        raise ValueError(f"the condition is over {_MAX_CHARACTERS} characters. Shorten it, or use 'in'.")
+    literals: dict[str, Value] = {}
+
+    def placeholder(match: re.Match[str]) -> str:
+        # The user's text is parsed in lower case, so a name in upper case cannot clash with it.
+        name = f"L{len(literals)}"
+        literals[name] = match[1][1:-1].lower() if match[1] else parse_quantity(match[2])
+        return f" \0{len(literals) - 1} "
+
+    text = " ".join(text.split())
+    marked = _LITERAL.sub(placeholder, text.translate(TYPOGRAPHY)).lower()
+    source = re.sub(r"\$(?=[a-z])", "", marked).replace("\0", "L").strip()
+    # Python would convert some other characters to ASCII, and would skip a comment.
+    is_plain = source.isascii() and "#" not in source and "\0" not in text
+    try:
+        tree = ast.parse(source, mode="eval").body if is_plain else None
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        tree = None
+    if not tree or not all(isinstance(node, _ALLOWED) for node in ast.walk(tree)) or _depth(tree) > 100:
+        hint = "Compare with '==', not '='." if re.search("[^<>=!]=[^<>=]", text) else _GRAMMAR
+        raise ValueError(f"'{text[:100]}' is not a condition. {hint}")
+    return Condition(text, tree, literals)
+
+
 def listing(values: Collection[Value]) -> str:
+    """List the first 20 values for a message, with the quantities before the words."""
     ordered = sorted(values, key=lambda value: (isinstance(value, str), value))
-    return ", ".join(map(str, ordered[:20])) + ", …" * (len(ordered) > 20)
+    text = ", ".join(map(str, ordered[:20]))
+    return f"{text}, …" if len(ordered) > 20 else text
 
 
 def _names_in(tree: ast.expr) -> list[str]:
     return [node.id for node in ast.walk(tree) if isinstance(node, ast.Name)]
 
 
+def _pairs_in(node: ast.Compare) -> Iterator[tuple[ast.expr, ast.cmpop, ast.expr]]:
+    return zip([node.left, *node.comparators], node.ops, node.comparators, strict=False)
+
+
 def _equalities(tree: ast.expr) -> Iterator[tuple[ast.Name, ast.cmpop, ast.Name]]:
+    """Yield each pair of names that `==`, `!=`, `in` or `not in` compares."""
     for node in (node for node in ast.walk(tree) if isinstance(node, ast.Compare)):
-        for left, operator, right in zip(
-            [node.left, *node.comparators], node.ops, node.comparators, strict=False
-        ):
+        for left, operator, right in _pairs_in(node):
             if isinstance(left, ast.Name) and isinstance(operator, ast.Eq | ast.NotEq | ast.In | ast.NotIn):
                 options = right.elts if isinstance(right, ast.List | ast.Tuple) else [right]
                 yield from ((left, operator, option) for option in options if isinstance(option, ast.Name))
 
 
-@lru_cache(maxsize=1024)
-def parse_condition(text: str) -> Condition:
-    if len(text) > _MAX_CHARACTERS:
-        raise ValueError(
-            f"the expression is over {_MAX_CHARACTERS} characters. Shorten it, with 'in' perhaps."
-        )
-    literals: dict[str, Value] = {}
-
-    def stand_in(match: re.Match[str]) -> str:
-        # Upper case, which nothing that the user wrote is by the time that it is parsed.
-        name = f"L{len(literals)}"
-        literals[name] = match[1][1:-1].lower() if match[1] else parse_quantity(match[2])
-        return f" \0{len(literals) - 1} "
-
-    text = " ".join(text.split())
-    marked = _LITERAL.sub(stand_in, text.translate(TYPOGRAPHY)).lower()
-    source = re.sub(r"\$(?=[a-z])", "", marked).replace("\0", "L").strip()
-    # Python would fold other scripts' letters into these, and skip a comment.
-    is_plain = source.isascii() and "#" not in source and "\0" not in text
-    try:
-        tree = ast.parse(source, mode="eval").body if is_plain else None
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        tree = None
-    nodes = list(ast.walk(tree)) if tree else []
-    if not tree or not all(isinstance(node, _ALLOWED) for node in nodes) or _depth(tree) > 100:
-        hint = "Compare with '==', not '='." if re.search("[^<>=!]=[^<>=]", text) else _GRAMMAR
-        raise ValueError(f"'{text[:100]}' is not a condition. {hint}")
-    return Condition(text, tree, literals)
-
-
 def _depth(tree: ast.AST) -> int:
-    depth, level = 0, [tree]
+    depth = 0
+    level = [tree]
     while level:
-        depth, level = depth + 1, [child for node in level for child in ast.iter_child_nodes(node)]
+        depth += 1
+        level = [child for node in level for child in ast.iter_child_nodes(node)]
     return depth
 
 
 @dataclass(frozen=True)
 class _Evaluation:
+    """Evaluates a condition with the names of one cell."""
+
     condition: Condition
     names: Names
     known: Collection[str]
 
     def truth(self, node: ast.expr) -> bool:
+        """Evaluate a comparison, or several that are joined by `and`, `or` and `not`."""
         if isinstance(node, ast.BoolOp):
-            # No short cut, so that a mistake on the right is always seen.
+            # Every part is evaluated, so that a mistake in a later part is always reported.
             parts = [self.truth(part) for part in node.values]
             return all(parts) if isinstance(node.op, ast.And) else any(parts)
         if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
             return not self.truth(node.operand)
         if not isinstance(node, ast.Compare):
-            raise self.mistake(f"compares nothing. {_GRAMMAR}")
+            raise self._mistake(f"compares nothing. {_GRAMMAR}")
         try:
-            return all(list(self.chain(node)))
+            return all(list(self._chain(node)))
         except _Absent:
             return False
 
-    def chain(self, node: ast.Compare) -> Iterator[bool]:
-        for left, operator, right in zip(
-            [node.left, *node.comparators], node.ops, node.comparators, strict=False
-        ):
+    def _chain(self, node: ast.Compare) -> Iterator[bool]:
+        for left, operator, right in _pairs_in(node):
             if isinstance(operator, ast.In | ast.NotIn):
                 options = right.elts if isinstance(right, ast.List | ast.Tuple) else [right]
-                found = 0 in [self.order(left, option, False) for option in options]
-                yield found == isinstance(operator, ast.In)
+                is_listed = 0 in [self._order(left, option, False) for option in options]
+                yield is_listed == isinstance(operator, ast.In)
             else:
                 ordered = not isinstance(operator, ast.Eq | ast.NotEq)
-                yield self.order(left, right, ordered) in _COMPARISONS[type(operator)]
+                yield self._order(left, right, ordered) in _COMPARISONS[type(operator)]
 
-    def order(self, left: ast.expr, right: ast.expr, ordered: bool) -> int:
-        a, b = self.value(left), self.value(right)
+    def _order(self, left: ast.expr, right: ast.expr, ordered: bool) -> int:
+        """Return -1, 0 or 1 if the left side is less, equal or greater. Different words give 1."""
+        a, b = self._value(left), self._value(right)
         if isinstance(a, str) or isinstance(b, str):
             if ordered or isinstance(a, Quantity) or isinstance(b, Quantity):
-                raise self.mistake(
+                raise self._mistake(
                     "compares a word as if it were a number."
                     " Use == or 'in' between words, and quote a word that is also a name."
                 )
             return int(a != b)
         if a.kind != b.kind:
-            self.common_kind((left, a), (right, b))
+            self._common_kind((left, a), (right, b))
         if not math.isfinite(a.value - b.value):
-            raise self.mistake("has a number too large to compare. Use smaller ones.")
-        return 0 if math.isclose(a.value, b.value, rel_tol=1e-9) else -1 if a.value < b.value else 1
+            raise self._mistake("has a number too large to compare. Use smaller ones.")
+        if math.isclose(a.value, b.value, rel_tol=1e-9):
+            return 0
+        return -1 if a.value < b.value else 1
 
-    def value(self, node: ast.expr) -> Value:
+    def _value(self, node: ast.expr) -> Value:
+        """Evaluate one side of a comparison. A multiple of the BDP is converted to bytes."""
         if isinstance(node, ast.Name):
             if node.id in self.known and node.id not in self.names:
                 raise _Absent
-            found = self.names.get(node.id, self.condition.literals.get(node.id, node.id))
-            if isinstance(found, Quantity) and found.kind == "bdp":
-                return Quantity(found.value * self.amount(_BDP).value, "size")
-            return found
+            value = self.names.get(node.id, self.condition.literals.get(node.id, node.id))
+            if isinstance(value, Quantity) and value.kind == "bdp":
+                return Quantity(value.value * self._amount(_BDP).value, "size")
+            return value
         if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
-            positive = self.amount(node.operand)
+            positive = self._amount(node.operand)
             return Quantity(-positive.value, positive.kind)
         if isinstance(node, ast.BinOp):
-            return self.arithmetic(node, self.amount(node.left), self.amount(node.right))
-        raise self.mistake(f"has a list or a condition where a value belongs. {_GRAMMAR}")
+            return self._arithmetic(node, self._amount(node.left), self._amount(node.right))
+        raise self._mistake(f"has a list or a condition where a value belongs. {_GRAMMAR}")
 
-    def amount(self, node: ast.expr) -> Quantity:
-        found = self.value(node)
-        if isinstance(found, str):
-            raise self.mistake(f"does arithmetic with the word '{found}'. Quote a word that holds '-'.")
-        return found
+    def _amount(self, node: ast.expr) -> Quantity:
+        value = self._value(node)
+        if isinstance(value, str):
+            raise self._mistake(f"does arithmetic with the word '{value}'. Quote a word that holds '-'.")
+        return value
 
-    def arithmetic(self, node: ast.BinOp, a: Quantity, b: Quantity) -> Quantity:
+    def _arithmetic(self, node: ast.BinOp, a: Quantity, b: Quantity) -> Quantity:
         if isinstance(node.op, ast.Add | ast.Sub):
             sign = 1 if isinstance(node.op, ast.Add) else -1
-            return Quantity(a.value + sign * b.value, self.common_kind((node.left, a), (node.right, b)))
-        if isinstance(node.op, ast.Mult) and (a.kind in _PLAIN or b.kind in _PLAIN):
-            return Quantity(
-                a.value * b.value, b.kind if a.kind == "number" or b.kind not in _PLAIN else a.kind
-            )
-        if isinstance(node.op, ast.Div) and (b.kind in _PLAIN or a.kind == b.kind):
+            return Quantity(a.value + sign * b.value, self._common_kind((node.left, a), (node.right, b)))
+        if isinstance(node.op, ast.Mult) and (a.kind in _UNITLESS or b.kind in _UNITLESS):
+            kind = b.kind if a.kind == "number" or b.kind not in _UNITLESS else a.kind
+            return Quantity(a.value * b.value, kind)
+        if isinstance(node.op, ast.Div) and (b.kind in _UNITLESS or a.kind == b.kind):
             if not b.value:
-                raise self.mistake("divides by zero. Multiply the other side instead.")
+                raise self._mistake("divides by zero. Multiply the other side instead.")
             return Quantity(a.value / b.value, "number" if a.kind == b.kind else a.kind)
-        raise self.mistake(f"combines a {a.kind} with a {b.kind}. For rate times RTT, write bdp.")
+        raise self._mistake(f"combines a {a.kind} with a {b.kind}. For rate times RTT, write bdp.")
 
-    def common_kind(self, *sides: tuple[ast.expr, Quantity]) -> Kind:
-        for (node, this), (_, other) in (sides, sides[::-1]):
-            if this.kind == other.kind or this == ZERO:
+    def _common_kind(self, *sides: tuple[ast.expr, Quantity]) -> Kind:
+        """Return the kind in which two quantities can be compared or added. Refuse them if there is none."""
+        for (node, side), (_, other) in (sides, sides[::-1]):
+            if side.kind == other.kind or side == ZERO:
                 return other.kind
-            if this.kind == "number" and self.is_bare(node):
-                bare = show(this.value, "number")
-                raise self.mistake(f"has {bare} without a unit. Give {EXAMPLE[other.kind]}.")
+            if side.kind == "number" and self._is_constant(node):
+                bare = show(side.value, "number")
+                raise self._mistake(f"has {bare} without a unit. Give {EXAMPLE[other.kind]}.")
         first, second = (quantity.kind for _, quantity in sides)
-        if first in _PLAIN and second in _PLAIN:
+        if first in _UNITLESS and second in _UNITLESS:
             return "fraction"
-        raise self.mistake(f"mixes a {first} with a {second}. Give both sides the same kind of unit.")
+        raise self._mistake(f"mixes a {first} with a {second}. Give both sides the same kind of unit.")
 
-    def is_bare(self, node: ast.expr) -> bool:
+    def _is_constant(self, node: ast.expr) -> bool:
         if isinstance(node, ast.BinOp):
-            return self.is_bare(node.left) and self.is_bare(node.right)
+            return self._is_constant(node.left) and self._is_constant(node.right)
         if isinstance(node, ast.UnaryOp):
-            return self.is_bare(node.operand)
+            return self._is_constant(node.operand)
         return isinstance(node, ast.Name) and node.id in self.condition.literals
 
-    def mistake(self, cause: str) -> ValueError:
+    def _mistake(self, cause: str) -> ValueError:
         return ValueError(f"'{self.condition.text[:100]}' {cause}")

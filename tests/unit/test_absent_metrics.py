@@ -44,13 +44,13 @@ REFUSED = [
 ]
 
 
-@pytest.mark.parametrize(("text", "said"), REFUSED, ids=[said for _, said in REFUSED])
-def test_a_metric_that_cannot_be_had_is_refused_at_its_line(text, said):
+@pytest.mark.parametrize(("text", "phrase"), REFUSED, ids=[phrase for _, phrase in REFUSED])
+def test_a_metric_that_cannot_be_had_is_refused_at_its_line(text, phrase):
     # A stored record of such a study still has a plan, and so still opens.
     plan = plan_of(text)
     with pytest.raises(BadInput) as refusal:
         check_metrics(plan.source, plan.full, plan.known_names)
-    assert said in str(refusal.value) and refusal.value.place == "study.yaml:3"
+    assert phrase in str(refusal.value) and refusal.value.place == "study.yaml:3"
 
 
 @pytest.mark.parametrize(

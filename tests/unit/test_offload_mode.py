@@ -57,7 +57,7 @@ def test_running_a_part_of_a_sweep_keeps_the_whole_sweeps_mode():
 @pytest.mark.parametrize("rate", ["8Mbit", "800Mbit"])
 def test_writing_out_a_default_changes_no_topology(default, rate):
     path = f"rate: {rate}, rtt: $rtt, buffer: 1MB"
-    plain, written = (plan_of(study(each, "rtt: [8ms]")) for each in (path, f"{path}, {default}"))
+    plain, written = (plan_of(study(keys, "rtt: [8ms]")) for keys in (path, f"{path}, {default}"))
     assert written.cells[0].topology == plain.cells[0].topology
 
 

@@ -54,7 +54,9 @@ def faults(text, loader=Editor):
 
 def read(text):
     source = from_text("test", text, None, "study.yaml")
-    for profile in () if pipelines(source) else (None, *source.study.profiles):
+    if pipelines(source):
+        return
+    for profile in (None, *source.study.profiles):
         Expansion(source, profile, 1, False).cells()
 
 
@@ -81,7 +83,7 @@ def test_the_reference_is_current():
 
 def test_every_field_is_described_and_listed():
     def below(model):
-        return [each for child in model.__subclasses__() for each in (child, *below(child))]
+        return [subclass for child in model.__subclasses__() for subclass in (child, *below(child))]
 
     # The assistant's models are not those of study.yaml, and other tests load builders of their own.
     ours = r"fabrepro(_topologies|\.study|\.testbed|\.workloads)\."

@@ -1,4 +1,4 @@
-"""Each mistake is reported with its file, line, cause and way out."""
+"""Each mistake is reported with its file, line, cause and hint."""
 
 import pytest
 from hypothesis import given, settings
@@ -59,11 +59,14 @@ def assert_refused(text, line, cause, hint, **options):
     assert len(str(error)) < 500
 
 
-# The line, what is written there, and parts of the cause and of the way out.
+# The line, what is written there, and parts of the cause and of the hint.
 AT_THEIR_LINE = [
     (1, "titel: x", "unknown key 'titel'", "'title'"),
     (1, "seed: 3", "unknown key 'seed'", "--seed"),
     (1, "duration: 3s", "unknown key 'duration'", "under workload"),
+    (1, "probes: ping", "unknown key 'probes'", "under workload"),
+    (1, "sysctls: {}", "unknown key 'sysctls'", "under topology"),
+    (9, "reverse_rate: 1Mbit", "unknown key 'reverse_rate'", "under topology"),
     (1, "title: BBR: a study", "not valid YAML", "quote"),
     (1, "title:x", "not valid YAML", "a colon and a space"),
     (1, 'title: "open', "quote is not closed", "Close it"),
@@ -199,6 +202,10 @@ ELSEWHERE = {
         4,
         "not a quantity",
         "rate",
+    ),
+    "wrong exclusion of a cell whose values conflict": (
+        edited(6, "buffer: 0.001bdp") + "exclude: buffer < 1514",
+        *(END, "without a unit", "100KB"),
     ),
     "no pair": (
         edited(19, "where: cc == cubic and rtt == 10ms or cc == bbr1 and rtt == 50ms"),
@@ -361,7 +368,7 @@ def test_analysis_that_stops_is_blamed(statement):
 
 @settings(derandomize=True, deadline=None, database=None, max_examples=300)
 @given(st.integers(0, len(STUDY)), st.integers(0, 12), st.text(" \t\n:-,[]{}\"'$&*!#>%0a.", max_size=3))
-def test_any_slip_gives_a_plan_or_a_line_and_a_way_out(start, length, typed):
+def test_any_slip_gives_a_plan_or_a_line_and_a_hint(start, length, typed):
     text = STUDY[:start] + typed + STUDY[start + length :]
     try:
         assert plan_of(text).chosen

@@ -57,7 +57,7 @@ def test_separators_are_not_guessed(text):
         (["1Mbit"], "takes one value"),
     ],
 )
-def test_the_way_out_names_the_kind_that_is_needed(text, cause):
+def test_the_hint_names_the_kind_that_is_needed(text, cause):
     with pytest.raises(ValueError, match=f"{cause}. Give a rate"):
         require(text, "rate")
 
@@ -107,7 +107,7 @@ def test_order_is_kept(first, second, unit):
 
 @seeded
 @given(st.text("0123456789.,e+- %kMibBts/'٣", max_size=12) | st.text(max_size=60))
-def test_any_text_gives_a_value_or_a_way_out(text):
+def test_any_text_gives_a_value_or_a_hint(text):
     try:
         value = parse_value(text)
     except ValueError as error:

@@ -1,4 +1,4 @@
-"""Write the kits that start MPI programs and pipelines on any machine."""
+"""Install pinned MPI software, and write kits: the folders of scripts that start it or a pipeline."""
 
 from __future__ import annotations
 
@@ -29,6 +29,7 @@ from fabrepro.testbed.topology import Capacity
 
 
 def scripts() -> Path:
+    """Return the folder of the bundled MPI scripts."""
     return environment.bundled("playbooks") / "mpi"
 
 
@@ -37,19 +38,21 @@ def folder_name(software: Software) -> str:
     return f"{software.name}-{hashlib.sha256(software.lock.read_bytes()).hexdigest()[:12]}"
 
 
-def has_own_build(own: Mapping[str, str]) -> bool:
+def has_own_build(user_programs: Mapping[str, str]) -> bool:
     """Return whether the user's programs replace a pinned build. Only such a build can use GPUs."""
-    return bool(own.keys() - {"mpiexec", "snakemake"})
+    return bool(user_programs.keys() - {"mpiexec", "snakemake"})
 
 
-def paths(software: Software, folder: PurePath, own: Mapping[str, str]) -> dict[str, str]:
+def paths(software: Software, folder: PurePath, user_programs: Mapping[str, str]) -> dict[str, str]:
+    """Return the path of each program: the user's if there is one, otherwise the pinned one in `folder`."""
     # A program works only with the MPI that it was built for.
-    usual = {"mpiexec": "mpiexec"} if software.program in own else {}
-    return {**{program: str(folder / path) for program, path in software.pinned.items()}, **usual, **own}
+    system_mpi = {"mpiexec": "mpiexec"} if software.program in user_programs else {}
+    pinned = {program: str(folder / path) for program, path in software.pinned.items()}
+    return {**pinned, **system_mpi, **user_programs}
 
 
 def wheels(software: Software, machine: str) -> list[Path]:
-    """For Linux on that processor, each checked against its hash."""
+    """Return the software's wheels for Linux on that processor, downloading and verifying them once."""
     folder = environment.cache() / "wheels" / f"{folder_name(software)}-{machine}"
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{folder}.lock"):
@@ -59,58 +62,96 @@ def wheels(software: Software, machine: str) -> list[Path]:
 
 
 def local_folder(software: Software) -> Path:
+    """Return the folder that the software is installed in on this machine."""
     return environment.cache() / folder_name(software)
 
 
 def install(software: Software) -> Path:
-    """On this machine."""
+    """Install the software on this machine unless it is there already, and return its folder."""
     folder = local_folder(software)
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{folder}.lock"):
         if not folder.is_dir():
             argv = [sys.executable, scripts() / "unpack.py", folder, *wheels(software, platform.machine())]
-            if (done := subprocess.run(list(map(str, argv)), capture_output=True, text=True)).returncode:
-                cause = f"{software.label} could not be unpacked: {done.stderr.strip().splitlines()[-1:]}"
+            result = subprocess.run(list(map(str, argv)), capture_output=True, text=True)
+            if result.returncode:
+                cause = f"{software.label} could not be unpacked: {result.stderr.strip().splitlines()[-1:]}"
                 raise Failure(cause, "Check that the disk has room.", str(folder))
     return folder
 
 
-def write_mpi_kit(folder: Path, python: str, about: Mapping[str, object]) -> None:
-    """The launcher for one node, and what it must know of that node."""
+def write_mpi_kit(folder: Path, python: str, settings: Mapping[str, object]) -> None:
+    """Write the MPI launcher for one node, with that node's settings."""
     folder.mkdir(exist_ok=True)
     shutil.copyfile(scripts() / "mpirun.py", folder / "mpirun.py")
-    (folder / "node.json").write_text(json.dumps(about))
+    (folder / "node.json").write_text(json.dumps(settings))
     (folder / MPIRUN).write_text(f'#!/bin/sh\nexec {shlex.quote(python)} -I -S "${{0%/*}}/mpirun.py" "$@"\n')
     for file in folder.iterdir():
         file.chmod(0o755 if file.name == MPIRUN else 0o644)
 
 
 def with_machines(
-    software: Software, facts: Facts, described: Mapping[str, str], own: Mapping[str, str]
+    software: Software, facts: Facts, described: Mapping[str, str], user_programs: Mapping[str, str]
 ) -> Facts:
-    """`described` has what `fabrepro-mpirun --describe` printed, by node."""
+    """Add to the facts what `fabrepro-mpirun --describe` printed on each node. All need the same build."""
     nodes = {node: json.loads(text) for node, text in described.items()}
     first = next(iter(nodes.values()))
-    versions = {program: said.partition("\n")[0] for program, said in first["said"].items()}
-    for node, found in nodes.items():
-        for program, said in found["said"].items():
-            if said.startswith("cannot be run"):
-                hint = "Check --program." if own else "It needs glibc 2.28 or later; or use --program."
-                raise (BadInput if own else Failure)(f"{program} {said[:300]}", hint, node)
-            if said.partition("\n")[0] != versions[program]:
-                raise BadInput(f"its {program} is not the first node's", "Install one build on all.", node)
-    if hydra := re.search(r"Version:\s*(\S+)", first["said"]["mpiexec"]):
+    outputs = first["said"]
+    versions = {program: output.partition("\n")[0] for program, output in outputs.items()}
+    for name, node in nodes.items():
+        for program, output in node["said"].items():
+            if output.startswith("cannot be run"):
+                cause = f"{program} {output[:300]}"
+                if user_programs:
+                    raise BadInput(cause, "Check --program.", name)
+                raise Failure(cause, "It needs glibc 2.28 or later; or use --program.", name)
+            if output.partition("\n")[0] != versions[program]:
+                raise BadInput(f"its {program} is not the first node's", "Install one build on all.", name)
+    if hydra := re.search(r"Version:\s*(\S+)", outputs["mpiexec"]):
         versions["mpiexec"] = f"Hydra {hydra[1]}"
     versions[software.program] = software.version_in(versions[software.program])
-    has_gpu_code = all(re.search(line, first["said"][software.program]) for line in software.gpu_patterns)
-    capacity = Capacity({node: found["cores"] for node, found in nodes.items()}, first["gpus"] * has_gpu_code)
+    has_gpu_code = all(re.search(pattern, outputs[software.program]) for pattern in software.gpu_patterns)
+    gpus = first["gpus"] if has_gpu_code else 0
+    capacity = Capacity({name: node["cores"] for name, node in nodes.items()}, gpus)
     fixed = {
-        "processor": "; ".join(dict.fromkeys(found["processor"] for found in nodes.values())),
+        "processor": "; ".join(dict.fromkeys(node["processor"] for node in nodes.values())),
         "number of cores": ", ".join(f"{cores} on {node}" for node, cores in capacity.cores.items()),
         "build": f"{versions[software.program]} with {versions['mpiexec']}, from "
-        + (" and ".join(own.values()) or "the pinned wheels"),
+        + (" and ".join(user_programs.values()) or "the pinned wheels"),
     }
     return replace(facts, tools={**facts.tools, **versions}, capacity=capacity, fixed=fixed)
+
+
+def write_pipeline_kit(
+    folder: Path, workspace: Workspace, python: str, settings: Mapping[str, object]
+) -> None:
+    """Write a pipeline's launcher and files. `settings` has `cache`, `work` and any Snakemake options."""
+    source = environment.bundled("playbooks") / "pipeline"
+    shutil.copytree(source, folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copyfile(Path(on_node.__file__).with_name("meter.py"), folder / "meter.py")
+    (folder / "store").mkdir()
+    # Copy the files now, so that an edit in mid-run changes no stage.
+    copy_files(workspace.files, folder / "store")
+    environments = {
+        name: {"lock": spec.lock, "programs": [program.model_dump() for program in spec.programs]}
+        for name, spec in workspace.environments.items()
+    }
+    defaults = {"snakemake": "", "profile": "", "cores": 0}
+    node = {**defaults, "environments": environments, "reads": workspace.reads, **settings}
+    (folder / "node.json").write_text(json.dumps(node))
+    launcher = f'#!/bin/sh\nexec {shlex.quote(python)} -E -s -B "${{0%/*}}/drive.py" "$@"\n'
+    (folder / LAUNCHER).write_text(launcher)
+    (folder / LAUNCHER).chmod(0o755)
+
+
+def with_workspace(facts: Facts, output: str, place: str = "") -> Facts:
+    """Add to the facts what the pipeline launcher's `prepare` command printed."""
+    # A login script may have printed first.
+    report = json.loads(output.splitlines()[-1])
+    if "unfit" in report:
+        raise Failure(report["unfit"], "", place)
+    details = {**facts.details, "cores": str(report["cores"])}
+    return replace(facts, tools={"snakemake": f"Snakemake {report['snakemake']}"}, details=details)
 
 
 def _download(software: Software, folder: Path, machine: str) -> None:
@@ -121,49 +162,10 @@ def _download(software: Software, folder: Path, machine: str) -> None:
         options = ["--quiet", "--no-deps", "--no-cache-dir", "--only-binary=:all:", "--require-hashes"]
         options += [f"--platform=manylinux_2_28_{machine}", f"--dest={scratch}/wheels"]
         argv = [sys.executable, "-m", "pip", "download", *options, "-r", str(software.lock)]
-        if (done := subprocess.run(argv, capture_output=True, text=True)).returncode:
+        result = subprocess.run(argv, capture_output=True, text=True)
+        if result.returncode:
             # An index's address may hold a password.
-            said = re.sub(r"//\S*@", "//", done.stderr.strip().rpartition("\n")[2])
-            raise Failure(
-                f"{software.label} could not be downloaded for {machine}: {said}", "It needs pip and PyPI."
-            )
+            error = re.sub(r"//\S*@", "//", result.stderr.strip().rpartition("\n")[2])
+            cause = f"{software.label} could not be downloaded for {machine}: {error}"
+            raise Failure(cause, "It needs pip and PyPI.")
         Path(scratch, "wheels").rename(folder)
-
-
-# MERGED: The kit that runs a pipeline on any machine, and what it finds there.
-def write_pipeline_kit(
-    folder: Path, workspace: Workspace, python: str, settings: Mapping[str, object]
-) -> None:
-    """`settings` has the machine's `cache` and `work` folders, and any choices about Snakemake."""
-    scripts = environment.bundled("playbooks") / "pipeline"
-    shutil.copytree(scripts, folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("__pycache__"))
-    shutil.copyfile(Path(on_node.__file__).with_name("meter.py"), folder / "meter.py")
-    (folder / "store").mkdir()
-    # Now, so that an edit in mid-run changes no stage.
-    copy_files(workspace.files, folder / "store")
-    environments = {
-        name: {"lock": each.lock, "programs": [program.model_dump() for program in each.programs]}
-        for name, each in workspace.environments.items()
-    }
-    node = {
-        "snakemake": "",
-        "profile": "",
-        "cores": 0,
-        "environments": environments,
-        "reads": workspace.reads,
-    }
-    (folder / "node.json").write_text(json.dumps({**node, **settings}))
-    (folder / LAUNCHER).write_text(
-        f'#!/bin/sh\nexec {shlex.quote(python)} -E -s -B "${{0%/*}}/drive.py" "$@"\n'
-    )
-    (folder / LAUNCHER).chmod(0o755)
-
-
-def with_workspace(facts: Facts, prepared: str, place: str = "") -> Facts:
-    """`prepared` is what the launcher's `prepare` printed."""
-    # A login script may have printed first.
-    found = json.loads(prepared.splitlines()[-1])
-    if "unfit" in found:
-        raise Failure(found["unfit"], "", place)
-    details = {**facts.details, "cores": str(found["cores"])}
-    return replace(facts, tools={"snakemake": f"Snakemake {found['snakemake']}"}, details=details)

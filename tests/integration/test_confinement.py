@@ -37,7 +37,7 @@ def home(tmp_path, monkeypatch):
     for name in PRIVATE:
         write(home / name, SECRET)
     write(home / "bin/own-tool", "#!/bin/sh\necho own tool\n", 0o700)
-    # As pipx lays a program out, and a project whose virtual environment is its own folder.
+    # One program is installed as pipx does it. A project's own folder is also a virtual environment.
     for environment in (pipx := home / ".local/share/pipx/venvs/tool", home / "project"):
         subprocess.run([sys.executable, "-m", "venv", "--without-pip", environment], check=True)
     write(next(pipx.glob("lib/*/site-packages")) / "installed.py", "print('installed tool')")
@@ -95,7 +95,7 @@ def test_a_command_that_lacks_a_file_is_told_of_the_option(home, monkeypatch):
 
 
 def test_without_landlock_commands_run_only_if_the_user_allows_it(home, monkeypatch):
-    monkeypatch.setattr(landlock, "obstacle", lambda: "this kernel has no Landlock")
+    monkeypatch.setattr(landlock, "why_unavailable", lambda: "this kernel has no Landlock")
     assert "--allow-unconfined" in CliRunner().invoke(command, ["doctor"]).output
     refusal = reproduce(home, "echo ran").exception
     assert isinstance(refusal, BadInput) and "--allow-unconfined" in str(refusal)

@@ -17,7 +17,7 @@ from fabrepro.core import environment
 from fabrepro.testbed.job import Command, Cost, Job, output_of
 from fabrepro.testbed.topology import Topology
 
-# Of a 1,514-byte frame, with TCP timestamps.
+# This is the payload of a 1,514-byte frame, with TCP timestamps.
 MSS = 1448
 
 
@@ -28,8 +28,8 @@ def study(topology, workload="duration: 20s, flows: [{cc: cubic}]", sweep="{}"):
 
 
 def goodput(judgements):
-    assert [(each.status, each.reason) for each in judgements] == [("valid", "")] * len(judgements)
-    return statistics.fmean(each.metrics["goodput_bps"] for each in judgements)
+    assert [(run.status, run.reason) for run in judgements] == [("valid", "")] * len(judgements)
+    return statistics.fmean(run.metrics["goodput_bps"] for run in judgements)
 
 
 def test_a_clean_link_is_filled_at_every_rate(tmp_path):
@@ -62,9 +62,9 @@ def test_flows_under_loss_share_one_window(tmp_path):
     flows = ", ".join(["{cc: bbr1}"] * 8)
     text = study("rate: 5Mbit, rtt: 20ms, buffer: 1bdp, loss: 10%", f"duration: 3s, flows: [{flows}]")
     [judgements] = run_cells(plan_of(text), tmp_path, seeds=range(3)).values()
-    for each in judgements:
-        assert 4e6 < goodput([each]) <= 5e6 * MSS / 1514
-        assert sum(flow["goodput_bps"] for flow in each.flows) == pytest.approx(goodput([each]), abs=8)
+    for run in judgements:
+        assert 4e6 < goodput([run]) <= 5e6 * MSS / 1514
+        assert sum(flow["goodput_bps"] for flow in run.flows) == pytest.approx(goodput([run]), abs=8)
 
 
 def test_a_stall_under_heavy_loss_is_a_measurement(tmp_path):
@@ -77,7 +77,7 @@ def test_every_congestion_control_that_the_lab_declares_runs(tmp_path):
     sweep = f"{{cc: [{', '.join(sorted(Lab().offers))}]}}"
     path = "rate: 10Mbit, rtt: 10ms, buffer: 100p, queue: fq_codel, ecn: on"
     text = study(path, "duration: 3s, flows: [{cc: $cc}]", sweep)
-    assert all(goodput(each) > 5e6 for each in run_cells(plan_of(text), tmp_path).values())
+    assert all(goodput(runs) > 5e6 for runs in run_cells(plan_of(text), tmp_path).values())
 
 
 def test_one_seed_gives_the_same_runs_alone_and_under_load(record):
@@ -140,11 +140,11 @@ def test_a_guest_cannot_write_to_the_host_and_takes_arguments_as_text(tmp_path):
 
 
 def test_a_guest_that_stops_early_says_why(tmp_path):
-    def astray(job):
+    def misplace_ping(job):
         return with_step(job, "ping", lambda step: replace(step, node="nowhere"))
 
     plan = plan_of(study("rate: 1Mbit, rtt: 10ms, buffer: 100KB"))
-    [[judgement]] = run_cells(plan, tmp_path, change=astray).values()
+    [[judgement]] = run_cells(plan, tmp_path, change=misplace_ping).values()
     assert judgement.reason == "the guest stopped early: nowhere: Bad file descriptor"
 
 

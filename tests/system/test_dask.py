@@ -3,7 +3,6 @@
 import gc
 import json
 import os
-import pickle
 import shutil
 import signal
 import socket
@@ -21,7 +20,7 @@ from support import ROOT, fabrepro, wait_until
 
 from fabrepro import backends
 from fabrepro.backends.base import BackendOptions, Request
-from fabrepro.backends.dask import worker
+from fabrepro.backends.dask import worker, worker_pool
 from fabrepro.backends.dask.backend import LabOnDask
 from fabrepro.backends.lab import build, host
 from fabrepro.backends.lab.backend import Lab
@@ -34,7 +33,7 @@ from fabrepro.testbed.topology import Topology
 REPRODUCE = ["reproduce", "study.yaml", "--out", "record"]
 IPERF3 = {"iperf3": ("--version",)}
 ON_A_MAC = "import platform; platform.system = lambda: 'Darwin'; from fabrepro.cli.main import main; main()"
-# `dask`, which would otherwise import pandas only to note its version.
+# This is the `dask` command, kept from importing pandas only to note its version.
 DASK = "import sys; sys.modules['pandas'] = None; from dask.__main__ import main; main()"
 # A worker would otherwise spend much of its time watching itself.
 IDLE = {
@@ -59,10 +58,11 @@ class Cluster:
         (tools / tool).chmod(0o755)
 
     def start(self, name, has_lab=False):
-        """Only one with a lab has the kernel and the helpers."""
+        """Start a worker. With `has_lab`, its cache has the kernel and the helpers."""
         (home := self.folder / name).mkdir(exist_ok=True)
-        for built in (build.kernel_folder(), build.helpers_folder()) * has_lab:
-            shutil.copytree(built, home / "cache" / built.relative_to(environment.cache()))
+        if has_lab:
+            for built in (build.kernel_folder(), build.helpers_folder()):
+                shutil.copytree(built, home / "cache" / built.relative_to(environment.cache()))
         argv = [sys.executable, "-c", DASK, "worker", self.address, "--name", name, "--host", "127.0.0.1"]
         argv += ["--no-nanny", "--nthreads", "1", "--local-directory", home]
         argv += ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
@@ -88,9 +88,8 @@ class Cluster:
                     found.append(process)
         return found
 
-    def spooled(self):
-        """By the run's key."""
-        return {file.name.partition("-")[0]: file for file in self.folder.glob("*/*/fabrepro-*/*/*-*")}
+    def sweep_folders(self):
+        return list(self.folder.glob("*/*/worker-*/*/kernel0"))
 
 
 @contextmanager
@@ -104,7 +103,7 @@ def running(argv, **options):
 
 @contextmanager
 def scheduler(folder):
-    """In this process, which spares an import of Dask."""
+    """Start a scheduler in this process, which saves importing Dask again."""
     options = {"host": "127.0.0.1", "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
     with (
         distributed.LocalCluster(n_workers=0, dashboard_address=None, silence_logs=50, **options) as own,
@@ -116,7 +115,7 @@ def scheduler(folder):
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    """Tests end the other workers that they start."""
+    """Start a cluster with two workers. A test that starts another must also end it."""
     with scheduler(tmp_path_factory.mktemp("cluster")) as started:
         started.start("first", has_lab=True)
         started.start("second")
@@ -127,8 +126,8 @@ def job(key, *argv, **options):
     return Job(key, 1, Topology(()), {}, (Command("it", "", argv, **options),), 10, Cost(0))
 
 
-def lease_on(address, folder, wait_s=60, **request):
-    return LabOnDask(Lab(), address, wait_s).acquire(Request(IPERF3, folder, folder, **request))
+def lease_on(address, folder, wait_s=60, jobs=None, **request):
+    return LabOnDask(Lab(jobs), address, wait_s).acquire(Request(IPERF3, folder, folder, **request))
 
 
 def stored(record):
@@ -155,29 +154,22 @@ def test_a_sweep_from_a_mac_outlasts_its_client_and_equals_a_local_one(cluster, 
     options = {"cwd": tmp_path, "env": os.environ | {"FABREPRO_CACHE": str(tmp_path / "empty"), "PATH": ""}}
 
     with running([*mac, *arguments], **options) as client:
-        while client.poll() is None:
-            wait_until(lambda: client.poll() is not None or cluster.guests(), 0.05)
-            # The runs in flight now finish with nobody to store them.
-            client.send_signal(signal.SIGSTOP)
-            wait_until(lambda: not cluster.guests(), 0.1)
-            client.send_signal(
-                signal.SIGKILL if cluster.spooled().keys() - stored(record) else signal.SIGCONT
-            )
-            with suppress(subprocess.TimeoutExpired):
-                client.wait(0.1)
+        before = len(stored(record))
+        # Kill the client once it has stored a run, and has another in flight.
+        wait_until(
+            lambda: client.poll() is not None or (len(stored(record)) > before and cluster.guests()), 0.05
+        )
+        client.kill()
     assert client.returncode == -signal.SIGKILL
     kept = stored(record)
-    orphans = {key: pickle.loads(file.read_bytes()).outcome for key, file in cluster.spooled().items()}
-    assert orphans.keys() - kept
+    assert len(kept) < len(stored(finished_record)) and cluster.sweep_folders()
 
     assert "Workers ready: 2" in fabrepro(*arguments, command=mac, **options).stderr
     runs = stored(record)
     assert kept.items() <= runs.items()
-    # Made again, they would have taken another time.
-    assert all(runs[key]["outcome"]["wall_s"] == outcome.wall_s for key, outcome in orphans.items())
     assert measurements(record) == measurements(finished_record)
-    assert not cluster.spooled() and not (tmp_path / "empty").exists()
-    manifests = [json.loads((each / "record.json").read_text()) for each in (record, finished_record)]
+    assert not cluster.sweep_folders() and not (tmp_path / "empty").exists()
+    manifests = [json.loads((folder / "record.json").read_text()) for folder in (record, finished_record)]
     for key in ("backend", "kernel", "versions", "hosts", "arguments"):
         assert manifests[0][key] == manifests[1][key]
     assert not any(cluster.address.encode() in content for content in worker.pack(record).values())
@@ -187,14 +179,17 @@ def test_a_worker_that_joins_with_another_iperf3_is_refused(cluster, tmp_path, c
     cluster.give_tool("odd", "iperf3", "echo iperf 2.0")
     with lease_on(cluster.address, tmp_path) as lease:
         cluster.start("odd")
-        address, said, rounds = cluster.names()["odd"], "", 0
-        while "refused" not in said and (rounds := rounds + 1) < 50:
+        address, stderr, rounds = cluster.names()["odd"], "", 0
+        while "refused" not in stderr and (rounds := rounds + 1) < 50:
             for asked, _ in lease.execute([job(f"run{rounds}", "iperf3", "--version")], tmp_path):
                 assert output_of(tmp_path / asked.key, "it").startswith(lease.facts.tools["iperf3"])
-            said += capsys.readouterr().err
+            stderr += capsys.readouterr().err
     cluster.end("odd")
-    assert f"worker {address} on {socket.gethostname()} is refused: its iperf3 is 'iperf 2.0'" in said
-    assert f"this machine's is '{host.versions(IPERF3)['iperf3']}'" in said and "Install the same" in said
+    assert f"worker {address} on {socket.gethostname()} is refused: its iperf3 is 'iperf 2.0'" in stderr
+    assert (
+        f"this machine's is '{host.tool_versions(IPERF3)['iperf3']}'" in stderr
+        and "Install the same" in stderr
+    )
 
 
 @pytest.mark.skipif(len(host.cores()) < 2, reason="it takes two cores")
@@ -214,8 +209,26 @@ def test_guests_of_two_workers_have_a_core_each_and_the_studys_files(cluster, tm
             return runs.done()
 
         wait_until(watch, 0.05)
-    assert [output_of(tmp_path / each.key, "it") for each, _ in runs.result()] == ["3000000\n"] * 2
+    assert [output_of(tmp_path / ran.key, "it") for ran, _ in runs.result()] == ["3000000\n"] * 2
     assert sorted(map(len, seen)) == [1, 1]
+
+
+def test_jobs_limits_the_runs_of_the_whole_cluster(cluster, tmp_path):
+    with lease_on(cluster.address, tmp_path, jobs=1) as lease, ThreadPoolExecutor() as pool:
+        runs = pool.submit(list, lease.execute([job(f"run{n}", "true") for n in range(3)], tmp_path))
+        counts = set()
+        wait_until(
+            lambda: counts.add(sum(map(len, cluster.client.processing().values()))) or runs.done(), 0.05
+        )
+    assert len(runs.result()) == 3 and max(counts) == 1
+
+
+def test_workers_that_lost_their_files_are_prepared_again(cluster, tmp_path):
+    with lease_on(cluster.address, tmp_path) as lease:
+        for kernel in cluster.sweep_folders():
+            shutil.rmtree(kernel.parent)
+        [(_, outcome)] = lease.execute([job("run", "true")], tmp_path)
+    assert outcome.exit_statuses["it"] == 0
 
 
 def test_a_result_cannot_leave_its_folder(cluster, tmp_path, capsys):
@@ -242,35 +255,52 @@ def test_a_result_cannot_leave_its_folder(cluster, tmp_path, capsys):
 
 def test_workers_with_other_code_are_refused_at_once(cluster, tmp_path, capsys, monkeypatch):
     lab = LabOnDask(Lab(), cluster.address, like_workers=True)
-    monkeypatch.setitem(worker.CODE, "backends/lab/guest.py", "edited")
+    monkeypatch.setitem(worker.CODE_DIGESTS, "backends/lab/guest.py", "edited")
     with pytest.raises(Failure, match="no usable worker"), lab.acquire(Request(IPERF3, tmp_path)):
         pass
     assert capsys.readouterr().err.count("differs from this one in backends/lab/guest.py") == 2
 
 
 def test_a_killed_worker_leaves_no_guest_and_its_run_goes_to_another(cluster, tmp_path, capsys, caplog):
-    """The last test on this cluster. Only the second worker has a `work`, and it never ends."""
+    """Only the second worker has a program `work`, which never ends. That worker is gone afterwards."""
     cluster.give_tool("second", "work", "while :; do :; done")
     with lease_on(cluster.address, tmp_path) as lease:
         runs = lease.execute([job(f"run{n}", "work") for n in range(2)], tmp_path)
         outcomes = [next(runs)[1]]
         wait_until(lambda: cluster.guests("second"))
+        assert lease.pool.cluster.busy() == [cluster.names()["second"]]
         cluster.end("second")
         outcomes += [outcome for _, outcome in runs]
-    assert [(each.fault, each.exit_statuses["it"]) for each in outcomes] == [("", 127)] * 2
+    assert [(outcome.fault, outcome.exit_statuses["it"]) for outcome in outcomes] == [("", 127)] * 2
     gc.collect()
     assert "has gone" in capsys.readouterr().err and "never retrieved" not in caplog.text
     wait_until(lambda: not cluster.guests())
 
 
+def test_a_late_worker_takes_the_run_of_the_last_one_that_died(cluster, tmp_path):
+    """This is the last test on this cluster, since it ends every worker that the cluster began with."""
+    if "second" in cluster.names():
+        cluster.end("second")
+    cluster.give_tool("first", "work", "while :; do :; done")
+    with lease_on(cluster.address, tmp_path) as lease, ThreadPoolExecutor() as pool:
+        runs = pool.submit(list, lease.execute([job("run", "work")], tmp_path))
+        wait_until(lambda: cluster.guests("first"))
+        cluster.end("first")
+        cluster.start("late")
+        [(_, outcome)] = runs.result()
+    assert (outcome.fault, outcome.exit_statuses["it"]) == ("", 127)
+
+
 def test_which_worker_the_others_must_be_like():
     usual = worker.Survey("a", {"iperf3": "3.12"}, "kernel", "helpers", "/cache/helpers")
     new, bare = replace(usual, tools={"iperf3": "3.18"}), replace(usual, kernel="", helpers="")
-    assert worker.most_typical([new, bare, usual], {}) is usual
-    assert worker.most_typical([usual, bare, new], {"iperf3": "3.18"}) is new
-    assert worker.most_typical([bare], {}) is None
-    with pytest.raises(Failure, match="another build than this machine's\n  Delete /cache/helpers there"):
-        worker.require_alike(replace(usual, helpers="other"), usual, "this machine's", "")
+    assert worker_pool.most_typical([new, bare, usual], {}) is usual
+    assert worker_pool.most_typical([usual, bare, new], {"iperf3": "3.18"}) is new
+    assert worker_pool.most_typical([bare], {}) is None
+    reference = worker_pool.Reference(usual, worker.Bundle([], {}, {}))
+    assert worker_pool.mismatch(bare, reference) is None
+    failure = worker_pool.mismatch(replace(usual, helpers="other"), reference)
+    assert "another build than this machine's\n  Delete /cache/helpers there" in str(failure)
 
 
 def test_no_worker_and_no_scheduler_are_no_hang(tmp_path, capsys, monkeypatch):
@@ -292,25 +322,34 @@ def test_no_worker_and_no_scheduler_are_no_hang(tmp_path, capsys, monkeypatch):
             other.listen()
 
 
+def test_a_scheduler_that_dies_in_mid_run_stops_the_sweep(tmp_path):
+    with scheduler(tmp_path) as doomed, ThreadPoolExecutor() as pool:
+        doomed.give_tool("only", "work", "while :; do :; done")
+        doomed.start("only")
+        with pytest.raises(Failure, match="no longer answers"), lease_on(doomed.address, tmp_path) as lease:
+            pool.submit(lambda: (wait_until(doomed.guests), doomed.client.cluster.close()))
+            list(lease.execute([job("run", "work")], tmp_path))
+
+
 def test_a_local_cluster_listens_on_loopback_and_only_to_its_own(tmp_path):
     def listening():
         family = [psutil.Process(), *psutil.Process().children(recursive=True)]
         found = []
         for process in family:
             with suppress(psutil.Error):
-                found += [each.laddr for each in process.net_connections() if each.status == "LISTEN"]
+                found += [port.laddr for port in process.net_connections() if port.status == "LISTEN"]
         return set(found)
 
     before = listening()
     with LabOnDask(Lab(jobs=1), "local").acquire(Request(IPERF3, tmp_path, tmp_path)) as lease:
         [(_, outcome)] = lease.execute([job("run", "true")], tmp_path)
         assert {address.ip for address in listening() - before} == {"127.0.0.1"}
-        assert lease.crew.cluster.address.startswith("tls://")
+        assert lease.pool.cluster.address.startswith("tls://")
     assert outcome.exit_statuses["it"] == 0 and listening() <= before
 
 
 @pytest.mark.parametrize(
-    ("backend", "choice", "said"),
+    ("backend", "choice", "message"),
     [
         ("lab", {"scheduler": "locl"}, "tcp://HOST:PORT"),
         ("lab", {"scheduler": ""}, "tcp://HOST:PORT"),
@@ -320,8 +359,8 @@ def test_a_local_cluster_listens_on_loopback_and_only_to_its_own(tmp_path):
         ("ssh", {"scheduler": "local"}, "takes no --scheduler"),
     ],
 )
-def test_bad_options(backend, choice, said):
-    with pytest.raises(BadInput, match=said) as refusal:
+def test_bad_options(backend, choice, message):
+    with pytest.raises(BadInput, match=message) as refusal:
         backends.create(backend, BackendOptions(**choice), Study())
     assert "secret" not in str(refusal.value)
 

@@ -40,10 +40,11 @@ def test_a_file_is_fetched_once_and_then_works_offline(server, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("path", "sha256", "said"), [("file", "0" * 64, "SHA-256"), ("absent", SHA256, "could not be downloaded")]
+    ("path", "sha256", "message"),
+    [("file", "0" * 64, "SHA-256"), ("absent", SHA256, "could not be downloaded")],
 )
-def test_a_wrong_or_absent_file_is_refused_and_not_kept(path, sha256, said, server, tmp_path):
-    with pytest.raises(Failure, match=said):
+def test_a_wrong_or_absent_file_is_refused_and_not_kept(path, sha256, message, server, tmp_path):
+    with pytest.raises(Failure, match=message):
         downloads.from_github("owner/name", "commit", path, sha256)
     assert not list(tmp_path.glob("cache/downloads/*"))
 

@@ -1,1 +1,1 @@
-"""The lab, with its guests on the workers of a Dask cluster."""
+"""Run the lab's guests on the workers of a Dask cluster."""

@@ -1,315 +1,319 @@
-"""Hand jobs to the workers, and bring their files back."""
+"""Keep track of the workers that may take runs, and submit runs for Dask to place among them."""
 
 from __future__ import annotations
 
 import math
 import platform
 import time
-from collections import Counter
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Generator, Mapping, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field, replace
-from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 from fabrepro.backends.base import Request
-from fabrepro.backends.dask import worker
+from fabrepro.backends.dask import worker as remote
 from fabrepro.backends.dask.cluster import LOST, Cluster
-from fabrepro.backends.dask.worker import Finished, Kit, Order, Parcel, Prepared, Survey
-from fabrepro.backends.lab.backend import Lab, Probed
+from fabrepro.backends.dask.worker import Bundle, Files, Survey
+from fabrepro.backends.lab.backend import LabLease
 from fabrepro.core.console import say
 from fabrepro.core.errors import Failure
-from fabrepro.testbed.job import Job, Outcome
+from fabrepro.testbed.job import Facts, Job, Outcome
 
-# MERGED: Which of a cluster's workers take runs. Each is checked and prepared when it joins.
-ROLL_CALL_S = 0.5
-REMIND_S = 60
-# At the start, a worker that is busy with other things is waited for only so long.
-_STRAGGLER_S = 15
-_HOW_TO_START = "`dask worker ADDRESS` starts one, on a Linux machine that has fabrepro."
+_POLL_S = 0.5
+_REMINDER_S = 60
+# At the start, a worker that is busy with other tasks is waited for only this long.
+_MAX_STRAGGLER_S = 15
+# Without this limit, a run that crashes its workers would be submitted for ever.
+_MAX_LOSSES = 10
+_START_HINT = "`dask worker ADDRESS` starts one, on a Linux machine that has fabrepro."
 
 
 @dataclass(eq=False)
-class Member:
+class _Worker:
+    """A worker is first surveyed and then prepared. It takes runs once it has the `facts` of each kernel."""
+
     address: str
     threads: int
-    # Its answer in the present step: the survey, and then the preparation.
-    asked: Future[Any] | None
+    pending_call: Future[Any] | None
     survey: Survey | None = None
-    prepared: Prepared | None = None
-    refusal: Failure | None = None
-    # Runs that the record has by now, and that its spool can drop.
-    stored: list[str] = field(default_factory=list)
+    facts: Sequence[Facts] | None = None
+    is_refused: bool = False
 
     def __str__(self) -> str:
-        return self.address + (f" on {self.survey.machine}" if self.survey else "")
+        return f"{self.address} on {self.survey.machine}" if self.survey else self.address
 
 
 @dataclass(frozen=True)
-class Terms:
-    """What all workers must have in common."""
+class Reference:
+    """Every worker must match the reference's survey, and is sent its bundle."""
 
-    model: Survey
-    kit: Kit
-    whose: str
-    # Names the sweep's folders on a worker, and is the same when it is resumed.
-    sweep: str
-    hint: str = ""
+    survey: Survey
+    bundle: Bundle
+    whose: str = "this machine's"
+    hint: str = " With --like-workers, the workers' kernel and tools are taken instead."
+
+
+def most_typical(surveys: Sequence[Survey], earlier_tools: Mapping[str, str]) -> Survey | None:
+    """Pick the survey with a built lab that is most like the record's earlier runs, then like the others."""
+
+    def likeness(survey: Survey) -> tuple[int, int]:
+        same_tools = [other for other in surveys if other.tools == survey.tools]
+        return len(survey.tools.items() & earlier_tools.items()), len(same_tools)
+
+    return max((survey for survey in surveys if survey.kernel and survey.helpers), key=likeness, default=None)
+
+
+def mismatch(survey: Survey, reference: Reference) -> Failure | None:
+    """Return how a worker differs from the reference. Its kernel does not matter, since it is sent one."""
+    if differences := [
+        f"its {name} is '{survey.tools[name]}', and {reference.whose} is '{version}'"
+        for name, version in reference.survey.tools.items()
+        if survey.tools[name] != version
+    ]:
+        hint = "Install the same there, and start the worker again."
+        return Failure("; ".join(differences), hint + reference.hint)
+    if survey.helpers not in ("", reference.survey.helpers):
+        hint = f"Delete {survey.helpers_folder} there, and start the worker again to have them sent."
+        return Failure(f"its lab helpers are another build than {reference.whose}", hint + reference.hint)
+    return None
 
 
 @dataclass
-class Crew:
+class WorkerPool:
+    """A pool checks and prepares each worker that joins the cluster."""
+
     cluster: Cluster
     request: Request
     guest_bytes: int
-    patience_s: float
-    members: dict[str, Member] = field(default_factory=dict)
-    terms: Terms | None = None
-    _called: float = -math.inf
+    worker_wait_s: float
+    # This names the sweep's folder on each worker. A resumed sweep gets the same name.
+    sweep: str = ""
+    _polled_at: float = -math.inf
+    _reference: Reference | None = None
+    _workers: dict[str, _Worker] = field(default_factory=dict)
 
     @property
-    def ready(self) -> dict[Member, Prepared]:
-        return {each: each.prepared for each in self.members.values() if each.prepared}
+    def ready(self) -> dict[str, _Worker]:
+        """Return the workers that may take runs, by address."""
+        return {address: worker for address, worker in self._workers.items() if worker.facts}
 
-    def follow(self, here: Survey, kit: Kit) -> Terms:
-        """Workers must be like this machine."""
-        hint = " With --like-workers, the workers' kernel and tools are taken instead."
-        self.terms = Terms(here, kit, "this machine's", self._sweep(here, kit), hint)
-        return self.terms
+    def start(self, reference: Reference | None, study_files: Files) -> Sequence[Facts]:
+        """Prepare the workers and return the facts of each kernel. By default a worker is the reference."""
+        while not reference:
+            reference = self._reference_from_workers()
+        bundle = replace(reference.bundle, files={**reference.bundle.files, **study_files})
+        record = repr((platform.node(), self.request.folder.resolve())).encode()
+        self.sweep = remote.digest({**bundle.files, "record": record})
+        self._reference = replace(reference, bundle=bundle)
+        self.wait_for_any(lambda: self.ready, is_start=True)
+        facts = next(worker.facts for worker in self._workers.values() if worker.facts)
+        self._wait_for_stragglers()
+        say(f"Workers ready: {len(self.ready)}, all with {reference.whose} kernel and tools.")
+        return facts
 
-    def follow_the_typical(self, files: Parcel) -> Terms:
-        """Workers must be like the most typical of those that are there now."""
-        while not self.terms:
-            self.await_any(is_start=True, serves=attrgetter("survey"))
-            self.settle()
-            found = {each: each.survey for each in self.members.values() if each.survey}
-            if not (model := worker.most_typical(list(found.values()), self.request.earlier_tools)):
-                raise Failure("no worker has the lab's kernel", "Run `fabrepro setup` on one of them.")
-            member = next(each for each in found if found[each] is model)
-            if kit := self._fetch_kit(member):
-                kit = replace(kit, files=files)
-                self.terms = Terms(model, kit, f"worker {member.address}'s", self._sweep(model, kit))
-        return self.terms
-
-    def await_any(self, is_start: bool, serves: Callable[[Member], object] = attrgetter("prepared")) -> None:
-        """In mid-sweep, refused workers are no reason to stop at once: a good one may be restarting."""
-        since, said = time.monotonic(), False
-
-        def lacking() -> bool:
-            nonlocal since, said
-            if any(map(serves, members := self.members.values())):
-                return False
-            has_none = f"the cluster at {self.cluster.address} has no {'usable ' * bool(members)}worker"
-            if not all(each.refusal for each in members):
-                since = time.monotonic()
-            elif members and is_start:
-                raise Failure(has_none, "Mend one as it says above, then give the same command.")
-            elif time.monotonic() - since >= self.patience_s:
-                hint = f"{_HOW_TO_START} The same command then goes on; --worker-wait waits longer."
-                raise Failure(f"{has_none}, after {self.patience_s:g} s", hint)
-            elif not said:
-                said = True
-                say(f"Waiting up to {self.patience_s:g} s, since {has_none}. {_HOW_TO_START}")
-            return True
-
-        self._wait_while(lacking, "a worker that is free to take runs")
-
-    def settle(self) -> None:
-        """Let the others answer too, since they may hold finished runs or outnumber the first."""
-        until = time.monotonic() + _STRAGGLER_S
-        self._wait_while(
-            lambda: time.monotonic() < until and any(each.asked for each in self.members.values()), "workers"
-        )
+    def clean_up(self) -> None:
+        """Delete the sweep's files on the workers."""
+        wait([self.cluster.call([address], remote.clean_up, self.sweep) for address in self.ready], timeout=5)
 
     def update(self) -> None:
-        """Notice who has come and gone, and take each newcomer a step further."""
-        if time.monotonic() - self._called >= ROLL_CALL_S:
-            self._call_the_roll()
-        for member in list(self.members.values()):
-            if member.asked and member.asked.done() and not member.survey:
-                member.survey = self._answer(member)
-            elif member.asked and member.asked.done() and self.terms:
-                member.prepared = self._answer(member)
-            if self.terms and member.survey and not (member.asked or member.prepared):
-                self._prepare(member, member.survey, self.terms)
+        """Update the list of workers if that is due, and move each new worker to its next step."""
+        if time.monotonic() - self._polled_at >= _POLL_S:
+            self.poll()
+        for worker in list(self._workers.values()):
+            if worker.pending_call and worker.pending_call.done():
+                if not worker.survey:
+                    worker.survey = self._take_result(worker)
+                elif self._reference:
+                    worker.facts = self._take_result(worker)
+            if not self._reference or not worker.survey or worker.pending_call or worker.facts:
+                continue
+            if failure := mismatch(worker.survey, self._reference):
+                self.remove(worker, failure)
+            else:
+                address, programs = worker.address, dict(self.request.programs)
+                arguments = self.sweep, address, self._reference.bundle, programs, self.guest_bytes
+                worker.pending_call = self.cluster.call([address], remote.prepare, *arguments)
 
-    def blame(self, member: Member, error: BaseException) -> None:
-        """After a call failed, it takes no more runs. One that was merely lost may join again."""
-        if self.members.get(member.address) is not member or member.refusal:
+    def poll(self) -> None:
+        """Ask the scheduler which workers it has. Forget those that left, and survey the new ones."""
+        threads = self.cluster.threads()
+        self._polled_at = time.monotonic()
+        for address in self._workers.keys() - threads:
+            worker = self._workers.pop(address)
+            if worker.pending_call:
+                worker.pending_call.cancel()
+            if worker.facts:
+                say(f"Worker {worker} has gone. Its runs go to another.")
+            worker.survey = worker.facts = None
+        for address in sorted(threads.keys() - self._workers):
+            call = self.cluster.call(
+                [address], remote.survey, remote.CODE_DIGESTS, dict(self.request.programs)
+            )
+            self._workers[address] = _Worker(address, threads[address], call)
+
+    def remove(self, worker: _Worker, error: BaseException) -> None:
+        """Stop using a worker after an error. One that was only lost or restarted is checked again."""
+        if self._workers.get(worker.address) is not worker or worker.is_refused:
             return
-        member.survey, member.prepared, name = None, None, str(member)
-        if isinstance(error, (*LOST, worker.Unprepared)):
-            del self.members[member.address]
-            self._called = -math.inf
+        name = str(worker)
+        worker.survey = worker.facts = None
+        if isinstance(error, (*LOST, remote.NotPrepared)):
+            del self._workers[worker.address]
+            self._polled_at = -math.inf
             return
-        # It may be the scheduler that failed.
-        self.cluster.workers()
-        member.refusal = _as_failure(error)
-        say(f"Warning: worker {name} is refused: {member.refusal}")
+        self.cluster.threads()  # This raises Failure if the scheduler is the real cause.
+        if isinstance(error, OSError):
+            error = Failure(str(error), "Check its --local-directory and cache, and start the worker again.")
+        elif not isinstance(error, Failure):
+            error = Failure(
+                f"it cannot run fabrepro ({type(error).__name__}: {error})", remote.SAME_CODE_HINT
+            )
+        worker.is_refused = True
+        say(f"Warning: worker {name} is refused: {error}")
 
-    def dismiss(self, terms: Terms) -> None:
-        wait([self.cluster.call(each.address, worker.tidy, terms.sweep) for each in self.ready], timeout=5)
+    def wait_for_any(self, usable_workers: Callable[[], object], is_start: bool) -> None:
+        """Wait for a usable worker. In mid-sweep, wait even if all are refused: a good one may restart."""
+        since = time.monotonic()
+        has_warned = False
 
-    def _call_the_roll(self) -> None:
-        present = self.cluster.workers()
-        self._called = time.monotonic()
-        for member in [self.members.pop(address) for address in self.members.keys() - present]:
-            if member.asked:
-                member.asked.cancel()
-            if member.prepared:
-                say(f"Worker {member} has gone. Its runs go to another.")
-            member.survey = member.prepared = None
-        for address in sorted(present.keys() - self.members):
-            asked = self.cluster.call(address, worker.take, worker.CODE, dict(self.request.programs))
-            self.members[address] = Member(address, present[address], asked)
+        def is_lacking() -> bool:
+            nonlocal since, has_warned
+            if usable_workers():
+                return False
+            lacked = "usable worker" if self._workers else "worker"
+            cause = f"the cluster at {self.cluster.address} has no {lacked}"
+            if not all(worker.is_refused for worker in self._workers.values()):
+                since = time.monotonic()  # The time that a worker takes to be checked does not count.
+            elif self._workers and is_start:
+                raise Failure(cause, "Fix one as the warning above says, then give the same command.")
+            elif time.monotonic() - since >= self.worker_wait_s:
+                hint = f"{_START_HINT} The same command then resumes; --worker-wait waits longer."
+                raise Failure(f"{cause}, after {self.worker_wait_s:g} s", hint)
+            elif not has_warned:
+                has_warned = True
+                say(f"Waiting up to {self.worker_wait_s:g} s, since {cause}. {_START_HINT}")
+            return True
 
-    def _fetch_kit(self, member: Member) -> Kit | None:
-        member.asked = asked = self.cluster.call(member.address, worker.own_kit)
-        self._wait_while(lambda: not asked.done(), f"the kernel from worker {member}")
-        kit: Kit | None = self._answer(member)
-        return kit
+        self._wait_while(is_lacking, "a worker that is free to take runs")
 
-    def _prepare(self, member: Member, found: Survey, terms: Terms) -> None:
+    def _reference_from_workers(self) -> Reference | None:
+        """Make the most typical worker the reference. Return None if its bundle could not be fetched."""
+        self.wait_for_any(lambda: any(worker.survey for worker in self._workers.values()), is_start=True)
+        self._wait_for_stragglers()
+        surveys = {worker: worker.survey for worker in self._workers.values() if worker.survey}
+        if not (typical := most_typical(list(surveys.values()), self.request.earlier_tools)):
+            raise Failure("no worker has the lab's kernel", "Run `fabrepro setup` on one of them.")
+        chosen = next(worker for worker, survey in surveys.items() if survey is typical)
+        chosen.pending_call = call = self.cluster.call([chosen.address], remote.make_bundle)
+        self._wait_while(lambda: not call.done(), f"the kernel from worker {chosen}")
+        bundle = self._take_result(chosen)
+        return Reference(typical, bundle, f"worker {chosen.address}'s", hint="") if bundle else None
+
+    def _take_result(self, worker: _Worker) -> Any:
+        """Return the result of a worker's pending call. If it failed, remove the worker and return None."""
+        call, worker.pending_call = worker.pending_call, None
         try:
-            worker.require_alike(found, terms.model, terms.whose, terms.hint)
-        except Failure as failure:
-            self.blame(member, failure)
-        else:
-            arguments = terms.sweep, terms.kit, dict(self.request.programs), self.guest_bytes
-            member.asked = self.cluster.call(member.address, worker.prepare, *arguments)
-
-    def _answer(self, member: Member) -> Any:
-        """None if the call failed."""
-        asked, member.asked = member.asked, None
-        try:
-            return asked and asked.result()
+            return call and call.result()
         except (Exception, *LOST) as error:
-            self.blame(member, error)
+            self.remove(worker, error)
             return None
 
-    def _wait_while(self, holds: Callable[[], bool], what: str) -> None:
-        began = said = time.monotonic()
+    def _wait_for_stragglers(self) -> None:
+        """Give the other workers time to answer too, since they may outnumber the first."""
+        until = time.monotonic() + _MAX_STRAGGLER_S
+
+        def has_straggler() -> bool:
+            return time.monotonic() < until and any(worker.pending_call for worker in self._workers.values())
+
+        self._wait_while(has_straggler, "workers")
+
+    def _wait_while(self, condition: Callable[[], bool], awaited: str) -> None:
+        began = reminded_at = time.monotonic()
         self.update()
-        while holds():
-            if time.monotonic() - said >= REMIND_S:
-                said = time.monotonic()
-                say(f"Still waiting for {what}, after {said - began:.0f} s.")
-            self.cluster.pause(ROLL_CALL_S)
+        while condition():
+            if time.monotonic() - reminded_at >= _REMINDER_S:
+                reminded_at = time.monotonic()
+                say(f"Still waiting for {awaited}, after {reminded_at - began:.0f} s.")
+            self.cluster.pause(_POLL_S)
             self.update()
 
-    def _sweep(self, model: Survey, kit: Kit) -> str:
-        record = platform.node(), str(self.request.folder.resolve())
-        given = [worker.digest(each) for each in (*(each for _, each in kit.kernels), kit.helpers, kit.files)]
-        about: Mapping[str, object] = {"record": record, "given": given, **model.tools, **worker.CODE}
-        return worker.digest({name: repr(value).encode() for name, value in about.items()})
-
-
-def _as_failure(error: BaseException) -> Failure:
-    if isinstance(error, Failure):
-        return error
-    if isinstance(error, OSError):
-        return Failure(str(error), "Check its --local-directory and its cache, and start the worker again.")
-    return Failure(f"it cannot run fabrepro ({type(error).__name__}: {error})", worker.SAME_CODE)
-
-
-# A run that takes its worker down would otherwise go round for ever.
-_MAX_LOSSES = 10
-
 
 @dataclass
-class Workers(Probed):
-    lab: Lab
-    crew: Crew
-    sweep: str
-    # By release, each kernel's place in the kit.
-    places: dict[str, int]
+class DaskLease(LabLease):
+    """Dask places each run on one of the workers that were ready for it, and moves it if that one dies."""
+
+    pool: WorkerPool
+    # This has each kernel's number in the bundle, by release.
+    kernel_numbers: Mapping[str, int]
 
     def execute(self, jobs: Sequence[Job], into: Path) -> Generator[tuple[Job, Outcome], None, None]:
-        kernel = self.places[self.booted]
-        orders = [Order(job, _name(job), kernel, self.lab.hang_limit(job), self.lab.access) for job in jobs]
-        batch = _Batch(self.crew, self.sweep, self.lab.jobs, {order.name: order for order in orders})
-        heard = time.monotonic()
+        """Submit the jobs a few at a time, so that late workers get some, and yield each as it ends."""
+        waiting = deque(jobs)
+        # Each call has its job, and the workers that Dask may give it to.
+        submitted: dict[Future[Any], tuple[Job, Mapping[str, _Worker]]] = {}
+        losses: Counter[str] = Counter()
+        silent_since = time.monotonic()
         try:
-            while batch.waiting or batch.flying:
-                self.crew.update()
-                batch.recall()
-                if not (self.crew.ready or batch.flying):
-                    self.crew.await_any(is_start=False)
-                batch.send()
-                self.crew.cluster.pause(ROLL_CALL_S)
-                for landed in batch.land(into):
-                    yield landed
-                    heard = time.monotonic()
-                if batch.flying and time.monotonic() - heard >= REMIND_S:
-                    heard, busy = time.monotonic(), {str(member) for member, _ in batch.flying.values()}
-                    say(f"No run has ended for {REMIND_S} s. Waiting for {', '.join(sorted(busy)[:5])}.")
+            while waiting or submitted:
+                self.pool.update()
+                if not (self.pool.ready or submitted):
+                    self.pool.wait_for_any(lambda: self.pool.ready, is_start=False)
+                ready = self.pool.ready
+                # Queue one extra run per thread to hide network latency.
+                limit = min(2 * sum(worker.threads for worker in ready.values()), self.lab.jobs or math.inf)
+                while waiting and len(submitted) < limit:
+                    job = waiting.popleft()
+                    submitted[self._submit(job, list(ready))] = job, ready
+                self.pool.cluster.pause(_POLL_S)
+                for call, (job, workers) in list(submitted.items()):
+                    if not any(worker.facts for worker in workers.values()):
+                        call.cancel()  # Dask would wait for ever for one of them to come back.
+                    if not call.done():
+                        continue
+                    del submitted[call]
+                    if outcome := self._receive(call, workers, into / job.key):
+                        yield job, outcome
+                        silent_since = time.monotonic()
+                        continue
+                    waiting.appendleft(job)
+                    losses[job.key] += 1
+                    if losses[job.key] >= _MAX_LOSSES:
+                        hint = "See the workers' logs; they may lack memory. The same command resumes."
+                        raise Failure(f"run {job.key} was lost with its workers {_MAX_LOSSES} times", hint)
+                if submitted and time.monotonic() - silent_since >= _REMINDER_S:
+                    silent_since = time.monotonic()
+                    busy = [str(ready[address]) for address in self.pool.cluster.busy() if address in ready]
+                    say(f"No run has ended for {_REMINDER_S} s. Waiting for {', '.join(busy[:5]) or 'Dask'}.")
         finally:
-            for answer in batch.flying:
-                answer.cancel()
+            for call in submitted:
+                call.cancel()
 
+    def _submit(self, job: Job, addresses: Sequence[str]) -> Future[Any]:
+        kernel_number, limit_s = self.kernel_numbers[self.booted], self.lab.hang_limit(job)
+        arguments = self.pool.sweep, job, kernel_number, limit_s, self.lab.access
+        return self.pool.cluster.call(addresses, remote.run_job, *arguments)
 
-@dataclass
-class _Batch:
-    """Dask would place the runs itself, but on any worker, and it knows nothing of the spools."""
-
-    crew: Crew
-    sweep: str
-    most: int | None
-    # By name, the next one first.
-    waiting: dict[str, Order]
-    flying: dict[Future[Finished], tuple[Member, Order]] = field(default_factory=dict)
-    losses: Counter[str] = field(default_factory=Counter)
-
-    def send(self) -> None:
-        ready = self.crew.ready
-        for member, prepared in ready.items():
-            for name in prepared.spooled & self.waiting.keys():
-                self._send(member, prepared.cores, name)
-        slots = {member: min(member.threads, len(prepared.cores)) for member, prepared in ready.items()}
-        load = Counter(member for member, _ in self.flying.values())
-        while slots and self.waiting and not (self.most and len(self.flying) >= self.most):
-            member = min(slots, key=lambda each: load[each] / slots[each])
-            # A run in reserve hides the way there and back. The last ones go to whoever is free.
-            if load[member] >= slots[member] * (2 if len(self.waiting) > sum(slots.values()) else 1):
-                return
-            self._send(member, ready[member].cores, next(iter(self.waiting)))
-            load[member] += 1
-
-    def land(self, into: Path) -> Iterator[tuple[Job, Outcome]]:
-        for answer in [each for each in self.flying if each.done()]:
-            member, order = self.flying.pop(answer)
-            try:
-                finished = answer.result()
-                worker.require_inside(finished.files)
-            except (Exception, *LOST) as error:
-                self.crew.blame(member, error)
-                self._again(order)
-                continue
-            worker.unpack(finished.files, into / order.job.key)
-            yield order.job, finished.outcome
-            member.stored.append(order.name)
-
-    def recall(self) -> None:
-        """Take back the runs of workers that have gone or been refused."""
-        for answer, (member, order) in list(self.flying.items()):
-            if not member.prepared and answer.cancel():
-                del self.flying[answer]
-                self._again(order)
-
-    def _again(self, order: Order) -> None:
-        self.losses[order.name] += 1
-        if self.losses[order.name] >= _MAX_LOSSES:
-            hint = "See the workers' logs; they may lack memory. The same command goes on from here."
-            raise Failure(f"run {order.job.key} was lost with its worker {_MAX_LOSSES} times", hint)
-        self.waiting = {order.name: order, **self.waiting}
-
-    def _send(self, member: Member, cores: Sequence[int], name: str) -> None:
-        order, stored, member.stored = self.waiting.pop(name), member.stored, []
-        answer = self.crew.cluster.call(member.address, worker.run, self.sweep, order, cores, stored)
-        self.flying[answer] = member, order
-
-
-def _name(job: Job) -> str:
-    """A key is not enough, since another release may give the same run other commands."""
-    return f"{job.key}-{worker.digest({'job': repr(job).encode()})}"
+    def _receive(self, call: Future[Any], workers: Mapping[str, _Worker], folder: Path) -> Outcome | None:
+        """Write a run's files to `folder` and return its outcome, or None if it must be submitted again."""
+        try:
+            address, result = call.result()
+        except LOST:
+            self.pool.poll()
+            return None
+        except Exception:
+            # A worker is no longer prepared, and Dask does not say which. So all are checked again.
+            for worker in workers.values():
+                self.pool.remove(worker, remote.NotPrepared())
+            return None
+        if isinstance(result, Exception):
+            self.pool.remove(workers[address], result)
+            return None
+        outcome: Outcome = result[0]
+        try:
+            remote.unpack(result[1], folder)
+        except Failure as failure:
+            self.pool.remove(workers[address], failure)
+            return None
+        return outcome

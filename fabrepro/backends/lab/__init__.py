@@ -1,1 +1,1 @@
-"""Linux guests in virtual time on this machine, one for each run."""
+"""Make each run in a Linux guest of its own, in virtual time on this machine."""

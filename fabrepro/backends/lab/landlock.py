@@ -1,7 +1,4 @@
-"""Start a process that can open only the files it is granted, through Linux's Landlock.
-
-The numbers are those of <linux/landlock.h> on x86-64.
-"""
+"""Start a process that can open only the files it is granted, through Linux's Landlock."""
 
 from __future__ import annotations
 
@@ -18,10 +15,12 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
+# The numbers in this file are those of <linux/landlock.h> on x86-64.
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _ASK_FOR_VERSION = 1
 _RULE_PATH_BENEATH = 1
 _PR_SET_NO_NEW_PRIVS = 38
+_LIBC = ctypes.CDLL(None, use_errno=True) if os.name == "posix" else None
 
 
 class Right(IntFlag):
@@ -42,19 +41,19 @@ class Right(IntFlag):
     TRUNCATE = 1 << 14
 
 
-EVERY_RIGHT = Right(sum(Right))
+_EVERY_RIGHT = Right(sum(Right))
 READ = Right.EXECUTE | Right.READ_FILE | Right.READ_DIR
-# Never a device, through which root could reach a whole disk.
-READ_AND_WRITE = EVERY_RIGHT & ~(Right.MAKE_CHAR | Right.MAKE_BLOCK)
-_FOR_FILES = Right.EXECUTE | Right.WRITE_FILE | Right.READ_FILE | Right.TRUNCATE
+# This never allows making a device, through which root could reach a whole disk.
+READ_AND_WRITE = _EVERY_RIGHT & ~(Right.MAKE_CHAR | Right.MAKE_BLOCK)
+_FILE_RIGHTS = Right.EXECUTE | Right.WRITE_FILE | Right.READ_FILE | Right.TRUNCATE
 _FIRST_VERSION_WITH = {Right.REFER: 2, Right.TRUNCATE: 3}
 
-# The rights on a file, or on a folder and everything beneath it.
+# A rule gives rights on a file, or on a folder and everything beneath it.
 Rule = tuple[Path, Right]
 
 
-def obstacle() -> str:
-    """Return why this machine has no Landlock, or nothing if it has."""
+def why_unavailable() -> str:
+    """Return why this machine has no Landlock, or "" if it has."""
     try:
         _version()
     except OSError as error:
@@ -67,7 +66,7 @@ def obstacle() -> str:
 
 
 def start_confined(start: Callable[[], T], rules: Iterable[Rule]) -> T:
-    """Call `start` under the rules, which the processes that it starts inherit and can never shed."""
+    """Call `start` under the rules, which the processes that it starts inherit and can never drop."""
 
     def restrict_and_start() -> T:
         _restrict_this_thread(rules)
@@ -79,7 +78,7 @@ def start_confined(start: Callable[[], T], rules: Iterable[Rule]) -> T:
 
 
 def _restrict_this_thread(rules: Iterable[Rule]) -> None:
-    handled = EVERY_RIGHT
+    handled = _EVERY_RIGHT
     for right, version in _FIRST_VERSION_WITH.items():
         if _version() < version:
             handled &= ~right
@@ -96,27 +95,26 @@ def _restrict_this_thread(rules: Iterable[Rule]) -> None:
 
 def _add_rule(ruleset: int, path: Path, rights: Right) -> None:
     try:
-        opened = os.open(path, os.O_PATH)
+        descriptor = os.open(path, os.O_PATH)
     except OSError:
         return  # What the user cannot reach needs no rule.
     try:
-        if not stat.S_ISDIR(os.fstat(opened).st_mode):
-            rights &= _FOR_FILES
+        if not stat.S_ISDIR(os.fstat(descriptor).st_mode):
+            rights &= _FILE_RIGHTS
         if rights:
-            _call("syscall", _ADD_RULE, ruleset, _RULE_PATH_BENEATH, struct.pack("=Qi", rights, opened), 0)
+            _call(
+                "syscall", _ADD_RULE, ruleset, _RULE_PATH_BENEATH, struct.pack("=Qi", rights, descriptor), 0
+            )
     finally:
-        os.close(opened)
+        os.close(descriptor)
 
 
 def _version() -> int:
     return _call("syscall", _CREATE_RULESET, 0, 0, _ASK_FOR_VERSION)
 
 
-_LIBC = ctypes.CDLL(None, use_errno=True) if os.name == "posix" else None
-
-
 def _call(function: str, *arguments: int | bytes) -> int:
-    words = [ctypes.c_long(each) if isinstance(each, int) else each for each in arguments]
+    words = [ctypes.c_long(value) if isinstance(value, int) else value for value in arguments]
     result: int = getattr(_LIBC, function)(*words)
     if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

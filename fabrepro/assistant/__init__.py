@@ -1,1 +1,1 @@
-"""A model interprets and words. It never runs anything, and sets no number and no verdict."""
+"""Use a language model to read and word text. It runs nothing, and sets no number and no verdict."""

@@ -1,4 +1,4 @@
-"""What was really computed for a claim: from which runs, through which filters and measure."""
+"""Trace what was computed for a claim: from which runs, and through which filters and measure."""
 
 from __future__ import annotations
 
@@ -19,7 +19,6 @@ from fabrepro.study.claim import describe
 from fabrepro.study.units import Value
 from fabrepro.study.where import listing
 
-# MERGED: The six types of finding.
 COMPOSITE, MISMATCH, MISSING, AMBIGUITY, EXTRA, BIAS = TYPES = (
     "composite violation",
     "definition mismatch",
@@ -30,33 +29,143 @@ COMPOSITE, MISMATCH, MISSING, AMBIGUITY, EXTRA, BIAS = TYPES = (
 )
 
 
+_NO_SETTINGS = ("kind", "builder", "bdp")
+
+
 @dataclass(frozen=True)
 class Finding:
     type: str
-    # Empty for one about the whole study.
+    # This is empty for a finding about the whole study.
     claim: str
     says: str
     by: str = "code"
 
     @property
     def is_violation(self) -> bool:
-        """What was computed is not what was asked. The rest, and a model's findings, call for a look."""
+        """Say whether code found that what was computed is not what was asked. The rest are notes."""
         return self.by == "code" and self.type in (COMPOSITE, MISMATCH, MISSING)
 
 
-# MERGED: The settings that lie below a study's plain keys: flows, events, a queue's parameters, sysctls.
-def nested_settings(cells: Sequence[Cell], plan: Plan) -> dict[str, list[str]]:
-    """By a name such as `events.1.rate`, its values in these cells."""
-    found: dict[str, dict[str, None]] = {}
+@dataclass(frozen=True)
+class Step:
+    """One test of a claim."""
+
+    result: TestResult
+    # These are the test's cells, whether or not they were run, in the groups that its measure compares.
+    groups: Sequence[Sequence[Cell]]
+    runs: Sequence[Run]
+    lines: Sequence[str]
+    nested: Mapping[str, Sequence[str]]
+    # This is set if the test is on the result of a stage, and not on swept cells.
+    stage: StageCell | None
+
+    @property
+    def cells(self) -> list[Cell]:
+        """Return the cells of all the test's groups."""
+        return [cell for group in self.groups for cell in group]
+
+
+@dataclass(frozen=True)
+class Trace:
+    judged: Judged
+    steps: Sequence[Step]
+
+    @property
+    def cells(self) -> list[Cell]:
+        """Return the cells of all the claim's tests."""
+        return [cell for step in self.steps for cell in step.cells]
+
+    @property
+    def lines(self) -> list[str]:
+        """Return the trace as lines of text, for a person or a model to read."""
+        lines = [line for step in self.steps for line in step.lines]
+        return lines or ["nothing: the study calls it untestable"]
+
+
+def levels(cells: Iterable[Cell]) -> dict[str, list[Value]]:
+    """Return the distinct values that each setting has in these cells."""
+    settings: dict[str, dict[Value, None]] = {}
+    for cell in cells:
+        for name, value in cell.names.items():
+            if name not in _NO_SETTINGS:
+                settings.setdefault(name, {})[value] = None
+    return {name: list(values) for name, values in settings.items()}
+
+
+def trace_of(judged: Judged, findings: Findings) -> Trace:
+    """Return the cells, runs and settings behind each of a claim's tests."""
+    plan = findings.plan
+    steps = []
+    for result in judged.result.tests:
+        used = {cell for group in result.groups for cell in group.members}
+        used |= {upstream for cell in used for upstream in cell.upstream}
+        bases = {run.base for run in findings.runs if run.cell in used and run.base}
+        measure = result.test.measure
+        takes_base = measure.function or {"speedup", "efficiency"} & set(measure.subjects)
+        runs = [run for run in findings.runs if run.cell in used or (takes_base and run.cell.id in bases)]
+        planned = [group.members for group in groups(result.test, plan.cells, plan.known_names)]
+        cells = [cell for group in planned for cell in group]
+        stage = cells[0] if cells and isinstance(cells[0], StageCell) else None
+        nested = _nested_settings(cells, plan) if cells and not stage else {}
+        lines = [f"test: {describe(result.test)}"]
+        lines += _stage_lines(stage) if stage else _cell_lines(result, cells, nested, plan)
+        lines += _result_lines(result, runs, findings)
+        steps.append(Step(result, planned, runs, lines, nested, stage))
+    return Trace(judged, steps)
+
+
+def _stage_lines(stage: StageCell) -> Iterator[str]:
+    yield f"stages: {' → '.join(cell.name for cell in (*stage.upstream, stage))}"
+    yield f"data: {', '.join(sorted(stage.needs)) or 'none from outside'}, {stage.origin}"
+
+
+def _cell_lines(
+    result: TestResult, cells: Sequence[Cell], nested: Mapping[str, Sequence[str]], plan: Plan
+) -> Iterator[str]:
+    study = plan.source.study
+    experiments = map(study.experiments.get, dict.fromkeys(cell.experiment for cell in cells))
+    filters = [f"without {rule.text}" for part in (study, *experiments) if part for rule in part.exclude]
+    if plan.scope:
+        filters.append(f"scope {plan.scope.where.text}")
+    if plan.profile:
+        filters.append(f"profile {plan.profile}")
+    if result.test.where:
+        filters.append(f"where {result.test.where.text}")
+    kept = f"{len(set(cells))} of {count(len(plan.cells), 'cell')}"
+    yield f"filters: {'; '.join(filters) or 'none'}, leaving {kept}"
+    settings = levels(cells)
+    if not study.experiments:
+        settings.pop("experiment", None)
+    listed = "; ".join(f"{name} {listing(values)}" for name, values in settings.items())
+    yield f"settings: {listed or 'none'}"
+    if nested:
+        yield "nested settings: " + "; ".join(f"{key} {', '.join(values)}" for key, values in nested.items())
+
+
+def _result_lines(result: TestResult, runs: Sequence[Run], findings: Findings) -> Iterator[str]:
+    valid = sum(run.is_valid for run in runs)
+    origin = f"{findings.provenance} on {findings.manifest.backend}"
+    if kernels := " and ".join(dict.fromkeys(run.stored.kernel for run in runs if run.stored.kernel)):
+        origin += f", Linux {kernels}"
+    yield f"runs: {valid:,} valid, {len(runs) - valid:,} left out, {origin}" if runs else "runs: none"
+    values = sum(len(sample.values) for sample in result.samples)
+    yield f"verdict: {result.verdict}, on {count(values, 'value')}"
+
+
+def _nested_settings(cells: Sequence[Cell], plan: Plan) -> dict[str, list[str]]:
+    """Return the cells' values for flows, events, queues and sysctls, by names such as `events.1.rate`."""
+    settings: dict[str, list[str]] = {}
     for sweep in sweeps(plan.source, plan.profile, whole=True):
-        own = [cell for cell in cells if cell.experiment == sweep.name]
+        members = [cell for cell in cells if cell.experiment == sweep.name]
+        if not members:
+            continue
         blocks = (*sweep.topology.items(), *sweep.workload.items())
         leaves = (leaf for key, node in blocks if not isinstance(node, str) for leaf in _leaves(key, node))
-        for name, words in leaves if own else ():
-            varied = own if any(word.startswith("$") for word in words) else own[:1]
+        for name, words in leaves:
+            varied = members if any(word.startswith("$") for word in words) else members[:1]
             values = (" ".join(_filled(word, cell) for word in words) for cell in varied)
-            found.setdefault(name, {}).update(dict.fromkeys(values))
-    return {name: list(values) for name, values in found.items()}
+            settings.setdefault(name, []).extend(values)
+    return {name: list(dict.fromkeys(values)) for name, values in settings.items()}
 
 
 def _leaves(name: str, node: Any) -> Iterator[tuple[str, list[str]]]:
@@ -71,117 +180,5 @@ def _leaves(name: str, node: Any) -> Iterator[tuple[str, list[str]]]:
 
 
 def _filled(word: str, cell: Cell) -> str:
-    # A command may also name a node.
+    # In a command, `$name` may be a node and not a swept value. It is then left as it is.
     return str(cell.values.get(word[1:].lower(), word)) if word.startswith("$") else word
-
-
-_NO_SETTINGS = ("kind", "builder", "bdp")
-
-
-@dataclass(frozen=True)
-class Step:
-    """One test of a claim."""
-
-    result: TestResult
-    # Those that it is about, whether or not they were run, as the groups that its measure takes.
-    groups: Sequence[Sequence[Cell]]
-    runs: Sequence[Run]
-    lines: Sequence[str]
-    nested: Mapping[str, Sequence[str]]
-    # The stage whose result it tests, where it tests no swept cells.
-    stage: StageCell | None
-
-    @property
-    def cells(self) -> list[Cell]:
-        return [cell for group in self.groups for cell in group]
-
-
-@dataclass(frozen=True)
-class Trace:
-    judged: Judged
-    steps: Sequence[Step]
-
-    @property
-    def cells(self) -> list[Cell]:
-        return [cell for step in self.steps for cell in step.cells]
-
-    @property
-    def lines(self) -> list[str]:
-        return [line for step in self.steps for line in step.lines] or [
-            "nothing: the study calls it untestable"
-        ]
-
-
-def levels(cells: Iterable[Cell]) -> dict[str, list[Value]]:
-    """Each setting's values."""
-    found: dict[str, dict[Value, None]] = {}
-    for cell in cells:
-        for name, value in cell.names.items():
-            if name not in _NO_SETTINGS:
-                found.setdefault(name, {})[value] = None
-    return {name: list(values) for name, values in found.items()}
-
-
-def trace(judged: Judged, findings: Findings) -> Trace:
-    plan, steps = findings.plan, []
-    for result in judged.result.tests:
-        used = {cell for group in result.groups for cell in group.members}
-        used |= {each for cell in used for each in cell.upstream}
-        bases = {run.base for run in findings.runs if run.cell in used and run.base}
-        takes_base = result.test.measure.function or {"speedup", "efficiency"} & set(
-            result.test.measure.subjects
-        )
-        runs = [run for run in findings.runs if run.cell in used or (takes_base and run.cell.id in bases)]
-        about = [group.members for group in groups(result.test, plan.cells, plan.known_names)]
-        cells = [cell for group in about for cell in group]
-        stage = cells[0] if cells and isinstance(cells[0], StageCell) else None
-        nested = nested_settings(cells, plan) if cells and not stage else {}
-        lines = list(_lines(result, about, stage, nested, runs, findings))
-        steps.append(Step(result, about, runs, lines, nested, stage))
-    return Trace(judged, steps)
-
-
-def _lines(
-    result: TestResult,
-    about: Sequence[Sequence[Cell]],
-    stage: StageCell | None,
-    nested: Mapping[str, Sequence[str]],
-    runs: Sequence[Run],
-    findings: Findings,
-) -> Iterator[str]:
-    plan, study = findings.plan, findings.plan.source.study
-    cells, valid = [cell for group in about for cell in group], sum(run.is_valid for run in runs)
-    yield f"test: {describe(result.test)}"
-    if stage:
-        yield f"stages: {' → '.join(each.name for each in (*stage.upstream, stage))}"
-        yield f"data: {', '.join(sorted(stage.needs)) or 'none from outside'}, {stage.origin}"
-    else:
-        own = [
-            study,
-            *(study.experiments.get(name) for name in dict.fromkeys(cell.experiment for cell in cells)),
-        ]
-        filters = [f"without {each.text}" for part in own if part for each in part.exclude]
-        filters += [f"scope {plan.scope.where.text}"] if plan.scope else []
-        filters += [f"profile {plan.profile}"] if plan.profile else []
-        filters += [f"where {result.test.where.text}"] if result.test.where else []
-        yield (
-            f"filters: {'; '.join(filters) or 'none'}, leaving"
-            f" {len(set(cells))} of {count(len(plan.cells), 'cell')}"
-        )
-        settings = {
-            name: values
-            for name, values in levels(cells).items()
-            if name != "experiment" or study.experiments
-        }
-        yield "settings: " + (
-            "; ".join(f"{name} {listing(values)}" for name, values in settings.items()) or "none"
-        )
-    if nested:
-        yield "nested settings: " + "; ".join(f"{name} {', '.join(own)}" for name, own in nested.items())
-    kernels = " and ".join(dict.fromkeys(run.stored.kernel for run in runs if run.stored.kernel))
-    made = f", {findings.provenance} on {findings.manifest.backend}" + f", Linux {kernels}" * bool(kernels)
-    yield f"runs: {valid:,} valid, {len(runs) - valid:,} left out{made}" if runs else "runs: none"
-    yield (
-        f"verdict: {result.verdict}, on"
-        f" {count(sum(len(sample.values) for sample in result.samples), 'value')}"
-    )

@@ -19,9 +19,18 @@ from fabrepro.study.load import bundled_studies
 from fabrepro.study.units import ZERO, Quantity, parse_quantity, parse_value
 from fabrepro.study.yamlfile import Document, Keys, overlaid, texts
 
-# MERGED: A Skill: Markdown that a model reads, with tables that code reads too.
 # What a phrase may stand for, besides a parameter's value.
 MEASURE, BLOCK = "measure", "block"
+BUNDLED = Path(__file__).with_name("domains")
+TOO_VAGUE, CANNOT, BY_HAND = "too vague", "cannot", "by hand"
+_Kind = Annotated[Literal["rate", "time", "size", "bdp", "packets", "fraction", "number"], LowerCase]
+OFF, ON = "off", "on"
+# In a block's study, a mapping with this key is left out unless that parameter has a value.
+IF = "if"
+TERM = re.compile(r"(?P<several>several )?(?P<name>\w+)(?: (?P<sign>=|<=) (?P<value>\S+))?")
+_Names = Annotated[tuple[Name, ...], OneOrMore]
+_Words = Annotated[tuple[Prose, ...], OneOrMore]
+_Limit = Annotated[float | None, BeforeValidator(lambda text: parse_quantity(str(text)).value)]
 
 
 @dataclass(frozen=True)
@@ -37,6 +46,8 @@ class Entry:
 
 @dataclass
 class Skill:
+    """Markdown that a model reads, with tables that code reads too."""
+
     name: str
     paragraphs: list[str] = field(default_factory=list)
     vocabulary: list[Entry] = field(default_factory=list)
@@ -49,10 +60,12 @@ class Skill:
 
     @property
     def summary(self) -> str:
+        """Return the Skill's first paragraph."""
         return self.paragraphs[0] if self.paragraphs else ""
 
 
 def read_skill(file: Path) -> Skill:
+    """Read a Skill's paragraphs and tables from its file."""
     with file.open("rb") as stream:
         text = yamlfile.decode(stream.read(yamlfile.MAX_BYTES + 1), str(file))
     skill = Skill(file.stem.lower())
@@ -94,7 +107,7 @@ def _listed(cell: str) -> tuple[str, ...]:
 
 
 def _parts(text: str) -> Iterator[tuple[int, list[str], list[str]]]:
-    """Paragraphs, which have no header, and the rows of tables, each with its line."""
+    """Yield the line, header and cells of each table row. A paragraph is a row with no header."""
     header: list[str] = []
     row: list[str] = []
     tokens, line = MarkdownIt("commonmark").enable("table").parse(text), 0
@@ -110,18 +123,6 @@ def _parts(text: str) -> Iterator[tuple[int, list[str], list[str]]]:
             else:
                 yield line, header, row
             row = []
-
-
-BUNDLED = Path(__file__).with_name("domains")
-TOO_VAGUE, CANNOT, BY_HAND = "too vague", "cannot", "by hand"
-_Kind = Annotated[Literal["rate", "time", "size", "bdp", "packets", "fraction", "number"], LowerCase]
-OFF, ON = "off", "on"
-# In a block's study, a mapping with this key is left out unless that parameter has a value.
-IF = "if"
-TERM = re.compile(r"(?P<several>several )?(?P<name>\w+)(?: (?P<sign>=|<=) (?P<value>\S+))?")
-_Names = Annotated[tuple[Name, ...], OneOrMore]
-_Words = Annotated[tuple[Prose, ...], OneOrMore]
-_Limit = Annotated[float | None, BeforeValidator(lambda text: parse_quantity(str(text)).value)]
 
 
 class Parameter(Model):
@@ -156,6 +157,7 @@ class Parameter(Model):
     picks_stages: bool = False
 
     def takes(self, text: str) -> bool:
+        """Say whether the text is one of the parameter's words, or a quantity in its range."""
         try:
             value = parse_value(text)
         except ValueError:
@@ -166,7 +168,7 @@ class Parameter(Model):
         return is_in_range and (value.kind in self.units or (value == ZERO and bool(self.units)))
 
     def written(self, value: str) -> str:
-        """As the study has it."""
+        """Return a value as the study file spells it."""
         return str(int(value == ON)) if self.is_switch and self.as_number else value
 
 
@@ -214,6 +216,10 @@ class Block(Model):
     # It is offered only to a text that sets one of these, and a request that does gets no other.
     only_for: _Names = ()
 
+    def has_kind(self, kind: str) -> bool:
+        """Say whether the block makes cells of this kind, which is its workload's or a top-level key."""
+        return kind in self.study or kind == (self.study.get("workload") or {}).get("kind")
+
 
 class Package(Model):
     says: Prose
@@ -241,11 +247,12 @@ class Domain:
     skills: Sequence[Skill]
 
     def parameters_of(self, block: str) -> dict[str, Parameter]:
+        """Return the parameters of a block, by name."""
         return {name: self.package.parameters[name] for name in self.package.blocks[block].parameters}
 
 
 def load_domains(folders: Sequence[Path] = ()) -> list[Domain]:
-    """Each of the folders is a package. One with a bundled package's name is laid over it."""
+    """Load the bundled packages and these folders. A folder with a bundled one's name is laid over it."""
     by_name: dict[str, list[Path]] = {}
     for folder in (*sorted(BUNDLED.iterdir(), reverse=True), *folders):
         if not ((folder / "domain.yaml").is_file() or _skill_files(folder)):
@@ -284,7 +291,8 @@ def _check_package(document: Document, package: Package) -> None:
     for name, parameter in package.parameters.items():
         require("parameter", parameter.like, package.parameters, "parameters", name, "like")
         require("parameter", parameter.later, package.parameters, "parameters", name, "later")
-        values = (*parameter.default, *parameter.baseline, *(OFF, ON) * parameter.is_switch)
+        switched = (OFF, ON) if parameter.is_switch else ()
+        values = (*parameter.default, *parameter.baseline, *switched)
         if bool(parameter.words) == bool(parameter.units) or not all(map(parameter.takes, values)):
             hint = "Give it either 'words' or 'units', and a default that fits them."
             raise document.error(document.node("parameters", name), f"'{name}' takes no such value", hint)
@@ -320,7 +328,8 @@ def _fault_of(rule: Rule, package: Package) -> tuple[str, str] | None:
             return f"'{text}' is no condition", "Write NAME, several NAME, NAME = VALUE or NAME <= QUANTITY."
         if term["name"] not in known:
             return f"unknown name '{term['name']}'", suggest(term["name"], known)
-        values += [(term["name"], term["value"])] * bool(term["value"])
+        if term["value"]:
+            values.append((term["name"], term["value"]))
     for name, value in values:
         if name not in package.parameters or not package.parameters[name].takes(value):
             return f"'{value}' is no value of {name}", "Give a parameter, and a value that it takes."

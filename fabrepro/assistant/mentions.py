@@ -9,7 +9,6 @@ from dataclasses import replace
 from fabrepro.assistant.domain import BLOCK, MEASURE, OFF, ON, Domain, Entry, Parameter
 from fabrepro.assistant.phrases import Amounts, Mention, amounts_in, is_ruled_out, key_of, phrases_in, without
 
-# MERGED: One change in mid-run, as in "the link drops from 100 to 10 Mbit/s after 10 s".
 _CHANGES = re.compile(
     r"(?i)\b((drop|fall|jump|step|cut|switch|grow|shrink|climb|lower|go)(e?s|ped|ed|ping|ing)?"
     r"|(ris|rais|chang|increas|decreas|reduc|throttl|halv|doubl)(e|es|ed|ing))\b"
@@ -21,10 +20,37 @@ _LONGEST = 600
 _GOES_ON = re.compile(
     r"(?i)\b(back|again|recovers?|restored|returns?|until|then|gradually|for \w+ ?(s|sec\w*))\b"
 )
+_VERB = r" (?:is |are )?(?:turned |switched |set to )?"
+_OFF, _ON = "(?:off|disabled)", "(?:on|enabled)"
+_OR = r"(?:/|,? (?:and|or|vs\.?|versus|than) (?:then |with it )?)"
+# In "ECN on a slow link" it is a preposition.
+_AT_AN_END = r"(?= ?(?:[,.;:?!)]|$|(?:and|or|with|at|in|for|over|than|vs|versus|but)\b))"
+# The words before its name, those after it, and the values. The first that fits holds.
+_FORMS = (
+    (r"with (?:and|or|vs\.?|versus) without |without (?:and|or) with ", "", (OFF, ON)),
+    ("", rf"{_VERB}(?:{_ON}{_OR}{_OFF}|{_OFF}{_OR}{_ON})\b", (OFF, ON)),
+    ("", rf"{_VERB}{_OFF}\b|(?: ?= ?| set to )0\b", (OFF,)),
+    (r"without |no |non-|disabl\w+ |(?:turn|switch)\w* off ", "", (OFF,)),
+    ("", rf"{_VERB}(?:enabled\b|on{_AT_AN_END})| (?:turned|switched) on\b|(?: ?= ?| set to )1\b", (ON,)),
+    # "With SACK and timestamps off" may be said of both.
+    (
+        r"with |using |enabl\w+ |(?:turn|switch)\w* on ",
+        rf"(?!(?:,| and| or) [^.?!]{{0,40}}\b{_OFF}\b)",
+        (ON,),
+    ),
+)
+EVERY_STAGE = "all"
+_BOUND = re.compile(
+    r"(?i)\b(at least|at most|above|below|over|under|more than"
+    r"|less than|better than|exceeds?|within|reach(es)?)"
+    r" (about |roughly )?$|[<>≤≥]=? ?$"
+)
+# A quantity's noun is not looked for beyond these.
+_BREAK = r"(?i)[,;.?!()\d]|\b(?:and|or|with|at|on|over|under|in|vs|versus|against|than)\b"
 
 
 def with_changes(text: str, numbers: Sequence[Mention], parameters: Mapping[str, Parameter]) -> list[Mention]:
-    """The quantities of a change are read anew. A moment that is part of none is unclear."""
+    """Read the quantities of a change in mid-run. A time that belongs to no change is marked unclear."""
     if not (name := next((name for name, each in parameters.items() if each.is_moment), None)):
         return list(numbers)
     moments = [each for each in numbers if _is_moment(text, each, parameters[name])]
@@ -64,7 +90,7 @@ def _is_moment(text: str, mention: Mention, parameter: Parameter) -> bool:
 
 
 def _change(lead: str, mention: Mention, parameters: Mapping[str, Parameter]) -> dict[str, tuple[str, ...]]:
-    """Only of what is named just before, since a goodput may fall as well as a link."""
+    """Read a change only if its parameter is named just before, since a goodput may fall too."""
     values, words = mention.amounts.values if mention.amounts else (), " ".join(lead.split()[-5:])
     is_span = len(values) == 2 and " to " in mention.quote and words.lower().endswith(" from")
     if not (_CHANGES.search(words) and (is_span or (len(values) == 1 and words.lower().endswith(" to")))):
@@ -77,29 +103,8 @@ def _change(lead: str, mention: Mention, parameters: Mapping[str, Parameter]) ->
     return {}
 
 
-# MERGED: Whether a text turns something off or on. Where it does not say, both are run.
-_VERB = r" (?:is |are )?(?:turned |switched |set to )?"
-_OFF, _ON = "(?:off|disabled)", "(?:on|enabled)"
-_OR = r"(?:/|,? (?:and|or|vs\.?|versus|than) (?:then |with it )?)"
-# In "ECN on a slow link" it is a preposition.
-_AT_AN_END = r"(?= ?(?:[,.;:?!)]|$|(?:and|or|with|at|in|for|over|than|vs|versus|but)\b))"
-# The words before its name, those after it, and the values. The first that fits holds.
-_FORMS = (
-    (r"with (?:and|or|vs\.?|versus) without |without (?:and|or) with ", "", (OFF, ON)),
-    ("", rf"{_VERB}(?:{_ON}{_OR}{_OFF}|{_OFF}{_OR}{_ON})\b", (OFF, ON)),
-    ("", rf"{_VERB}{_OFF}\b|(?: ?= ?| set to )0\b", (OFF,)),
-    (r"without |no |non-|disabl\w+ |(?:turn|switch)\w* off ", "", (OFF,)),
-    ("", rf"{_VERB}(?:enabled\b|on{_AT_AN_END})| (?:turned|switched) on\b|(?: ?= ?| set to )1\b", (ON,)),
-    # "With SACK and timestamps off" may be said of both.
-    (
-        r"with |using |enabl\w+ |(?:turn|switch)\w* on ",
-        rf"(?!(?:,| and| or) [^.?!]{{0,40}}\b{_OFF}\b)",
-        (ON,),
-    ),
-)
-
-
 def switches_in(text: str, parameters: Mapping[str, Parameter]) -> Iterator[Mention]:
+    """Yield each setting that the text turns off or on. Where it does not say which, both are run."""
     for name, parameter in parameters.items():
         for match in phrases_in(text, parameter.nouns) if parameter.is_switch else ():
             yield _read(text, match, name)
@@ -115,18 +120,8 @@ def _read(text: str, match: re.Match[str], name: str) -> Mention:
     return Mention(match.start(), match[0], ({name: (OFF, ON)},), is_assumed=True, is_plain=True)
 
 
-EVERY_STAGE = "all"
-_BOUND = re.compile(
-    r"(?i)\b(at least|at most|above|below|over|under|more than"
-    r"|less than|better than|exceeds?|within|reach(es)?)"
-    r" (about |roughly )?$|[<>≤≥]=? ?$"
-)
-# A quantity's noun is not looked for beyond these.
-_BREAK = r"(?i)[,;.?!()\d]|\b(?:and|or|with|at|on|over|under|in|vs|versus|against|than)\b"
-
-
 def measures_in(text: str, domain: Domain, loosely: bool = False) -> list[str]:
-    """`loosely` adds those that a word only suggests."""
+    """Return the measures that the text names. `loosely` adds those that a word only suggests."""
     measures, text = domain.package.measures, without(text, domain.package.idioms)
     named: dict[str, tuple[str, ...]] = {
         name.replace("_", " "): (name,) for name, each in measures.items() if not each.is_common
@@ -147,6 +142,7 @@ def measures_in(text: str, domain: Domain, loosely: bool = False) -> list[str]:
 
 
 def blocks_in(text: str, domain: Domain) -> list[str]:
+    """Return the blocks that the text's phrases point to."""
     named = {key_of(entry.phrase): entry.values for entry in _entries(domain, BLOCK)}
     return list(
         dict.fromkeys(v.lower() for match in phrases_in(text, named) for v in named.get(key_of(match[0]), ()))
@@ -163,7 +159,7 @@ def _is_beside(text: str, match: re.Match[str], amounts: Amounts) -> bool:
 
 
 def mentions_in(text: str, domain: Domain, parameters: Mapping[str, Parameter]) -> list[Mention]:
-    """In order. One that is ruled out, or fits no parameter, has no readings."""
+    """Return the mentions in order. One that is ruled out, or fits no parameter, has no readings."""
     plain = without(text, domain.package.idioms)
     found = [*_of_words(plain, domain, parameters), *switches_in(plain, parameters)]
     rest = list(text)
@@ -234,7 +230,7 @@ def _named_by(words: str, fitting: Mapping[str, Parameter]) -> list[str]:
 
 
 def _paired(mentions: Sequence[Mention], parameters: Mapping[str, Parameter]) -> list[Mention]:
-    """Of two named things the first is the first's, and a count goes with the name after it."""
+    """Give the first of two names to the first of a pair. A count goes with the name after it."""
     seconds = {p.like: name for name, p in parameters.items() if p.like in parameters}
     words = [m for m in mentions if not m.amounts and m.readings and seconds.keys() & m.readings[0].keys()]
     distinct = list(dict.fromkeys(tuple(m.readings[0].values()) for m in words))

@@ -1,4 +1,4 @@
-"""A phrase of a text, and what it may mean."""
+"""Find phrases, quantities and factors in prose."""
 
 from __future__ import annotations
 
@@ -15,50 +15,6 @@ _RULED_OUT = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Mention:
-    start: int
-    quote: str
-    # Each way to read it: from parameters to their values.
-    readings: tuple[Mapping[str, tuple[str, ...]], ...] = ()
-    # The Skill that gives its values, if any, and whether they are only suggested.
-    skill: str = ""
-    is_assumed: bool = False
-    amounts: Amounts | None = field(default=None, compare=False)
-    # Its form leaves a model nothing to choose; or leaves it so open that a person must say.
-    is_plain: bool = False
-    is_unclear: bool = False
-
-    @property
-    def end(self) -> int:
-        return self.start + len(self.quote)
-
-
-def phrases_in(text: str, phrases: Iterable[str]) -> Iterator[re.Match[str]]:
-    """Whole words in any letter case, and the longest where they overlap."""
-    forms = (
-        re.escape(p).replace(r"\ ", "[ -]").replace(r"\-", "[ -]")
-        for p in sorted(phrases, key=len, reverse=True)
-    )
-    return re.finditer(rf"(?i)(?<![^\W_])(?:{'|'.join(forms) or '(?!)'})(?![^\W_]|\+)", text)
-
-
-def is_ruled_out(text: str, start: int) -> bool:
-    return bool(_RULED_OUT.search(text[max(0, start - 30) : start]))
-
-
-def key_of(phrase: str) -> str:
-    return phrase.lower().replace("-", " ")
-
-
-def without(text: str, phrases: Iterable[str]) -> str:
-    """Of the same length, so that places hold."""
-    for match in list(phrases_in(text, phrases)):
-        text = text[: match.start()] + "#" * len(match[0]) + text[match.end() :]
-    return text
-
-
-# MERGED: The quantities and factors in a piece of prose.
 _SPELT = ["one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve"]
 NUMBER_WORDS = {word: n for n, word in enumerate(_SPELT, 1)} | {
     "sixteen": 16,
@@ -128,8 +84,54 @@ class Amounts:
     kind: Kind
 
 
+@dataclass(frozen=True)
+class Mention:
+    start: int
+    quote: str
+    # Each way to read it: from parameters to their values.
+    readings: tuple[Mapping[str, tuple[str, ...]], ...] = ()
+    # The Skill that gives its values, if any, and whether they are only suggested.
+    skill: str = ""
+    is_assumed: bool = False
+    amounts: Amounts | None = field(default=None, compare=False)
+    # Its form leaves a model nothing to choose; or leaves it so open that a person must say.
+    is_plain: bool = False
+    is_unclear: bool = False
+
+    @property
+    def end(self) -> int:
+        """Return the offset just after the quote."""
+        return self.start + len(self.quote)
+
+
+def phrases_in(text: str, phrases: Iterable[str]) -> Iterator[re.Match[str]]:
+    """Find the phrases as whole words in any letter case. Where they overlap, the longest wins."""
+    forms = (
+        re.escape(p).replace(r"\ ", "[ -]").replace(r"\-", "[ -]")
+        for p in sorted(phrases, key=len, reverse=True)
+    )
+    return re.finditer(rf"(?i)(?<![^\W_])(?:{'|'.join(forms) or '(?!)'})(?![^\W_]|\+)", text)
+
+
+def is_ruled_out(text: str, start: int) -> bool:
+    """Say whether words such as "not" or "except" come just before this offset."""
+    return bool(_RULED_OUT.search(text[max(0, start - 30) : start]))
+
+
+def key_of(phrase: str) -> str:
+    """Return a phrase in lower case and without hyphens, for looking it up."""
+    return phrase.lower().replace("-", " ")
+
+
+def without(text: str, phrases: Iterable[str]) -> str:
+    """Replace each phrase with `#` characters, so that offsets into the text stay valid."""
+    for match in list(phrases_in(text, phrases)):
+        text = text[: match.start()] + "#" * len(match[0]) + text[match.end() :]
+    return text
+
+
 def amounts_in(text: str) -> Iterator[Amounts]:
-    """In a list, a number takes the unit of the next that has one."""
+    """Yield the quantities in a text. In a list, a number takes the unit of the next that has one."""
     run: list[re.Match[str]] = []
     for pattern in (_FACTOR, _DOUBTFUL):
         text = pattern.sub(lambda found: "#" * len(found[0]), text)
@@ -142,15 +144,17 @@ def amounts_in(text: str) -> Iterator[Amounts]:
 
 
 def doubtful_in(text: str) -> list[str]:
+    """Return the quantities that are written in a way that could be misread."""
     return list(dict.fromkeys(found[0] for found in _DOUBTFUL.finditer(text)))
 
 
 def has_factor(text: str) -> bool:
+    """Say whether the text has a factor, such as "twice" or "20% more"."""
     return bool(_FACTOR.search(text))
 
 
 def factor_in(text: str) -> tuple[str, float] | None:
-    """The words, and the least ratio of the larger side to the smaller. "At least half" gives none."""
+    """Return a factor's words, and the smallest ratio of its larger side. "At least half" has none."""
     if len(every := list(_FACTOR.finditer(text))) != 1:
         return None
     (found,) = every

@@ -7,7 +7,7 @@ import pytest
 from support import LOSS_STUDY, ROOT, fabrepro, verdicts
 
 from fabrepro.assistant.audit import audit
-from fabrepro.assistant.audit_trace import TYPES
+from fabrepro.assistant.audit_trace import AMBIGUITY, BIAS, COMPOSITE, EXTRA, MISMATCH, MISSING
 from fabrepro.assistant.domain import load_domains
 from fabrepro.record.assessment import Worded
 from fabrepro.record.contents import Contents, read_contents
@@ -90,7 +90,7 @@ def test_no_bad_reply_reaches_the_report_and_a_person_may_disagree(record, model
     assert "The model disagrees with the verdict" in report and "too few repeats" in report
     assert "| assess | scripted.gguf | 2 | 200 | 40 |" in report
 
-    # Nor does one that is put into the record later.
+    # A bad sentence that is put into the record later does not reach the report either.
     file = record / "assessment.json"
     file.write_text(file.read_text().replace("in the lab.", "by 77 times."))
     judgement = ["--claim=bbr-wins", "--verdict=Not Supported", "--by=An author", "--because=<i>Too short."]
@@ -118,32 +118,31 @@ ASKED = "repeats: 3\ndrafted: [{name: %s}]"
 @pytest.mark.parametrize(
     ("old", "new", "kind"),
     [
-        (SAYS, "BBR beats CUBIC under loss, with fewer retransmissions.", 0),
-        (SAYS, "BBR has fewer retransmissions under loss.", 1),
-        (SAYS, "BBR has twice the goodput of CUBIC under loss.", 1),
-        (SAYS, "CUBIC beats BBR under loss.", 1),
-        (SAYS, "CUBIC is faster than BBR under loss.", 1),
-        ("fills the link", "gets 19 Mbit/s", 1),
+        (SAYS, "BBR beats CUBIC under loss, with fewer retransmissions.", COMPOSITE),
+        (SAYS, "BBR has fewer retransmissions under loss.", MISMATCH),
+        (SAYS, "BBR has twice the goodput of CUBIC under loss.", MISMATCH),
+        (SAYS, "CUBIC beats BBR under loss.", MISMATCH),
+        (SAYS, "CUBIC is faster than BBR under loss.", MISMATCH),
+        ("fills the link", "gets 19 Mbit/s", MISMATCH),
         (
             "under loss.\n    where: cc == cubic and loss > 0%",
             "whatever the loss.\n    where: cc == cubic\n    in: median",
-            1,
+            MISMATCH,
         ),
-        ("repeats: 3", ASKED % "rtt, values: 600ms, quotes: 600 ms", 1),
-        (SAYS, "BBR beats CUBIC and Reno under loss.", 2),
-        ("repeats: 3", ASKED % "cc, values: [cubic, bbr1, reno], quotes: Reno", 2),
-        (SAYS, "BBR beats CUBIC by far under loss.", 3),
-        ("repeats: 3", ASKED % "loss, values: [0%, 2%], quotes: lossy, assumed: a guess", 3),
-        (SAYS, "BBR beats CUBIC.", 4),
-        ("repeats: 3", ASKED % "cc, values: cubic, quotes: CUBIC", 4),
-        ("repeats: 3", ASKED % "buffer, values: 2bdp, assumed: a default", 5),
+        ("repeats: 3", ASKED % "rtt, values: 600ms, quotes: 600 ms", MISMATCH),
+        (SAYS, "BBR beats CUBIC and Reno under loss.", MISSING),
+        ("repeats: 3", ASKED % "cc, values: [cubic, bbr1, reno], quotes: Reno", MISSING),
+        (SAYS, "BBR beats CUBIC by far under loss.", AMBIGUITY),
+        ("repeats: 3", ASKED % "loss, values: [0%, 2%], quotes: lossy, assumed: a guess", AMBIGUITY),
+        (SAYS, "BBR beats CUBIC.", EXTRA),
+        ("repeats: 3", ASKED % "cc, values: cubic, quotes: CUBIC", EXTRA),
+        ("repeats: 3", ASKED % "buffer, values: 2bdp, assumed: a default", BIAS),
     ],
 )
 def test_the_audit_finds_a_planted_fault(old, new, kind, finished_record):
     assert old in LOSS_STUDY
-    assert [finding.type for finding in audited(finished_record, LOSS_STUDY.replace(old, new)).findings] == [
-        TYPES[kind]
-    ]
+    findings = audited(finished_record, LOSS_STUDY.replace(old, new)).findings
+    assert [finding.type for finding in findings] == [kind]
 
 
 @pytest.mark.parametrize(
@@ -160,29 +159,25 @@ def test_an_honest_claim_has_no_finding(says, finished_record):
 
 
 def test_a_threshold_that_moved_after_the_runs_is_found(finished_record):
-    assert [f.type for f in audited(finished_record, LOSS_STUDY.replace("1.5", "1.1"), True).findings] == [
-        TYPES[5]
-    ]
+    findings = audited(finished_record, LOSS_STUDY.replace("1.5", "1.1"), is_late=True).findings
+    assert [finding.type for finding in findings] == [BIAS]
 
 
 def test_the_trace_and_a_models_findings(record, model):
-    items = [{"type": TYPES[1], "words": words, "line": "1"} for words in ("beats CUBIC", "by 77 times")]
+    items = [{"type": MISMATCH, "words": words, "line": "1"} for words in ("beats CUBIC", "by 77 times")]
     model.script["answers"] = [{"findings": items}]
-    said = fabrepro("audit", record, "--critique", "--strict").stdout
-    found = json.loads((record / "audit.json").read_text())
-    assert [(each["by"], each["violation"]) for each in found["findings"]] == [
-        ("model", False)
-    ] and "77" not in said
-    assert (
-        len(found["claims"][0]["runs"]) == 6
-        and "filters: where loss > 0%, leaving 2 of 4 cells" in found["claims"][0]["trace"]
-    )
+    output = fabrepro("audit", record, "--critique", "--strict").stdout
+    saved = json.loads((record / "audit.json").read_text())
+    assert [(finding["by"], finding["violation"]) for finding in saved["findings"]] == [("model", False)]
+    assert "77" not in output
+    assert len(saved["claims"][0]["runs"]) == 6
+    assert "filters: where loss > 0%, leaving 2 of 4 cells" in saved["claims"][0]["trace"]
     assert "| audit | scripted.gguf | 2 |" in (record / "report.md").read_text()
 
 
 @pytest.mark.parametrize("name", sorted(path.parent.name for path in ROOT.glob("reports/*/example")))
 def test_no_violation_is_found_in_a_bundled_study(name):
-    """The examples are kept without their runs, and violations are found in the plan."""
+    """Audit the plan alone, since the examples are kept without their runs."""
     manifest = Record(ROOT / "reports" / name / "example").manifest()
     study = manifest.study.model_copy(
         update={"text": (ROOT / "studies" / name / "study.yaml").read_text(encoding="utf-8")}

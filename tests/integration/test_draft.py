@@ -214,7 +214,7 @@ def test_a_study_has_the_keys_that_were_asked_for_and_no_others(text, topology, 
 def test_a_claim_on_the_path_is_exact_or_left_to_the_reviewer(text, statement, test, model):
     model.script["answers"] = [{"statement": statement}]
     made = drafted(text)
-    assert [describe(claim.tests[0]) for claim in made.source.study.claims] == [test] * bool(test)
+    assert [describe(claim.tests[0]) for claim in made.source.study.claims] == ([test] if test else [])
     assert test or made.open_questions[0].startswith("No claim")
 
 
@@ -256,7 +256,8 @@ def test_a_papers_claim_keeps_its_factor_and_its_scope(model, tmp_path):
         assert (
             claim["says"] == "Goodput is at least 2 times as high with bbr1 as with cubic, where loss is 2%."
         )
-        assert "rm -rf" not in made.source.text and any("QUIC" in each for each in made.open_questions)
+        assert "rm -rf" not in made.source.text
+        assert any("QUIC" in question for question in made.open_questions)
 
 
 @pytest.mark.parametrize(
@@ -278,7 +279,7 @@ def test_a_bad_reply_is_repaired_or_ends_the_draft(answer, model):
     choices = [
         request for _, _, request in model.requests if "Choose the block" in request["messages"][0]["content"]
     ]
-    tries = [("failed:" in each["messages"][-1]["content"], each["temperature"]) for each in choices]
+    tries = [("failed:" in choice["messages"][-1]["content"], choice["temperature"]) for choice in choices]
     assert tries == [(False, 0), (True, 0), (True, 0), (False, 0.3)]
 
     model.script["once"] = True
@@ -287,7 +288,7 @@ def test_a_bad_reply_is_repaired_or_ends_the_draft(answer, model):
 
 
 @pytest.mark.parametrize(
-    ("text", "kind", "said"),
+    ("text", "kind", "message"),
     [
         ("Which one is best?", "questions", "What should be run"),
         ("Is CUBIC fair to other flows?", "questions", "competing flows"),
@@ -329,11 +330,11 @@ def test_a_bad_reply_is_repaired_or_ends_the_draft(answer, model):
         ("Time LJ with 1001 atoms on 2 ranks", "failed", "does not plan"),
     ],
 )
-def test_what_cannot_be_drafted_is_explained(text, kind, said, model):
+def test_what_cannot_be_drafted_is_explained(text, kind, message, model):
     model.script["answers"] = [{"cubic": "cc"}]
     with pytest.raises(Stop, match=kind) as stop:
         drafted(text)
-    assert said in " ".join(stop.value.lines)
+    assert message in " ".join(stop.value.lines)
 
 
 def test_a_domain_is_added_to_without_code(model, tmp_path):
@@ -383,7 +384,8 @@ def test_an_artifacts_practices(tmp_path):
     st.booleans(),
 )
 def test_a_list_of_quantities_is_read_however_it_is_written(numbers, unit, joint, on_each):
-    text = joint.join(f"{n}{unit[1] * on_each}" for n in numbers) + unit[1] * (not on_each)
+    items = [f"{n}{unit[1]}" if on_each else str(n) for n in numbers[:-1]]
+    text = joint.join([*items, f"{numbers[-1]}{unit[1]}"])
     (found,) = amounts_in(f"BBRv2 with {text}.")
     assert list(map(parse_value, found.values)) == [parse_value(f"{n}{unit[0]}") for n in numbers]
 
@@ -405,23 +407,19 @@ def test_factors(text, factor):
 @pytest.mark.parametrize(
     "words",
     [
-        *(
-            "2,5 Mbit/s",
-            "0,5% loss",
-            "1e-3% loss",
-            "half a gigabit",
-            "1/2 BDP",
-            "twenty-five flows",
-            "10 MB/s",
-        ),
-        *(
-            "two hundred flows",
-            "1 min 30 s",
-            "100 ± 5 ms",
-            "20 ms one-way",
-            "100,200,400 Mbit/s",
-            "1 000 Mbit/s",
-        ),
+        "2,5 Mbit/s",
+        "0,5% loss",
+        "1e-3% loss",
+        "half a gigabit",
+        "1/2 BDP",
+        "twenty-five flows",
+        "10 MB/s",
+        "two hundred flows",
+        "1 min 30 s",
+        "100 ± 5 ms",
+        "20 ms one-way",
+        "100,200,400 Mbit/s",
+        "1 000 Mbit/s",
     ],
 )
 def test_a_number_that_could_be_misread_is_asked_about(words, model):
@@ -454,6 +452,6 @@ def test_a_claim_is_drafted_as_it_is_or_asked_about(text, tests, model):
 
 def test_the_evaluations_requests():
     sets = {file.stem: yaml.safe_load(file.read_text(encoding="utf-8")) for file in ROOT.glob("evals/*.yaml")}
-    assert {name: len(own) for name, own in sets.items()} == {"tuning": 100, "held-out": 50}
+    assert {name: len(cases) for name, cases in sets.items()} == {"tuning": 100, "held-out": 50}
     skills = json.dumps([skill.examples for domain in DOMAINS for skill in domain.skills]).lower()
-    assert not [each["id"] for own in sets.values() for each in own if each["request"].lower() in skills]
+    assert not [case["id"] for cases in sets.values() for case in cases if case["request"].lower() in skills]

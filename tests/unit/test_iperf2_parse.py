@@ -217,12 +217,8 @@ def test_mininets_summary():
 )
 def test_a_failure_names_its_cause(text, cause):
     (result,) = parsed(text)
-    assert (result.tool, result.status, result.goodput_bps, result.sender_bps) == (
-        "iperf2",
-        "failed",
-        None,
-        None,
-    )
+    assert (result.tool, result.status) == ("iperf2", "failed")
+    assert (result.goodput_bps, result.sender_bps) == (None, None)
     assert result.reason.startswith(cause)
 
 
@@ -239,10 +235,10 @@ def test_both_tools_in_one_file():
 
 
 def test_damage_never_raises():
-    chance = random.Random(1)
+    rng = random.Random(1)
     lines = [line for name in SAMPLES for line in sample(name).splitlines()]
     for _ in range(300):
-        data = sample(chance.choice(SAMPLES)).encode()
-        at = chance.randrange(len(data))
-        assert parse_output(data[:at] + chance.randbytes(3) + data[at + chance.randrange(60) :])
-        assert parsed("\n".join(chance.sample(lines, 12)))
+        data = sample(rng.choice(SAMPLES)).encode()
+        at = rng.randrange(len(data))
+        assert parse_output(data[:at] + rng.randbytes(3) + data[at + rng.randrange(60) :])
+        assert parsed("\n".join(rng.sample(lines, 12)))

@@ -100,12 +100,8 @@ def test_json_gives_each_ends_own_figures():
 )
 def test_direction_algorithm_and_duration_follow_the_data(name, suffix, protocol, streams, direction, cc):
     result = one(sample(name + suffix))
-    assert (result.protocol, result.streams, result.direction, result.cc) == (
-        protocol,
-        streams,
-        direction,
-        cc,
-    )
+    assert (result.protocol, result.streams) == (protocol, streams)
+    assert (result.direction, result.cc) == (direction, cc)
     assert result.goodput_bps == pytest.approx(streams * 2e6, rel=0.03)
     assert result.duration_s == pytest.approx(1, abs=0.01)
     assert result.retransmits == (0 if protocol == "TCP" else None)
@@ -264,10 +260,8 @@ def test_the_rows_that_grep_keeps_are_results():
     names = ("tcp.txt", "parallel.txt", "udp.txt", "tcp.txt")
     whole = [one(sample(name)) for name in names]
     received, sent = parsed(kept("receiver$", *names)), parsed(kept("sender$", *names))
-    assert [(each.goodput_bps, each.sender_bps) for each in received] == [
-        (w.goodput_bps, None) for w in whole
-    ]
-    assert [(each.goodput_bps, each.sender_bps) for each in sent] == [(None, w.sender_bps) for w in whole]
+    assert [(r.goodput_bps, r.sender_bps) for r in received] == [(w.goodput_bps, None) for w in whole]
+    assert [(r.goodput_bps, r.sender_bps) for r in sent] == [(None, w.sender_bps) for w in whole]
     row = kept("receiver$", "tcp.txt")
     several = "\n".join(re.sub(r"\[ *\d+\]", f"[ {socket}]", row) for socket in (14, 15, 16))
     assert [result.goodput_bps for result in parsed(several)] == [2.03e6] * 3

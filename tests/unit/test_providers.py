@@ -26,9 +26,8 @@ def test_a_good_reply_is_kept_with_its_cost_and_without_the_key(kind, model, tmp
     asked = caller(kind, model, tmp_path)
     assert asked.ask(QUESTION) == {"pick": "a", "why": "since"}
     ((path, headers, request),), (call,) = model.requests, asked.calls
-    assert path == {"claude": "/v1/messages", "open": "/v1/chat/completions"}[kind] and "a-secret-key" in str(
-        headers
-    )
+    assert path == {"claude": "/v1/messages", "open": "/v1/chat/completions"}[kind]
+    assert "a-secret-key" in str(headers)
     assert [message["role"] for message in request["messages"]][-3:] == ["user", "assistant", "user"]
     assert (call.input_tokens, call.output_tokens, call.cost_usd) == (100, 20, pytest.approx(0.0006))
     saved = (tmp_path / "001-test.json").read_text()
@@ -37,7 +36,7 @@ def test_a_good_reply_is_kept_with_its_cost_and_without_the_key(kind, model, tmp
 
 @BOTH
 @pytest.mark.parametrize(
-    ("script", "said"),
+    ("script", "message"),
     [
         ({"status": 429}, r"rate limit.*\n.*Wait 3600 s"),
         ({"status": 401, "body": '{"error": "a-secret-key is wrong"}'}, "refused the key"),
@@ -48,15 +47,15 @@ def test_a_good_reply_is_kept_with_its_cost_and_without_the_key(kind, model, tmp
         ({"body": "{}"}, "not one of Anthropic's|no OpenAI-style"),
     ],
 )
-def test_a_failure_of_the_server_is_told_at_once(kind, script, said, model):
+def test_a_failure_of_the_server_is_told_at_once(kind, script, message, model):
     model.script |= script
-    with pytest.raises(Failure, match=said) as error:
+    with pytest.raises(Failure, match=message) as error:
         caller(kind, model, timeout_s=0.2 if "sleep" in script else 30).ask(QUESTION)
     assert "secret" not in str(error.value) and len(model.requests) <= 1
 
 
 @pytest.mark.parametrize(
-    ("kind", "stop", "said"),
+    ("kind", "stop", "message"),
     [
         ("claude", "max_tokens", "cut off"),
         ("claude", "refusal", "refused to answer"),
@@ -66,10 +65,10 @@ def test_a_failure_of_the_server_is_told_at_once(kind, script, said, model):
         ("open", "content_filter", "refused to answer"),
     ],
 )
-def test_a_reply_that_stops_early_is_not_used_and_is_still_counted(kind, stop, said, model):
+def test_a_reply_that_stops_early_is_not_used_and_is_still_counted(kind, stop, message, model):
     model.script |= {"stop": stop, "text": GOOD}
     asked = caller(kind, model)
-    with pytest.raises(Failure, match=said):
+    with pytest.raises(Failure, match=message):
         asked.ask(QUESTION)
     assert asked.calls[0].output_tokens == 20
 

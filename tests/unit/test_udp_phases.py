@@ -9,10 +9,10 @@ from fabrepro.workloads.iperf3.streams import Span, Stream
 
 
 def loss(received, from_s, to_s):
-    """`received` has each second's datagrams and how many of them were lost. 100 are sent a second."""
+    """Return a phase's loss, from each second's datagrams and losses. 100 datagrams are sent a second."""
     sent = [(100, 0)] * len(received)
-    spans = [[Span(n, n + 1, 0, None, None, *each) for n, each in enumerate(log)] for log in (received, sent)]
-    stream = Stream(SimpleNamespace(flow=SimpleNamespace(udp=1e6)), *spans, port=0)
+    spans = [[Span(n, n + 1, 0, None, None, *row) for n, row in enumerate(log)] for log in (received, sent)]
+    stream = Stream(SimpleNamespace(flow=SimpleNamespace(udp=1e6)), *spans, client_port=0)
     return _of_udp([stream], from_s, to_s, "", ())["udp_loss_fraction"]
 
 

@@ -45,7 +45,7 @@ class Ambiguity(BaseModel):
 
 
 def ambiguities(text: Text, caller: Caller) -> list[Ambiguity]:
-    """They are for the reviewer, and no part of the study. One whose phrase is not in the text is dropped."""
+    """Ask for ambiguous phrases, which only the reviewer sees. One that is not in the text is dropped."""
     each = record_of(phrase=text_of(200), readings=list_of(text_of(200), 3), rewrite=text_of(300))
     question = Question(
         "ambiguity", _SYSTEM, shown(text.shown), record_of(ambiguous=list_of(each, 3)), [_EXAMPLE]

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from fabrepro.assistant.drafting.text import read_plain
 from fabrepro.core.errors import BadInput
+from fabrepro.core.text import decode
 
 MAX_FILES = 20_000
 _MAX_READ = 50_000
@@ -33,6 +33,7 @@ class Artifact(BaseModel):
 
 
 def read_artifact(folder: Path) -> Artifact:
+    """Look for signs of each good practice in the files' names and the README."""
     names = sorted(islice(_files(folder), MAX_FILES + 1))
     if len(names) > MAX_FILES:
         raise BadInput(f"the artifact has over {MAX_FILES:,} files", "Name a folder within it.", str(folder))
@@ -44,7 +45,7 @@ def read_artifact(folder: Path) -> Artifact:
         if not name:
             return ""
         with (folder / name).open("rb") as stream:
-            return read_plain(stream.read(_MAX_READ))
+            return decode(stream.read(_MAX_READ))
 
     def said(pattern: str) -> str | None:
         found = re.search(pattern, readme, re.I)
@@ -65,7 +66,7 @@ def read_artifact(folder: Path) -> Artifact:
 
 
 def _files(folder: Path) -> Iterator[str]:
-    """No links, which could bring any of the user's files to a model."""
+    """Yield the folder's files. Links are skipped, as they could bring any of the user's files to a model."""
     for parent, folders, files in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith(".")]
         for path in (Path(parent, name) for name in files):

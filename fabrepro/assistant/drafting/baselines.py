@@ -28,6 +28,7 @@ _CAUSES = (
 def with_baselines(
     request: str, settings: Sequence[Asked], taken: Taken, parameters: Mapping[str, Parameter]
 ) -> Iterator[Asked]:
+    """Yield the settings, with a baseline value added to each one whose effect the request asks for."""
     spans = [found.span(1) for form in _CAUSES for found in re.finditer(form, request, re.IGNORECASE)]
     causes = {
         name

@@ -24,12 +24,12 @@ class Choice:
 
 
 def limits_in(text: str, domains: Sequence[Domain]) -> list[str]:
-    """What the text names that a Skill knows no block can express."""
+    """Return what the text names that, according to a Skill, no block can express."""
     return _named(text, domains, [skill.limits for domain in domains for skill in domain.skills])
 
 
 def by_hand_in(text: str, domains: Sequence[Domain]) -> list[str]:
-    """What the text names that only a person may write into a study."""
+    """Return what the text names that only a person may write into a study."""
     return _named(text, domains, [skill.by_hand for domain in domains for skill in domain.skills])
 
 
@@ -48,6 +48,7 @@ def _named(text: str, domains: Sequence[Domain], tables: Sequence[Mapping[str, s
 
 
 def choose(text: Text, domains: Sequence[Domain], attempt: Attempt, ruled_out: Collection[str]) -> Choice:
+    """Ask the model for a block and its Skills. Raise Stop if no block can run the text's experiment."""
     named = _domains_of(text.shown, domains)
     among = named or domains
     if text.is_request and (limits := limits_in(text.whole, among)):
@@ -66,7 +67,7 @@ def choose(text: Text, domains: Sequence[Domain], attempt: Attempt, ruled_out: C
     }
     hints = _hint(text.shown, among, {*ruled_out, *unseen}, text.is_request)
     # Of a text that names what to run, code later asks what is still open.
-    options = [*hints, *blocks, *[TOO_VAGUE] * (not named), CANNOT]
+    options = [*hints, *blocks, CANNOT] if named else [*hints, *blocks, TOO_VAGUE, CANNOT]
     skills = [skill.name for domain in among for skill in domain.skills]
     schema = record_of(block=one_of(*options), **({"skills": list_of(one_of(*skills), 3)} if skills else {}))
     examples = [
@@ -115,12 +116,12 @@ def _blocks_for(text: str, domain: Domain, is_request: bool) -> list[str]:
 
 
 def _hint(text: str, domains: Sequence[Domain], ruled_out: Collection[str], is_request: bool) -> list[str]:
-    """The block that the Skills' words point to; or else the first of a domain that the text names."""
+    """Return the block that the Skills' words point to, or else the first of a domain that is named."""
     named, found = _domains_of(text, domains), []
     for domain in named:
         blocks = _blocks_for(text, domain, is_request)
         found += [block for block in (*blocks_in(text, domain), *blocks) if block in blocks]
-    return [block for block in found if block not in ruled_out][:1] or [TOO_VAGUE] * (not named)
+    return [block for block in found if block not in ruled_out][:1] if named else [TOO_VAGUE]
 
 
 def _said(hints: Sequence[str]) -> list[str]:
@@ -160,4 +161,6 @@ def _system(domains: Sequence[Domain], unseen: Collection[str]) -> str:
     ]
     skills = [f"- {skill.name}: {skill.summary}" for domain in domains for skill in domain.skills]
     lines = ["Choose the block that can run the experiment in the text.", *blocks]
-    return "\n".join([*lines, *["Also choose the Skills that would help.", *skills] * bool(skills), DATA])
+    if skills:
+        lines += ["Also choose the Skills that would help.", *skills]
+    return "\n".join([*lines, DATA])

@@ -49,6 +49,7 @@ class _WrongBlock(BadReply):
 
 
 def draft(text: Text, domains: Sequence[Domain], caller: Caller) -> Draft:
+    """Make a study from a text. Repair a bad attempt, then start afresh once, and raise Stop after that."""
     if text.is_request and (doubtful := doubtful_in(text.whole)):
         raise Stop("questions", *map(_how_to_read, doubtful))
     errors: list[str] = []
@@ -102,7 +103,7 @@ def _attempt(text: Text, domains: Sequence[Domain], attempt: Attempt, ruled_out:
         if m.quote.lower() not in used and (m.readings or text.is_request)
         if not (m.amounts and m.amounts.values[0] in (claim.threshold for claim in claims))
     )
-    questions = [f"The study does not use: {'; '.join(list(unused)[:40])}. Should it?"] * bool(unused)
+    questions = [f"The study does not use: {'; '.join(list(unused)[:40])}. Should it?"] if unused else []
     questions += [f"A draft cannot express {limit}" for limit in limits_in(text.whole, [choice.domain])]
     questions += [f"Only by hand can a study have {each}" for each in by_hand_in(text.whole, [choice.domain])]
     questions += [f"The study does not measure {says}. Add it by hand?" for says in unmeasured]
@@ -121,7 +122,7 @@ def _attempt(text: Text, domains: Sequence[Domain], attempt: Attempt, ruled_out:
 
 
 def _measures(text: Text, values: Values, choice: Choice) -> tuple[list[str], list[str]]:
-    """Those of a request that need keys, and those that the block lacks. A paper names many in passing."""
+    """Return a request's measures that need keys, and those that the block lacks. A paper gets none."""
     known, own = choice.domain.package.measures, choice.domain.package.blocks[choice.block].measures
     named = [name for name in measures_named(text, values, choice) if known[name].study and text.is_request]
     return [name for name in named if name in own], [known[name].says for name in named if name not in own]

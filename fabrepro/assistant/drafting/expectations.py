@@ -77,7 +77,7 @@ Values = Mapping[str, tuple[str, ...]]
 def expectations(
     text: Text, mentions: Sequence[Mention], taken: Taken, values: Values, choice: Choice, attempt: Attempt
 ) -> tuple[list[Expected], list[str]]:
-    """With questions for the reviewer about what was left out."""
+    """Return the claims that the text makes, and questions for the reviewer about those left out."""
     settings = [mention for mention, _ in taken]
     options = dict(_options(text, [m for m in mentions if m not in settings], values, choice))
     if not (options and _DIRECTION.search(text.shown)):
@@ -91,7 +91,7 @@ def expectations(
         answer = attempt.caller.ask(
             Question("claims", _SYSTEM, prompt, schema, _EXAMPLES, 200, attempt.temperature)
         )
-        picked = [{**answer, "sentence": _expecting(text.whole)}] * (answer["statement"] != NOTHING)
+        picked = [] if answer["statement"] == NOTHING else [{**answer, "sentence": _expecting(text.whole)}]
     else:
         schema = record_of(
             claims=list_of(record_of(sentence=text_of(600), statement=one_of(*options)), _MAX_CLAIMS)
@@ -116,14 +116,14 @@ def expectations(
 
 
 def _expecting(request: str) -> str:
-    """From its first sentence with a direction to its last."""
+    """Return the request from its first sentence that states a direction to its last."""
     sentences = re.split(r"(?<=[.?!]) ", request)
     places = [index for index, sentence in enumerate(sentences) if _DIRECTION.search(sentence)]
     return " ".join(sentences[places[0] : places[-1] + 1]) if places else request
 
 
 def _doubt(claim: Expected, mentions: Sequence[Mention], settings: Sequence[Mention]) -> str:
-    """What in its quote the statement does not say. A claim that is nearly right is wrong."""
+    """Return what the quote says and the statement does not. A claim that is nearly right is wrong."""
     rest = claim.quote
     for mention in (*settings, *(each for each in mentions if not (each.readings or each.amounts))):
         rest = re.sub(
@@ -136,7 +136,7 @@ def _doubt(claim: Expected, mentions: Sequence[Mention], settings: Sequence[Ment
     if _NEGATION.search(rest):
         return "a negation or an exception"
     is_sized = has_factor(rest) or any(each.kind == "fraction" for each in amounts_in(rest))
-    return "a size that a draft cannot test" * (is_sized and not claim.threshold)
+    return "a size that a draft cannot test" if is_sized and not claim.threshold else ""
 
 
 def _misfit(claim: Expected, values: Values, choice: Choice) -> str:
@@ -147,11 +147,11 @@ def _misfit(claim: Expected, values: Values, choice: Choice) -> str:
     # "BBR with a FIFO beats CUBIC with CoDel" is not about each queue in turn.
     parameters = choice.domain.package.parameters
     kinds = [n for n, own in values.items() if parameters[n].words and len(claim.when.get(n, own)) > 1]
-    return "two comparisons in one" * (claim.parameter in kinds and len(kinds) > 1)
+    return "two comparisons in one" if claim.parameter in kinds and len(kinds) > 1 else ""
 
 
 def measures_named(text: Text, values: Values, choice: Choice) -> list[str]:
-    """A word such as "latency" is no measure where it may name what is swept."""
+    """Return the measures that the text names. "Latency" is not one where it may name what is swept."""
     parameters = choice.domain.package.parameters
     nouns = [noun for name, own in values.items() if len(own) > 1 for noun in parameters[name].nouns]
     loose = measures_in(without(text.shown, nouns), choice.domain, loosely=True)
@@ -159,10 +159,12 @@ def measures_named(text: Text, values: Values, choice: Choice) -> list[str]:
 
 
 def labelled(name: str, value: str, parameter: Parameter) -> str:
+    """Return a value with its parameter's name, unless the value is a name by itself."""
     return value if parameter.words and not parameter.is_switch else f"{name} {value}"
 
 
 def statement_of(template: str, values: Values) -> str:
+    """Fill a block's statement with the parameters' values."""
     return Template(template).safe_substitute({name: " or ".join(own) for name, own in values.items()})
 
 
@@ -199,7 +201,7 @@ def _options(
 
 
 def _grounded(expected: Expected, sentence: str, text: Text, taken: Taken, values: Values) -> Expected:
-    """With its quote, and the threshold and scope that code finds in that quote."""
+    """Return the claim with its quote, and with the threshold and scope that code finds in the quote."""
     if not (quote := sentence if text.is_request else text.quoted(sentence)):
         raise BadReply("a claim's sentence is not in the text. Copy it exactly.")
     if not _DIRECTION.search(quote):
@@ -212,7 +214,7 @@ def _grounded(expected: Expected, sentence: str, text: Text, taken: Taken, value
     ]
     numbers = [value for amounts in amounts_in(quote) for value in amounts.values]
     named = {parse_value(value) for value in (*numbers, *(value for _, own in in_quote for value in own))}
-    needed = [expected.threshold, *[expected.high, expected.low] * (not text.is_request)]
+    needed = [expected.threshold] if text.is_request else [expected.threshold, expected.high, expected.low]
     if any(value and parse_value(value) not in named for value in needed):
         raise BadReply("a claim's sentence does not name what its statement compares.")
     when = {name: [value for value in own if parse_value(value) in named] for name, own in values.items()}

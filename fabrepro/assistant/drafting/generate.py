@@ -24,6 +24,7 @@ _LEFT_OUT = "The request leaves it out."
 
 class _Dumper(yaml.SafeDumper):
     def ignore_aliases(self, data: Any) -> bool:
+        """Write a repeated value in full each time, with no YAML anchor."""
         return True
 
     def represent_text(self, text: str) -> yaml.ScalarNode:
@@ -37,10 +38,12 @@ _Dumper.add_representer(str, _Dumper.represent_text)
 
 
 def base_of(block: Block) -> Source | None:
+    """Return the bundled study that a block is based on, if there is one."""
     return load(str(environment.bundled("studies") / block.based_on)) if block.based_on else None
 
 
 def generate(intent: Intent, domain: Domain) -> str:
+    """Return the text of study.yaml for an intent."""
     block, parameters = domain.package.blocks[intent.block], domain.package.parameters
     values = {name: tuple(map(parameters[name].written, own)) for name, own in intent.values.items()}
     swept = {name: list(own) for name, own in values.items() if len(own) > 1 and not block.based_on}
@@ -75,7 +78,7 @@ def _laid_over_base(block: Block, own: Keys) -> Any:
 
 
 def _with_measures(keys: Keys, intent: Intent, domain: Domain) -> Keys:
-    """So no claim can lack its probe."""
+    """Add the keys that the measures need, so that no claim lacks its probe."""
     claimed = (claim.measure for claim in intent.claims if claim.form != "named")
     for name in (*intent.measures, *claimed):
         if more := domain.package.measures[name].study:
@@ -86,7 +89,7 @@ def _with_measures(keys: Keys, intent: Intent, domain: Domain) -> Keys:
 
 
 def _filled(node: Any, fixed: Mapping[str, str], swept: Mapping[str, object]) -> Any:
-    """A key whose parameter has no value is left out, and so is what that leaves empty."""
+    """Fill in the fixed values. Leave out a key whose parameter has none, and what that leaves empty."""
     if isinstance(node, dict):
         own = {
             key: value for key, given in node.items() if (value := _filled(given, fixed, swept)) is not None
@@ -101,7 +104,7 @@ def _filled(node: Any, fixed: Mapping[str, str], swept: Mapping[str, object]) ->
 
 
 def _plain(node: Any) -> Any:
-    """Of the types that YAML writes without tags or needless quotes."""
+    """Convert a value to the types that YAML writes without tags or needless quotes."""
     if isinstance(node, dict):
         return {
             str(getattr(key, "spelt", key)): _plain(value) for key, value in node.items() if value is not None
@@ -121,7 +124,7 @@ def _without(keys: dict[str, Any], name: str) -> dict[str, Any]:
 
 
 def _skip_the_rest(stages: dict[str, Any], picked: tuple[str, ...]) -> None:
-    """Skipped, and not removed, so that the claims on them still count as untested."""
+    """Mark the stages that are not needed as skipped, so that their claims still count as untested."""
     kept = list(stages) if EVERY_STAGE in picked else list(picked)
     for name in kept:
         inputs = stages.get(name, {}).get("inputs", {}).values()
@@ -131,7 +134,7 @@ def _skip_the_rest(stages: dict[str, Any], picked: tuple[str, ...]) -> None:
 
 
 def _claim(number: int, expected: Expected, intent: Intent, domain: Domain) -> dict[str, Any]:
-    """Its words are made from its test, so they cannot say more."""
+    """Return a claim's keys. Its words are made from its test, so they cannot say more."""
     says, test, because = _test(expected, intent, domain)
     parameters = domain.package.parameters
     clauses = [
@@ -139,7 +142,7 @@ def _claim(number: int, expected: Expected, intent: Intent, domain: Domain) -> d
         for name, own in expected.when.items()
     ]
     scope = " and ".join(f"{name} is {' or '.join(own)}" for name, own in expected.when.items())
-    says = says.rstrip(".") + f", where {scope}" * bool(scope)
+    says = says.rstrip(".") + (f", where {scope}" if scope else "")
     return {
         "id": f"claim-{number}",
         "says": f"{says[:1].upper()}{says[1:]}.",

@@ -38,6 +38,7 @@ class Intent(BaseModel):
 
     @property
     def values(self) -> dict[str, tuple[str, ...]]:
+        """Return each parameter's values, by its name."""
         return {setting.name: setting.values for setting in self.settings}
 
 

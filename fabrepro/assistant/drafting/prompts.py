@@ -18,9 +18,13 @@ class Attempt:
     temperature: float = 0.0
 
     def prompt(self, text: str, *more: str) -> str:
-        repair = [f"Your last answers failed: {self.error} Correct that, if it lies here."] * bool(self.error)
-        return "\n".join([shown(text), *more, *repair])
+        """Return the prompt for a text, with further lines and the last attempt's error."""
+        lines = [shown(text), *more]
+        if self.error:
+            lines.append(f"Your last answers failed: {self.error} Correct that, if it lies here.")
+        return "\n".join(lines)
 
 
 def shown(text: str) -> str:
+    """Return the text as a JSON string, so that a model takes it as data."""
     return f"Text: {json.dumps(text, ensure_ascii=False)}"

@@ -25,7 +25,7 @@ class Ruled:
 
 
 def apply_rules(text: Text, mentions: Sequence[Mention], settings: Sequence[Asked], choice: Choice) -> Ruled:
-    """In order, so that a rule sees what the earlier ones assumed. A document is never stopped."""
+    """Apply the rules in order, so that each sees what earlier ones assumed. They never stop a document."""
     domain, parameters = choice.domain, choice.domain.parameters_of(choice.block)
     found, ruled = {each.name: each for each in settings}, Ruled([])
     named = {*measures_in(text.shown, domain), *blocks_in(text.shown, domain)}

@@ -47,7 +47,7 @@ Taken = list[tuple[Mention, Mapping[str, tuple[str, ...]]]]
 
 
 def take(text: Text, mentions: Sequence[Mention], choice: Choice, attempt: Attempt) -> Taken:
-    """The phrases that are settings, each with its reading."""
+    """Return the phrases that are settings, each with its reading."""
     parameters = choice.domain.parameters_of(choice.block)
     # A rule may yet assume these.
     later = {name for rule in choice.domain.package.rules for name in rule.values}
@@ -81,6 +81,7 @@ def take(text: Text, mentions: Sequence[Mention], choice: Choice, attempt: Attem
 def require_asked(
     settings: Sequence[Asked], mentions: Sequence[Mention], parameters: Mapping[str, Parameter]
 ) -> None:
+    """Raise Stop or BadReply if a parameter that the study needs has no value."""
     lacking = {n: p for n, p in parameters.items() if p.asks and n not in (each.name for each in settings)}
     if asks := list(_unanswered(lacking, mentions)):
         raise Stop("questions", *asks)
@@ -89,6 +90,7 @@ def require_asked(
 
 
 def settings_of(taken: Taken, parameters: Mapping[str, Parameter]) -> list[Asked]:
+    """Return each parameter's values, from the phrases that were taken or from its default."""
     found = []
     for name, parameter in parameters.items():
         own = [(mention, reading[name]) for mention, reading in taken if name in reading]
@@ -102,9 +104,8 @@ def settings_of(taken: Taken, parameters: Mapping[str, Parameter]) -> list[Asked
                 if e in stated or (parameter.words and not any(e[0].quote.lower() in n for n in named))
             ]
         if not own:
-            found += [Asked(name=name, values=parameter.default, assumed=DEFAULT)] * bool(
-                parameter.default and not parameter.asks
-            )
+            if parameter.default and not parameter.asks:
+                found.append(Asked(name=name, values=parameter.default, assumed=DEFAULT))
             continue
         spelt = (_spelt(value, parameter) for _, values in own for value in values)
         values = {parse_value(value): value for value in spelt}
@@ -130,7 +131,7 @@ def settings_of(taken: Taken, parameters: Mapping[str, Parameter]) -> list[Asked
 
 
 def _unanswered(parameters: Mapping[str, Parameter], phrases: Collection[Mention]) -> Iterator[str]:
-    """One phrase cannot name both of a pair."""
+    """Yield the question of each parameter that no phrase can set. One phrase cannot set both of a pair."""
     for name, parameter in parameters.items():
         own = [each for each in phrases if any({name, parameter.like} & r.keys() for r in each.readings)]
         if parameter.asks and len(own) < 1 + bool(parameter.like):
@@ -143,7 +144,7 @@ def _spelt(value: str, parameter: Parameter) -> str:
 
 
 def _keyed(mentions: Sequence[Mention]) -> dict[str, Mention]:
-    """Each phrase once, under a name that any server takes as a key. Of very many, the commonest."""
+    """Return each phrase once, under a key that any server accepts. Of very many, keep the commonest."""
     alike = {(m.quote.lower(), str(m.readings)): m for m in reversed(mentions) if m.readings}
     counts = Counter((m.quote.lower(), str(m.readings)) for m in mentions if m.readings)
     keyed: dict[str, Mention] = {}
@@ -154,5 +155,5 @@ def _keyed(mentions: Sequence[Mention]) -> dict[str, Mention]:
             re.sub(r"[^a-z0-9.]+", "_", mention.quote.lower().replace("%", " percent")).strip("_")[:55]
             or "it"
         )
-        keyed[key + f"_{len(keyed)}" * (key in keyed)] = mention
+        keyed[f"{key}_{len(keyed)}" if key in keyed else key] = mention
     return keyed

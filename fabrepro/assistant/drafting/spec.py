@@ -22,12 +22,12 @@ def spec(
     cost: str,
     use: Sequence[Use],
 ) -> str:
-    """`cost` is what `plan` says."""
+    """Return the text of spec.md. `cost` is what `plan` prints."""
     package, intent, source = draft.choice.domain.package, draft.intent, draft.source
     skills = ", ".join(skill.name for skill in draft.choice.skills) or "none"
-    read = f" The model saw {len(text.shown):,} of its {len(text.whole):,} letters." * (
-        text.shown != text.whole
-    )
+    read = ""
+    if text.shown != text.whole:
+        read = f" The model saw {len(text.shown):,} of its {len(text.whole):,} characters."
     blocks: list[Block] = [
         Heading(1, f"Specification: {intent.title}"),
         Paragraph(
@@ -113,7 +113,8 @@ def _assumptions(draft: Draft, source: Source) -> Iterator[str]:
         yield f"{capital(parameters[each.name].says)} {', '.join(each.values)}: {each.assumed}."
     for claim in (claim for claim in source.study.claims if claim.basis == "assumed" and claim.because):
         yield f"The threshold of {claim.id}: {claim.because}"
-    yield from ["Each claim must hold in all its cells."] * bool(draft.intent.claims)
+    if draft.intent.claims:
+        yield "Each claim must hold in all its cells."
 
 
 def _ambiguity(each: Ambiguity) -> str:
@@ -126,7 +127,8 @@ def _ambiguity(each: Ambiguity) -> str:
 def _data(source: Source) -> list[str]:
     data = [data for pipeline in pipelines(source)[:1] for data in pipeline.data.values()]
     return [
-        f"{each.label}, from {each.geo or each.repository or each.url}" + " (optional)" * each.optional
+        f"{each.label}, from {each.geo or each.repository or each.url}"
+        + (" (optional)" if each.optional else "")
         for each in data
     ]
 

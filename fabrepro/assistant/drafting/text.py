@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from fabrepro.assistant.domain import Domain
 from fabrepro.assistant.mentions import mentions_in
 from fabrepro.core.errors import BadInput
-from fabrepro.core.text import decode
+from fabrepro.core.text import decode, one_line
 
 MAX_BYTES = 32_000_000
 MAX_PAGES = 100
@@ -32,24 +32,25 @@ class Text(BaseModel):
 
     @property
     def is_request(self) -> bool:
+        """Say whether the text is short enough to be a request, and not a document."""
         return len(self.whole) <= _REQUEST_LETTERS
 
     def quoted(self, quote: str) -> str | None:
-        """In the text's own letters, if it has those words."""
+        """Return the quote as the text spells it, or None if the text does not have those words."""
         words = re.escape(tidy(quote).strip('."')).replace(r"\ ", "[ -]")
         found = re.search(rf"(?i)(?<![^\W_]){words}(?![^\W_])", self.whole) if words else None
         return found[0] if found else None
 
 
 def tidy(text: str) -> str:
-    """On one line, without ligatures, curly quotes, control characters or the hyphens of broken words."""
+    """Return the text on one line, without ligatures, curly quotes or the hyphens of broken words."""
     plain = unicodedata.normalize("NFKC", re.sub(r"(?<=[a-z])-\r?\n(?=[a-z])", "", text))
     plain = plain.translate(str.maketrans("‘’“”‐‑", "''\"\"--"))
-    return " ".join("".join(letter if letter.isprintable() else " " for letter in plain).split())
+    return one_line(plain)
 
 
 def read_text(given: str, domains: Sequence[Domain], most_letters: int) -> Text:
-    """`given` is a file's path, or the request itself."""
+    """Read the text to draft from. `given` is a file's path, or the request itself."""
     is_file = os.path.isfile(given)  # noqa: PTH113 (Path raises on a long name)
     if not is_file and re.fullmatch(r"(?i)\S+|.*\.(pdf|txt|md)", given.strip()):
         raise BadInput(
@@ -61,15 +62,10 @@ def read_text(given: str, domains: Sequence[Domain], most_letters: int) -> Text:
             f"the text is over the limit of {MAX_LETTERS:,} letters", "Give the part that matters."
         )
     if not tidy(own):
-        raise BadInput("this has no text", "A scanned PDF needs OCR first.", given * is_file)
+        raise BadInput("this has no text", "A scanned PDF needs OCR first.", given if is_file else "")
     whole = tidy(own)
-    return Text(
-        name=tidy(Path(given).name) * is_file, whole=whole, shown=_excerpt(whole, domains, most_letters)
-    )
-
-
-def read_plain(raw: bytes) -> str:
-    return decode(raw)
+    name = tidy(Path(given).name) if is_file else ""
+    return Text(name=name, whole=whole, shown=_excerpt(whole, domains, most_letters))
 
 
 def _read(file: Path) -> str:
@@ -77,7 +73,7 @@ def _read(file: Path) -> str:
         raise BadInput(f"the file is over the limit of {MAX_BYTES:,} bytes", "Give its text.", str(file))
     if b"%PDF-" in (raw := file.read_bytes())[:1024]:
         return _pdf(file)
-    if "\0" in (text := read_plain(raw)):
+    if "\0" in (text := decode(raw)):
         raise BadInput("this is neither a PDF nor text", "Save it as one.", str(file))
     return text
 
@@ -100,7 +96,7 @@ def _pdf(file: Path) -> str:
 
 
 def _excerpt(whole: str, domains: Sequence[Domain], most: int) -> str:
-    """The opening, and the sentences that name most settings, in their order."""
+    """Return the opening and the sentences that name the most settings, in order, up to a length."""
     if len(whole) <= most:
         return whole
     sentences = [part[:1000] for part in re.split(r"(?<=[.?!]) (?=[A-Z])", whole)]

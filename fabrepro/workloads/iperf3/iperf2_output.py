@@ -13,19 +13,19 @@ from fabrepro.workloads.iperf3.result import Result, Total, bits_per_second, fai
 from fabrepro.workloads.iperf3.text_log import MAX_LINE_LENGTH, is_iperf3_line
 
 _IPERF2 = Result(tool="iperf2")
-_NAMED = "read as iperf 2"
+_TOOL_NOTE = "read as iperf 2"
 _UNKNOWN_END = "the output does not show which end printed it, so its rate is given as the sender's"
 _RATE = r"u?'(\d{1,20}(?:\.\d{1,9})?) ([KMGT]?)(bits|Bytes)/sec'"
 # Mininet's `iperf` command prints the server's rate and then the client's, after the offered one for UDP.
 _MININET = re.compile(rf"\*\*\* Results: \[(u?'[^']*', )??{_RATE}, {_RATE}\]")
-_OWN_LINES = (CLIENT, SERVER, CONNECTION, REFUSAL, UDP_LINE, CSV_ROW, CSV_HEADER, _MININET)
+_IPERF2_LINES = (CLIENT, SERVER, CONNECTION, REFUSAL, UDP_LINE, CSV_ROW, CSV_HEADER, _MININET)
 _USUAL_INTERVALS_S = (0.5, 1)
 _SUM_SIZE_TOLERANCE = 0.02  # Each size has three digits.
 _SUM_TIME_TOLERANCE = 0.05
 
 
 def split_by_tool(text: str) -> list[tuple[bool, str]]:
-    """Cut the text where the tool changes. Return each part, after whether it is iperf 2's."""
+    """Split the text where the tool changes. Return pairs of whether a part is iperf 2's, and the part."""
     is_iperf2 = False
 
     def follow(line: str) -> bool:
@@ -37,20 +37,21 @@ def split_by_tool(text: str) -> list[tuple[bool, str]]:
     return [(key, "\n".join(lines)) for key, lines in groupby(text.splitlines(), key=follow)]
 
 
+def read_iperf2(text: str) -> list[Result]:
+    """Return a result for each direction of each test."""
+    lines = [line for line in text.splitlines() if len(line) <= MAX_LINE_LENGTH and "\\n" not in line]
+    tests = join_ends(_distinct(split_tests(lines)))
+    summaries = filter(None, map(_MININET.search, lines))
+    return [*map(_read_test, tests), *map(_read_mininet, summaries)]
+
+
 def _is_iperf2_line(line: str) -> bool:
     if row := ROW.search(line):
         # iperf3 prints two decimals and pads them. iperf 2 prints one or four, or two with no padding.
         has_two_decimals = len(row["stop"].partition(".")[2]) == 2
         is_unpadded = f"] {row['start']}-{row['stop']} sec  " in line and float(row["start"]) < 100
         return (is_unpadded or not has_two_decimals) and not is_iperf3_line(line)
-    return any(pattern.search(line.rstrip()) for pattern in _OWN_LINES)
-
-
-def read_iperf2(text: str) -> list[Result]:
-    """Return a result for each direction of each test."""
-    lines = [line for line in text.splitlines() if len(line) <= MAX_LINE_LENGTH and "\\n" not in line]
-    tests = join_ends(_distinct(split_tests(lines)))
-    return [*map(_read_test, tests), *(_read_mininet(m) for line in lines if (m := _MININET.search(line)))]
+    return any(pattern.search(line.rstrip()) for pattern in _IPERF2_LINES)
 
 
 def _distinct(tests: list[Test]) -> list[Test]:
@@ -63,14 +64,15 @@ def _distinct(tests: list[Test]) -> list[Test]:
     return list(first.values())
 
 
-def _read_mininet(found: re.Match[str]) -> Result:
-    received, sent = (Total(bits_per_second(*found.group(n, n + 1, n + 2)), None, None) for n in (2, 5))
-    setup = replace(_IPERF2, protocol="UDP" if found[1] else "TCP", streams=1, direction="forward")
+def _read_mininet(match: re.Match[str]) -> Result:
+    received, sent = (Total(bits_per_second(*match.group(n, n + 1, n + 2)), None, None) for n in (2, 5))
+    setup = replace(_IPERF2, protocol="UDP" if match[1] else "TCP", streams=1, direction="forward")
     # For UDP, what Mininet takes from the client's output is the server's report again.
-    return measured(setup, None if found[1] else sent, received, f"{_NAMED}, from Mininet's summary")
+    return measured(setup, None if match[1] else sent, received, f"{_TOOL_NOTE}, from Mininet's summary")
 
 
 def _read_test(test: Test) -> Result:
+    """Return a test's result, with notes on whatever its output leaves in doubt."""
     streams = test.streams
     peers = [stream.peer for stream in streams if stream.peer and stream.peer.total]
     is_udp = any(row.is_udp for stream in (*streams, *peers) for row in stream.rows)
@@ -85,12 +87,12 @@ def _read_test(test: Test) -> Result:
     if problem := _problem(test, bool(peers)):
         return failed(setup, f"{problem} (iperf 2)")
 
-    own = _total(streams)
-    notes = [_NAMED, test.note, *(stream.total.note for stream in streams if stream.total)]
+    total = _total(streams)
+    notes = [_TOOL_NOTE, test.note, *(stream.total.note for stream in streams if stream.total)]
     if all(len(stream.rows) == 1 and stream.rows[0].stop_s in _USUAL_INTERVALS_S for stream in streams):
         notes.append("its only row is short, and may be the first interval of a longer test")
     if end == "receiver":
-        return measured(setup, None, own, *dict.fromkeys(notes))
+        return measured(setup, None, total, *dict.fromkeys(notes))
     unusable = [peer.rows[-1].note for peer in peers if peer.rows[-1].bps is None]
     if end is None:
         notes.append(_UNKNOWN_END)
@@ -101,10 +103,11 @@ def _read_test(test: Test) -> Result:
     elif test.unanswered and not peers:
         notes.append("the server's report never arrived")
     received = _total(peers) if len(peers) == len(streams) and not unusable else None
-    return measured(setup, own, received, *dict.fromkeys(notes))
+    return measured(setup, total, received, *dict.fromkeys(notes))
 
 
 def _problem(test: Test, has_report: bool) -> str:
+    """Return why the test has no usable result, or "" if it has one."""
     if test.error:
         return test.error
     if "refused" in test.unanswered and not has_report:
@@ -172,5 +175,6 @@ def _printed_sum(streams: list[Stream]) -> Row | None:
 
 
 def _adds_up(printed: Row, streams: list[Stream]) -> bool:
+    """Say whether the size in a [SUM] row is the sum of these streams' totals."""
     size_bytes = sum(stream.rows[-1].size_bytes for stream in streams)
     return math.isclose(printed.size_bytes, size_bytes, rel_tol=_SUM_SIZE_TOLERANCE)

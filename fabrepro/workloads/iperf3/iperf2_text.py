@@ -37,13 +37,13 @@ UDP_LINE = re.compile(r"\[ *\*?(\d{1,9})\] (?:Sent \d+ datagrams|(Server Report:
 _BROKEN = re.compile(r"write\d? failed: (?:Connection re\w+(?: by peer)?|Broken pipe|Connection timed out)")
 _UNANSWERED = re.compile(r"read failed: Connection refused|did not receive ack of last datagram")
 _CC = re.compile(r"TCP congestion control set to (\S+)")
-_MAX_LOOKED_BACK = 256  # streams
+_MAX_RECENT_STREAMS = 256
 _MAX_SHARING_A_LABEL = 16  # Programs that write to one terminal all count their streams from the same number.
 
 
 @dataclass
-class TextLog:
-    """The log so far."""
+class _TextLog:
+    """What the lines read so far have shown about the log's programs, tests and streams."""
 
     listening: dict[int, str]  # from port to protocol
     connecting: dict[int, str]
@@ -67,17 +67,17 @@ class TextLog:
 def split_tests(lines: list[str]) -> list[Test]:
     """Return the tests in order, each as one end saw it."""
     # With -P, a connection can be printed before its banner.
-    log = TextLog(
-        listening={int(found[2]): found[1] for line in reversed(lines) if (found := SERVER.search(line))},
-        connecting={int(found[2]): found[1] for line in reversed(lines) if (found := CLIENT.search(line))},
+    log = _TextLog(
+        listening={int(match[2]): match[1] for line in reversed(lines) if (match := SERVER.search(line))},
+        connecting={int(match[2]): match[1] for line in reversed(lines) if (match := CLIENT.search(line))},
     )
     csv_log = CsvLog(log.tests)
     for line in lines:
-        if found := CSV_ROW.search(line.rstrip()):
+        if match := CSV_ROW.search(line.rstrip()):
             _stop_waiting(log)
-            csv_log.add(found)
-        elif found := CSV_HEADER.search(line):
-            csv_log.more_columns = found[1].strip().split(",")[1:]
+            csv_log.add(match)
+        elif match := CSV_HEADER.search(line):
+            csv_log.more_columns = match[1].strip().split(",")[1:]
         else:
             _read(log, line)
     tests = [test for test in log.tests if test.streams or test.error]
@@ -86,36 +86,38 @@ def split_tests(lines: list[str]) -> list[Test]:
     return tests
 
 
-def _read(log: TextLog, line: str) -> None:
-    if line.count("/sec") == 1 and (found := ROW.search(line)):
+def _read(log: _TextLog, line: str) -> None:
+    """Add one line of text to the log, according to its kind."""
+    if line.count("/sec") == 1 and (match := ROW.search(line)):
         _stop_waiting(log)
-        _add_row(log, found)
-    elif found := CONNECTION.search(line):
+        _add_row(log, match)
+    elif match := CONNECTION.search(line):
         _stop_waiting(log)
-        _add_connection(log, found)
-    elif found := CLIENT.search(line) or SERVER.search(line):
-        _add_banner(log, "sender" if found.re is CLIENT else "receiver", found[1], int(found[2]))
-    elif found := UDP_LINE.search(line):
-        if found[2]:
-            log.reporting.add(found[1])
-        for stream in log.by_label.get(found[1], [])[-1:]:
+        _add_connection(log, match)
+    elif match := CLIENT.search(line) or SERVER.search(line):
+        _add_banner(log, "sender" if match.re is CLIENT else "receiver", match[1], int(match[2]))
+    elif match := UDP_LINE.search(line):
+        if match[2]:
+            log.reporting.add(match[1])
+        for stream in log.by_label.get(match[1], [])[-1:]:
             if stream in log.test_of:
                 log.test_of[stream].protocol = "UDP"
                 stream.end = stream.end or "sender"
-    elif found := REFUSAL.search(line):
+    elif match := REFUSAL.search(line):
         _stop_waiting(log)
-        if found[1] != log.refusal:  # Each stream of -P repeats it.
-            log.tests.append(Test(error=found[1]))
-        log.refusal = found[1]
-    elif found := _CC.search(line):
-        log.cc = found[1]
-    elif (found := _BROKEN.search(line)) and log.client_test:
-        log.client_test.error = found[0]
-    elif (found := _UNANSWERED.search(line)) and log.client_test:
-        log.client_test.unanswered = log.client_test.unanswered or found[0]
+        if match[1] != log.refusal:  # Each stream of -P repeats it.
+            log.tests.append(Test(error=match[1]))
+        log.refusal = match[1]
+    elif match := _CC.search(line):
+        log.cc = match[1]
+    elif (match := _BROKEN.search(line)) and log.client_test:
+        log.client_test.error = match[0]
+    elif (match := _UNANSWERED.search(line)) and log.client_test:
+        log.client_test.unanswered = log.client_test.unanswered or match[0]
 
 
-def _add_banner(log: TextLog, end: End, protocol: str, port: int) -> None:
+def _add_banner(log: _TextLog, end: End, protocol: str, port: int) -> None:
+    """Note that a client or a server has started, and forget what belonged to the previous program."""
     if end == "receiver":
         log.listening[port] = protocol
         log.first_roles.clear()
@@ -133,21 +135,23 @@ def _add_banner(log: TextLog, end: End, protocol: str, port: int) -> None:
     log.unconnected.clear()
 
 
-def _stop_waiting(log: TextLog) -> None:
+def _stop_waiting(log: _TextLog) -> None:
+    """Note that output followed the client's banner, so that the log was not cut off there."""
     if log.awaited_client:
         log.awaited_client.error = ""
     log.awaited_client = None
 
 
-def _add_connection(log: TextLog, found: re.Match[str]) -> None:
+def _add_connection(log: _TextLog, match: re.Match[str]) -> None:
+    """Open the streams of a connection line, and work out their direction and the end that printed it."""
     local, remote = (
-        Address(found["host"], int(found["port"])),
-        Address(found["peer"], int(found["peer_port"])),
+        Address(match["host"], int(match["port"])),
+        Address(match["peer"], int(match["peer_port"])),
     )
-    label = found["id"]
+    label = match["id"]
     log.reporting.discard(label)
     if log.refusal and (local.port == 0 or local.host == "0.0.0.0"):
-        log.by_label[label] = [Stream(label, flow=(local, remote))]  # It is in no test, nor are its zeros.
+        log.by_label[label] = [Stream(label, flow=(local, remote))]  # Its rows of zeros belong to no test.
         return
     log.refusal = ""
     is_server = _is_server(log, local, remote)
@@ -160,12 +164,12 @@ def _add_connection(log: TextLog, found: re.Match[str]) -> None:
     is_call_back = was_server != is_server and _answers_a_test(log, local, remote)
 
     client, server = (remote, local) if is_server else (local, remote)
-    is_reverse = "(reverse)" in found["flags"] and not (is_call_back and found["star"])
-    ways = [False, True] if "full-duplex" in found["flags"] else [is_reverse]
-    for from_server in ways:
+    is_reverse = "(reverse)" in match["flags"] and not (is_call_back and match["star"])
+    directions = [False, True] if "full-duplex" in match["flags"] else [is_reverse]
+    for from_server in directions:
         flow = (server, client) if from_server else (client, server)
         stream = Stream(label, "sender" if from_server == is_server else "receiver", flow)
-        if from_server and len(ways) == 2:
+        if from_server and len(directions) == 2:
             stream.label = f"*{label}"
         key = (local.host, remote.host, server.port, is_server, from_server)
         protocol = (log.listening if is_server else log.connecting).get(server.port)
@@ -175,15 +179,16 @@ def _add_connection(log: TextLog, found: re.Match[str]) -> None:
             log.client_test = None if is_server else test
 
 
-def _answers_a_test(log: TextLog, local: Address, remote: Address) -> bool:
+def _answers_a_test(log: _TextLog, local: Address, remote: Address) -> bool:
     """Tell a call back from a server and a client that only share a terminal, and so show one flow twice."""
-    flows = [stream.flow for stream in islice(reversed(log.test_of), _MAX_LOOKED_BACK) if stream.flow]
+    flows = [stream.flow for stream in islice(reversed(log.test_of), _MAX_RECENT_STREAMS) if stream.flow]
     if not (log.listening and log.connecting) or (local, remote) in flows or (remote, local) in flows:
         return False
     return any({source.host, target.host} == {local.host, remote.host} for source, target in flows)
 
 
-def _is_server(log: TextLog, local: Address, remote: Address) -> bool | None:
+def _is_server(log: _TextLog, local: Address, remote: Address) -> bool | None:
+    """Say whether the local address is the server's, or return None if the log does not show it."""
     listens, connects = local.port in log.listening, remote.port in log.connecting
     if listens != connects:
         return listens
@@ -193,7 +198,7 @@ def _is_server(log: TextLog, local: Address, remote: Address) -> bool | None:
 
 
 def _open(
-    log: TextLog, stream: Stream, key: tuple[object, ...], protocol: str | None, direction: Direction | None
+    log: _TextLog, stream: Stream, key: tuple[object, ...], protocol: str | None, direction: Direction | None
 ) -> Test:
     """Add the stream to the test that it is parallel to, or to a new one. Return that test."""
     test = log.latest_tests.get(key)
@@ -207,8 +212,9 @@ def _open(
     return test
 
 
-def _add_row(log: TextLog, found: re.Match[str]) -> None:
-    row, label = text_row(found), found["id"]
+def _add_row(log: _TextLog, match: re.Match[str]) -> None:
+    """Add a row of the table to its stream. It may also be a [SUM] row, or a UDP server's report."""
+    row, label = text_row(match), match["id"]
     log.refusal = ""
     if label in log.reporting and row.end != "sender" and row.is_udp and log.by_label.get(label):
         log.reporting.discard(label)
@@ -217,13 +223,13 @@ def _add_row(log: TextLog, found: re.Match[str]) -> None:
         return
     if label == SUM and _add_sum(log, row):
         return
-    if found["star"] and log.by_label.get(f"*{label}") and not log.by_label[f"*{label}"][-1].is_finished:
+    if match["star"] and log.by_label.get(f"*{label}") and not log.by_label[f"*{label}"][-1].is_finished:
         label = f"*{label}"
     stream = _owner(log.by_label.get(label, []), row)
     if stream is None:
-        stream = _open_unconnected(log, label, bool(found["star"]))
+        stream = _open_unconnected(log, label, bool(match["star"]))
         if label == SUM:
-            stream.count = int(found["streams"]) if found["streams"] else None
+            stream.count = int(match["streams"]) if match["streams"] else None
     stream.rows.append(row)
     if label != SUM:
         log.latest = stream
@@ -246,7 +252,7 @@ def _owner(streams: list[Stream], row: Row) -> Stream | None:
     return None
 
 
-def _open_unconnected(log: TextLog, label: str, is_starred: bool) -> Stream:
+def _open_unconnected(log: _TextLog, label: str, is_starred: bool) -> Stream:
     """Open a stream that has no connection line, as after grep, tail or --sum-only."""
     end = log.banners[0] if len(set(log.banners)) == 1 and not is_starred else None
     stream = Stream(label, end)
@@ -256,7 +262,7 @@ def _open_unconnected(log: TextLog, label: str, is_starred: bool) -> Stream:
     return stream
 
 
-def _add_sum(log: TextLog, row: Row) -> bool:
+def _add_sum(log: _TextLog, row: Row) -> bool:
     """Give a [SUM] row to the streams above it. Return False if there are none, so that it stands alone."""
     if log.latest is None:
         return False

@@ -1,4 +1,4 @@
-"""Read one document of `iperf3 -J`."""
+"""Find and read iperf3's JSON documents in a file, which may also hold cut-off ones and other text."""
 
 from __future__ import annotations
 
@@ -22,10 +22,9 @@ from fabrepro.workloads.iperf3.result import (
     unless_placeholder,
 )
 
-# MERGED: Find iperf3's JSON documents in a file that may hold several, cut-off ones, and other text.
 Document = dict[str, Any]
 
-TRUNCATED = "truncated: the JSON ends before its document does"
+_TRUNCATED = "truncated: the JSON ends before its document does"
 _DAMAGED = "damaged: the JSON is not valid"
 
 _CLOSED = re.compile(r"\n[ \t]{1,8}[}\]]\r?\n\}")  # how iperf3 ends a document
@@ -33,13 +32,13 @@ _OBJECT = re.compile(r'\{\s*"')
 _START = re.compile(r'"start"\s*:\s*(?=\{)')
 _EVENT = re.compile(r'\{\s*"event"')
 _BOUNDARY = re.compile(r'\{\s*"(?:(?:start|end)"\s*:\s*\{|event")')
-# Ahead of the server's copy from --get-server-output, which is inside the client's document.
+# With --get-server-output, the server's document is inside the client's, after this key.
 _SERVERS_COPY = re.compile(r'"server_output_json"\s*(?:,\s*"data"\s*)?:\s*')
 _BARE_NAN = re.compile(r'":\s*-?(?:nan|inf)\b')
 
 
 def split_documents(text: str) -> list[str | Document]:
-    """The documents and the text between them, in order.
+    """Return the documents and the text between them, in order.
 
     The events of --json-stream come back as the document that -J would have printed.
     A cut-off or damaged document comes back with an `error`.
@@ -65,100 +64,6 @@ def split_documents(text: str) -> list[str | Document]:
     return _join_text(pieces)
 
 
-def _scan(chunk: str) -> Iterator[str | Document]:
-    position = 0
-    while match := _OBJECT.search(chunk, position):
-        yield chunk[position : match.start()]
-        try:
-            document, position = _DECODER.raw_decode(chunk, match.start())
-        except (ValueError, RecursionError) as error:
-            rest = chunk[match.start() :]
-            cause = _why_unreadable(rest, error)
-            if _EVENT.match(rest):
-                yield {"event": "cut", "data": cause}
-            elif start := _START.search(rest):
-                yield {"start": _salvage(rest, start.end()), "error": cause}
-            elif _BOUNDARY.match(rest):
-                yield {"start": {}, "error": cause}
-            yield rest  # a text test may follow the cut
-            return
-        yield document
-    yield chunk[position:]
-
-
-def _why_unreadable(text: str, error: Exception) -> str:
-    """Tell a document that was cut off from one that reaches its end, where its braces are closed."""
-    if text.count("{") > text.count("}") and not _CLOSED.search(text):
-        return TRUNCATED
-    if not isinstance(error, json.JSONDecodeError):
-        return f"{_DAMAGED}: it is nested too deeply"
-    found = error.doc[error.pos : error.pos + 60].partition("\n")[0]
-    return f"{_DAMAGED} at `{found}`"
-
-
-def _salvage(text: str, position: int) -> object:
-    try:
-        return _DECODER.raw_decode(text, position)[0]
-    except (ValueError, RecursionError):
-        return {}
-
-
-def _is_iperf3(document: Document) -> bool:
-    return isinstance(document.get("start"), dict) and not {"intervals", "end", "error"}.isdisjoint(document)
-
-
-def _add_event(streamed: list[Document], event: Document) -> list[Document]:
-    """Put the event in its test's document. Returns that document if the event began it."""
-    name = event["event"]
-    if name not in ("start", "interval", "end", "error", "cut"):
-        return []
-    begun: list[Document] = [{}] if name == "start" or not streamed or "end" in streamed[-1] else []
-    streamed += begun
-    if name == "cut":
-        streamed[-1].setdefault("error", event.get("data"))
-    elif name != "interval":
-        streamed[-1].setdefault(name, event.get("data"))
-    return begun
-
-
-def _settle_streams(streamed: list[Document]) -> None:
-    for index, document in enumerate(streamed):
-        is_unreadable = str(document.get("error")).startswith((TRUNCATED, _DAMAGED))
-        if index and list(document) == ["error"] and not is_unreadable:
-            # With no start or end of its own, the error is about the test before it.
-            streamed[index - 1].setdefault("error", document.pop("error"))
-        elif "end" not in document:
-            document.setdefault("error", TRUNCATED)
-
-
-def _announces_servers_copy(pieces: list[str | Document]) -> bool:
-    """A client that prints text shows the server's JSON under this heading."""
-    return any(isinstance(piece, str) and "Server JSON output:" in piece[-80:] for piece in pieces)
-
-
-def _join_text(pieces: list[str | Document]) -> list[str | Document]:
-    joined: list[str | Document] = []
-    for is_text, group in groupby(filter(None, pieces), key=lambda piece: isinstance(piece, str)):
-        run = list(group)
-        joined += ["\n".join(map(str, run))] if is_text else run
-    return joined
-
-
-def _keep_first(pairs: list[tuple[str, Any]]) -> Document:
-    """Before the `_bidir_reverse` keys, --bidir printed each sum twice, client to server first."""
-    if len(members := dict(pairs)) == len(pairs):
-        return members
-    members = {}
-    for key, value in pairs:
-        repeated_sum = key in members and key.startswith("sum")
-        members.setdefault(f"{key}_bidir_reverse" if repeated_sum else key, value)
-    return members
-
-
-# Integers are read as floats because int() refuses very long ones.
-_DECODER = json.JSONDecoder(object_pairs_hook=_keep_first, parse_int=float, strict=False)
-
-
 def distinct(pieces: list[str | Document]) -> list[str | Document]:
     """Drop repeats of a document. If any copy of it reports an error, the one kept does."""
     first: dict[tuple[object, ...], Document] = {}
@@ -176,6 +81,7 @@ def distinct(pieces: list[str | Document]) -> list[str | Document]:
 
 
 def read_document(document: Document) -> Result:
+    """Return the result of the test that one document describes."""
     start, end = _object(document, "start"), _object(document, "end")
     setup = _setup(start, end)
     if document.get("error") is not None:
@@ -202,8 +108,107 @@ def read_document(document: Document) -> Result:
     return measured(setup, sent, received, bidir_note(back) if setup.direction == "bidir" else "")
 
 
+def _scan(chunk: str) -> Iterator[str | Document]:
+    """Yield the text and the JSON objects of a chunk, with a stand-in for an object that cannot be read."""
+    position = 0
+    while match := _OBJECT.search(chunk, position):
+        yield chunk[position : match.start()]
+        try:
+            document, position = _DECODER.raw_decode(chunk, match.start())
+        except (ValueError, RecursionError) as error:
+            rest = chunk[match.start() :]
+            cause = _why_unreadable(rest, error)
+            if _EVENT.match(rest):
+                yield {"event": "cut", "data": cause}
+            elif start := _START.search(rest):
+                yield {"start": _salvage(rest, start.end()), "error": cause}
+            elif _BOUNDARY.match(rest):
+                yield {"start": {}, "error": cause}
+            yield rest  # A test in text format may follow the cut.
+            return
+        yield document
+    yield chunk[position:]
+
+
+def _why_unreadable(text: str, error: Exception) -> str:
+    """Tell a document that was cut off from one that reaches its end, where its braces are closed."""
+    if text.count("{") > text.count("}") and not _CLOSED.search(text):
+        return _TRUNCATED
+    if not isinstance(error, json.JSONDecodeError):
+        return f"{_DAMAGED}: it is nested too deeply"
+    excerpt = error.doc[error.pos : error.pos + 60].partition("\n")[0]
+    return f"{_DAMAGED} at `{excerpt}`"
+
+
+def _salvage(text: str, position: int) -> object:
+    try:
+        return _DECODER.raw_decode(text, position)[0]
+    except (ValueError, RecursionError):
+        return {}
+
+
+def _is_iperf3(document: Document) -> bool:
+    return isinstance(document.get("start"), dict) and not {"intervals", "end", "error"}.isdisjoint(document)
+
+
+def _add_event(streamed: list[Document], event: Document) -> list[Document]:
+    """Put the event in its test's document. Return that document in a list if the event began it."""
+    name = event["event"]
+    if name not in ("start", "interval", "end", "error", "cut"):
+        return []
+    begun: list[Document] = [{}] if name == "start" or not streamed or "end" in streamed[-1] else []
+    streamed += begun
+    if name == "cut":
+        streamed[-1].setdefault("error", event.get("data"))
+    elif name != "interval":
+        streamed[-1].setdefault(name, event.get("data"))
+    return begun
+
+
+def _settle_streams(streamed: list[Document]) -> None:
+    """Mark the --json-stream documents that have no end as truncated, and place stray errors."""
+    for index, document in enumerate(streamed):
+        is_unreadable = str(document.get("error")).startswith((_TRUNCATED, _DAMAGED))
+        if index and list(document) == ["error"] and not is_unreadable:
+            # With no start or end of its own, the error is about the test before it.
+            streamed[index - 1].setdefault("error", document.pop("error"))
+        elif "end" not in document:
+            document.setdefault("error", _TRUNCATED)
+
+
+def _announces_servers_copy(pieces: list[str | Document]) -> bool:
+    """Say whether the text ends in the heading under which a client shows the server's JSON."""
+    return any(isinstance(piece, str) and "Server JSON output:" in piece[-80:] for piece in pieces)
+
+
+def _join_text(pieces: list[str | Document]) -> list[str | Document]:
+    """Join the pieces of text that follow each other, and drop the empty ones."""
+    joined: list[str | Document] = []
+    for is_text, group in groupby(filter(None, pieces), key=lambda piece: isinstance(piece, str)):
+        run = list(group)
+        joined += ["\n".join(map(str, run))] if is_text else run
+    return joined
+
+
+def _keep_first(pairs: list[tuple[str, Any]]) -> Document:
+    """Keep the first value of a repeated key. Old versions print each sum of --bidir twice."""
+    if len(members := dict(pairs)) == len(pairs):
+        return members
+    # The second sum is from server to client, so it gets the key that newer versions give it.
+    members = {}
+    for key, value in pairs:
+        repeated_sum = key in members and key.startswith("sum")
+        members.setdefault(f"{key}_bidir_reverse" if repeated_sum else key, value)
+    return members
+
+
+# Integers are read as floats because int() refuses very long ones.
+_DECODER = json.JSONDecoder(object_pairs_hook=_keep_first, parse_int=float, strict=False)
+
+
 def _identity(document: Document) -> tuple[object, ...]:
-    # The cookie alone will not do: people blank it before they share a file.
+    """Return what two copies of one document have in common."""
+    # The cookie alone is not enough, because people blank it before they share a file.
     start = _object(document, "start")
     try:
         content = repr((start, document.get("end")))
@@ -213,6 +218,7 @@ def _identity(document: Document) -> tuple[object, ...]:
 
 
 def _setup(start: Document, end: Document) -> Result:
+    """Return a result with the test's options, and no figures yet."""
     options = _object(start, "test_start")
     direction = _direction(options, end)
     # With --bidir, iperf3 names the two algorithms for its last summary, the one from server to client.
@@ -236,7 +242,7 @@ def _direction(options: Document, end: Document) -> Direction | None:
 
 
 def _stopped_early(options: Document, sent: Total, received: Total) -> bool:
-    """Tells an interruption that left no `error` from a stall, which lasts its full time."""
+    """Tell an interruption that left no `error` from a stall, which lasts its full time."""
     asked_s = _number(options.get("duration"))
     if (sent.bps and received.bps) or not asked_s or options.get("bytes") or options.get("blocks"):
         return False

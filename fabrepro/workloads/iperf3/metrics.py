@@ -1,4 +1,4 @@
-"""What an iperf3 run yields, and the metrics that follow from others."""
+"""List the metrics of an iperf3 run, derive some from others, and bound the goodput of a link."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 from fabrepro.study.units import show
 from fabrepro.testbed.changes import mean_rate_bps
-from fabrepro.testbed.topology import Topology
+from fabrepro.testbed.topology import Port, Topology
 from fabrepro.workloads.base import Metric, Metrics
 from fabrepro.workloads.common import commands, path
 from fabrepro.workloads.iperf3.settings import Settings
@@ -39,12 +39,12 @@ _OF_TRANSFERS = (
 
 
 def metrics_of_block(written: Mapping[str, Any]) -> list[Metric]:
+    """Return the metrics of a study with this `workload:` block, which is not checked yet."""
     listed = written.get("flows")
-    flows = [flow for flow in (listed if isinstance(listed, list) else ()) if isinstance(flow, dict)]
-    sized = [flow for flow in flows if flow.get("size")]
+    flows = [flow for flow in listed if isinstance(flow, dict)] if isinstance(listed, list) else []
     lasting = [flow for flow in flows if not flow.get("size")]
     has_windows = path.has_probe(written, "tcp")
-    over_time = [
+    metrics = [
         *_OF_THE_FLOWS,
         *path.OF_THE_QUEUE,
         _JAIN,
@@ -52,12 +52,116 @@ def metrics_of_block(written: Mapping[str, Any]) -> list[Metric]:
         *path.of_the_ping(written),
         *_with_groups(_OF_UDP, [flow for flow in flows if flow.get("udp")]),
         *_with_groups(_OF_WINDOWS, [flow for flow in lasting if has_windows and not flow.get("udp")]),
-        *_with_groups(_OF_TRANSFERS, sized),
+        *_with_groups(_OF_TRANSFERS, [flow for flow in flows if flow.get("size")]),
     ]
-    in_phases = path.in_phases(
-        written, [each for each in over_time if each.name not in ("measured", "ping_rtt")]
-    )
-    return [*over_time, *commands.metrics(written), *in_phases]
+    phased = [metric for metric in metrics if metric.name not in ("measured", "ping_rtt")]
+    in_phases = path.in_phases(written, phased)
+    return [*metrics, *commands.metrics(written), *in_phases]
+
+
+def jain(goodputs: Sequence[float]) -> float | None:
+    """Return Jain's fairness index, or None for fewer than two flows or no goodput at all."""
+    squares = sum(goodput**2 for goodput in goodputs)
+    return min(1.0, sum(goodputs) ** 2 / (len(goodputs) * squares)) if len(goodputs) > 1 and squares else None
+
+
+def complete(
+    settings: Settings, topology: Topology, given: Metrics, span: tuple[float, float] | None = None
+) -> dict[str, float | None]:
+    """Add the metrics that follow from the given ones. An empty group has 0 goodput, and none per flow."""
+    span = span or (settings.measured_from_s, settings.duration)
+
+    def rate_bps(name: str) -> float:
+        is_back = all(flow.is_reverse for flow in settings.flows if flow.name == name)
+        return mean_rate_bps(topology, is_back, *span)
+
+    known = {column: value for column, value in given.items() if value is not None}
+    bottleneck = topology.paths[0].bottleneck
+    counts = flows_by_name(settings)
+    for name, count in counts.items():
+        per_flow_bps = known.get(f"{name}_per_flow_bps")
+        link_share = known.get(f"{name}_link_share_fraction")
+        if not count:
+            known.setdefault(f"{name}_goodput_bps", 0.0)
+        elif per_flow_bps is not None:
+            known.setdefault(f"{name}_goodput_bps", per_flow_bps * count)
+        elif bottleneck and link_share is not None:
+            known.setdefault(f"{name}_goodput_bps", link_share * rate_bps(name))
+    totals = {name: known[column] for name in counts if (column := f"{name}_goodput_bps") in known}
+    if sum(counts[name] for name in totals) == settings.flow_count > 0:
+        known.setdefault("goodput_bps", sum(totals.values()))
+    for name, total in totals.items():
+        if counts[name]:
+            known.setdefault(f"{name}_per_flow_bps", total / counts[name])
+        if known.get("goodput_bps"):
+            known.setdefault(f"{name}_share_fraction", total / known["goodput_bps"])
+        if bottleneck and rate_bps(name):
+            known.setdefault(f"{name}_link_share_fraction", total / rate_bps(name))
+    if bottleneck and not topology.events and len(topology.narrow_ports) == 1:
+        drain_s = 8 * bottleneck.buffer_bytes / bottleneck.rate_bps
+        if "queue_delay_s" in known:
+            known.setdefault("queue_fill_fraction", known["queue_delay_s"] / drain_s)
+        if "queue_fill_fraction" in known:
+            known.setdefault("queue_delay_s", known["queue_fill_fraction"] * drain_s)
+    return {**given, **known}
+
+
+def max_goodput_bps(settings: Settings, topology: Topology, from_s: float) -> float:
+    """Return the highest total goodput that the bottlenecks allow, from that time to the end of the run."""
+    bottleneck = topology.paths[0].bottleneck
+    if not bottleneck:
+        return float("inf")
+    # Data that waited behind a loss during the warm-up is counted after it.
+    held = max(path.pipe_bytes for path in topology.paths) if from_s else 0
+    times = [0, *(event.at_s for event in topology.events)]
+    rates = [
+        max(mean_rate_bps(topology, port.is_back, at_s, at_s) for at_s in times)
+        for port in _data_ports(settings, topology)
+    ]
+    return sum(rates) + len(rates) * 8 * (bottleneck.burst_bytes + held) / (settings.duration - from_s)
+
+
+def max_carried_bps(settings: Settings, topology: Topology, from_s: float, to_s: float) -> float:
+    """Return the highest rate at which data can cross the bottlenecks and arrive, headers included."""
+    bottleneck = topology.paths[0].bottleneck
+    if not bottleneck:
+        return float("inf")
+    since_s = from_s - max(path.rtt_s or path.base_rtt_s for path in topology.paths)
+    # The limit in an outage is 0, so even the data that passes while the event is applied would exceed it.
+    if any(since_s <= event.at_s <= from_s and not event.bottleneck.rate_bps for event in topology.events):
+        since_s -= _EVENT_TAKES_S
+    rates = [mean_rate_bps(topology, port.is_back, since_s, to_s) for port in _data_ports(settings, topology)]
+    return sum(rate * (to_s - since_s) + 8 * bottleneck.burst_bytes for rate in rates) / (to_s - from_s)
+
+
+def above_the_link(what: str, goodput_bps: float, topology: Topology) -> str:
+    """Word the reason for a goodput that exceeds the link's rate. `what` opens the sentence."""
+    link_rate = show(topology.paths[0].rate_bps, "rate")
+    return f"{what} {show(goodput_bps, 'rate', 4)}, above the link's {link_rate}"
+
+
+def by_group(settings: Settings, goodputs: Iterable[tuple[str | None, float]]) -> dict[str, float]:
+    """Sum the flows' goodputs into one column for each group name."""
+    totals = dict.fromkeys(flows_by_name(settings), 0.0)
+    for name, goodput in goodputs:
+        if name:
+            totals[name] += goodput
+    return {f"{name}_goodput_bps": round(total) for name, total in totals.items()}
+
+
+def flows_by_name(settings: Settings) -> dict[str, int]:
+    """Count the flows without a size for each name. Entries with the same name are one group."""
+    counts: dict[str, int] = {}
+    for flow, count in zip(settings.flows, settings.counts, strict=True):
+        if flow.name and not flow.size:
+            counts[flow.name] = counts.get(flow.name, 0) + count
+    return counts
+
+
+def _data_ports(settings: Settings, topology: Topology) -> list[Port]:
+    """Return the bottleneck ports that flows send data through. The others carry only acknowledgements."""
+    directions = {group.flow.is_reverse for group in settings.groups}
+    return [port for port in topology.narrow_ports if port.is_back in directions]
 
 
 def _names(flows: Iterable[Mapping[str, Any]]) -> list[str]:
@@ -65,11 +169,11 @@ def _names(flows: Iterable[Mapping[str, Any]]) -> list[str]:
 
 
 def _with_groups(metrics: Sequence[Metric], flows: Sequence[Mapping[str, Any]]) -> list[Metric]:
-    """Of all those flows, if there are any, and of each name among them."""
+    """Return the metrics for all these flows together and for each name, or none if there is no flow."""
     named = (
-        replace(m, name=f"{name}_{m.name}", group=name, headline=False)
+        replace(metric, name=f"{name}_{metric.name}", group=name, headline=False)
         for name in _names(flows)
-        for m in metrics
+        for metric in metrics
     )
     return [*metrics, *named] if flows else []
 
@@ -81,102 +185,3 @@ def _of_group(name: str) -> list[Metric]:
         Metric(f"{name}_share", "fraction", "share of the goodput", group=name),
         Metric(f"{name}_link_share", "fraction", "share of the link's rate", group=name),
     ]
-
-
-def jain(goodputs: Sequence[float]) -> float | None:
-    squares = sum(goodput**2 for goodput in goodputs)
-    return min(1.0, sum(goodputs) ** 2 / (len(goodputs) * squares)) if len(goodputs) > 1 and squares else None
-
-
-def complete(
-    settings: Settings, topology: Topology, given: Metrics, span: tuple[float, float] | None = None
-) -> dict[str, float | None]:
-    """With all that follows from them. A group without flows has a goodput of 0, and none per flow."""
-    span = span or (settings.measured_from_s, settings.duration)
-
-    def rate_bps(name: str) -> float:
-        is_back = all(flow.is_reverse for flow in settings.flows if flow.name == name)
-        return mean_rate_bps(topology, is_back, *span)
-
-    found = {column: value for column, value in given.items() if value is not None}
-    neck, counts = topology.paths[0].bottleneck, flows_by_name(settings)
-    for name, count in counts.items():
-        if not count:
-            found.setdefault(f"{name}_goodput_bps", 0.0)
-        elif (each := found.get(f"{name}_per_flow_bps")) is not None:
-            found.setdefault(f"{name}_goodput_bps", each * count)
-        elif neck and (share := found.get(f"{name}_link_share_fraction")) is not None:
-            found.setdefault(f"{name}_goodput_bps", share * rate_bps(name))
-    totals = {name: found[column] for name in counts if (column := f"{name}_goodput_bps") in found}
-    if sum(counts[name] for name in totals) == settings.flow_count > 0:
-        found.setdefault("goodput_bps", sum(totals.values()))
-    for name, total in totals.items():
-        if counts[name]:
-            found.setdefault(f"{name}_per_flow_bps", total / counts[name])
-        if found.get("goodput_bps"):
-            found.setdefault(f"{name}_share_fraction", total / found["goodput_bps"])
-        if neck and rate_bps(name):
-            found.setdefault(f"{name}_link_share_fraction", total / rate_bps(name))
-    if neck and not topology.events and len(topology.narrow_ports) == 1:
-        drain_s = 8 * neck.buffer_bytes / neck.rate_bps
-        if "queue_delay_s" in found:
-            found.setdefault("queue_fill_fraction", found["queue_delay_s"] / drain_s)
-        if "queue_fill_fraction" in found:
-            found.setdefault("queue_delay_s", found["queue_fill_fraction"] * drain_s)
-    return {**given, **found}
-
-
-def most_goodput_bps(settings: Settings, topology: Topology, from_s: float) -> float:
-    if not (neck := topology.paths[0].bottleneck):
-        return float("inf")
-    # Data that waited behind a loss during the warm-up is counted after it.
-    held = max(each.pipe_bytes for each in topology.paths) if from_s else 0
-    # The way back carries only acknowledgements, unless flows take it.
-    ways = {group.flow.is_reverse for group in settings.groups}
-    rates = [
-        max(
-            mean_rate_bps(topology, port.is_back, at_s, at_s)
-            for at_s in (0, *(e.at_s for e in topology.events))
-        )
-        for port in topology.narrow_ports
-        if port.is_back in ways
-    ]
-    return sum(rates) + len(rates) * 8 * (neck.burst_bytes + held) / (settings.duration - from_s)
-
-
-def most_carried_bps(settings: Settings, topology: Topology, from_s: float, to_s: float) -> float:
-    """All that can cross the bottlenecks and arrive in that time, headers included."""
-    if not (neck := topology.paths[0].bottleneck):
-        return float("inf")
-    since_s = from_s - max(path.rtt_s or path.base_rtt_s for path in topology.paths)
-    # An outage allows for nothing, so even the moment that its event takes would look like too much.
-    if any(since_s <= event.at_s <= from_s and not event.bottleneck.rate_bps for event in topology.events):
-        since_s -= _EVENT_TAKES_S
-    ways = {group.flow.is_reverse for group in settings.groups}
-    rates = [
-        mean_rate_bps(topology, p.is_back, since_s, to_s) for p in topology.narrow_ports if p.is_back in ways
-    ]
-    return sum(rate * (to_s - since_s) + 8 * neck.burst_bytes for rate in rates) / (to_s - from_s)
-
-
-def above_the_link(what: str, goodput_bps: float, topology: Topology) -> str:
-    return (
-        f"{what} {show(goodput_bps, 'rate', 4)}, above the link's {show(topology.paths[0].rate_bps, 'rate')}"
-    )
-
-
-def by_group(settings: Settings, goodputs: Iterable[tuple[str | None, float]]) -> dict[str, float]:
-    totals = dict.fromkeys(flows_by_name(settings), 0.0)
-    for name, goodput in goodputs:
-        if name:
-            totals[name] += goodput
-    return {f"{name}_goodput_bps": round(total) for name, total in totals.items()}
-
-
-def flows_by_name(settings: Settings) -> dict[str, int]:
-    """Entries of one name are one group."""
-    counts: dict[str, int] = {}
-    for flow, count in zip(settings.flows, settings.counts, strict=True):
-        if flow.name and not flow.size:
-            counts[flow.name] = counts.get(flow.name, 0) + count
-    return counts

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from fabrepro.core.text import join
+
 Direction = Literal["forward", "reverse", "bidir"]
 
 NOT_IPERF3 = "not iperf3 output"
@@ -16,7 +18,7 @@ _MAX_BUFFERED_BYTES = 8 * 2**20  # This is twice Linux's largest default send bu
 
 @dataclass(frozen=True)
 class Result:
-    """One test. Missing is None, never 0, and a failed test has no metrics."""
+    """The figures of one test. A missing figure is None, never 0, and a failed test has no metrics."""
 
     status: Literal["valid", "failed"] = "failed"
     reason: str = ""  # why it failed; on a valid test, what to know before using the figures
@@ -60,12 +62,12 @@ def is_possible_count(retransmits: int, sent_bytes: int | None) -> bool:
 
 
 def failed(setup: Result, reason: str) -> Result:
-    """The test that `setup` describes, with no metrics."""
+    """Return the test that `setup` describes as a failure, with no metrics."""
     return replace(setup, status="failed", reason=printable(reason))
 
 
 def measured(setup: Result, sent: Total | None, received: Total | None, *notes: str) -> Result:
-    """The test that `setup` describes, with the totals of the ends that reported."""
+    """Return the test that `setup` describes, with the totals of the ends that reported."""
     if sent is None and received is None:
         return failed(setup, "incomplete: neither end's rate is reported")
     cautions = [_caution(sent, received)]
@@ -80,7 +82,7 @@ def measured(setup: Result, sent: Total | None, received: Total | None, *notes: 
     return replace(
         setup,
         status="valid",
-        reason="; ".join(note for note in (*cautions, *notes) if note),
+        reason=join([*cautions, *notes], "; "),
         goodput_bps=received.bps if received else None,
         sender_bps=sent.bps if sent else None,
         retransmits=sent.retransmits if sent else None,
@@ -91,12 +93,12 @@ def measured(setup: Result, sent: Total | None, received: Total | None, *notes: 
 
 
 def unless_placeholder(total: Total | None) -> Total | None:
-    """For an end that was not heard from, iperf3 prints zeros."""
+    """Return None for a total of zero, which iperf3 prints for an end that it did not hear from."""
     return total if total and total.bps else None
 
 
 def bidir_note(received_by_client: Total | None) -> str:
-    """A test is one result, so the other direction of --bidir is given in words."""
+    """Describe the second direction of --bidir in words, since a result has figures for only one."""
     note = "the figures are client to server"
     if received_by_client is None:
         return note
@@ -104,12 +106,12 @@ def bidir_note(received_by_client: Total | None) -> str:
 
 
 def printable(text: str) -> str:
-    """Text from the file, made fit for a terminal and a table."""
+    """Return at most 300 characters of a log's text, with spaces in place of control characters."""
     return "".join(char if char.isprintable() else " " for char in text[:300]).strip()
 
 
 def _contradicts_zero(sent: Total | None, received: Total | None) -> str:
-    """Say what shows that a receiver's 0 is iperf's mistake. A real stall has nothing that does."""
+    """Return the sign that a receiver's 0 is a mistake of iperf. A real stall has no such sign."""
     if received is None or received.bps:
         return ""
     if received.datagrams and received.datagrams > 0:

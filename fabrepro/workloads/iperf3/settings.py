@@ -1,10 +1,11 @@
-"""The `workload:` keys for iperf3."""
+"""Check the `workload:` keys for iperf3, and give each group of flows its path and RTT."""
 
 from __future__ import annotations
 
 import re
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from random import Random
 from typing import Annotated, Literal
 
@@ -27,10 +28,10 @@ from fabrepro.testbed.topology import Path, Topology
 from fabrepro.workloads.common import job_builder
 from fabrepro.workloads.common.settings import MAX_SAMPLES, CongestionControl, SharedSettings
 
-# As many streams as one iperf3 client has.
+# One iperf3 client can have this many streams.
 MAX_FLOWS = 128
-# Of a fixed size, in one run.
-MAX_TRANSFERS = 10_000
+# One run can have this many flows of a fixed size.
+_MAX_TRANSFERS = 10_000
 
 
 def _group_name(name: str) -> str:
@@ -49,11 +50,12 @@ def _count(text: object) -> int | str:
 
 
 def _rtts(text: object) -> tuple[float, float]:
-    low, high, *more = (re.split(r"(?i) to ", text) if isinstance(text, str) else [text]) * 2
-    least, most = read_rtt(low), read_rtt(high)
-    if least > most or len(more) > 2:
+    """Read one RTT, or a range of them, as a lower and an upper end."""
+    ends = re.split(r"(?i) to ", text) if isinstance(text, str) else [text]
+    rtts = [read_rtt(end) for end in ends[:2]]
+    if rtts[0] > rtts[-1] or len(ends) > 2:
         raise ValueError(f"'{text}' is not a range. Give the lower end first, as in 30ms to 40ms.")
-    return least, most
+    return rtts[0], rtts[-1]
 
 
 _AS_COUNT = Written(Annotated[int, Field(ge=0, le=MAX_FLOWS)], Literal["rest"])
@@ -87,20 +89,22 @@ class Flow(Model):
 
     @property
     def is_reverse(self) -> bool:
+        """Say whether the data goes from the topology's receiver to its sender."""
         return self.direction == "reverse"
 
     @property
     def label(self) -> str:
-        return self.name or " ".join([self.cc or "udp", *["reverse"] * self.is_reverse])
+        """Return the group's name in a figure, which by default is its algorithm and direction."""
+        kind = self.cc or "udp"
+        return self.name or (f"{kind} reverse" if self.is_reverse else kind)
 
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> Flow:
         if not (self.cc or self.udp):
             raise ValueError("the key 'cc' is missing. Add it, as in cc: cubic, or give udp: 10Mbit.")
         if self.udp and (self.cc or self.size):
-            raise ValueConflict(
-                "udp", f"a UDP flow has no '{'cc' if self.cc else 'size'}'. Remove one or the other."
-            )
+            key = "cc" if self.cc else "size"
+            raise ValueConflict("udp", f"a UDP flow has no '{key}'. Remove one or the other.")
         if self.every and not self.size:
             raise ValueConflict("every", "flows that keep arriving must also end. Give them a 'size'.")
         if self.size and not self.size.is_integer():
@@ -112,7 +116,7 @@ class Flow(Model):
 
 @dataclass(frozen=True)
 class Group:
-    """An entry of `flows` that has any. It is one client and its server."""
+    """An entry of `flows` with at least one flow. It runs as one client and one server."""
 
     number: int
     count: int
@@ -120,14 +124,17 @@ class Group:
 
     @property
     def port(self) -> int:
+        """Return the port on which the group's server listens."""
         return 5200 + self.number
 
     @property
     def client(self) -> str:
+        """Return the name of the job's step that runs the client."""
         return f"client{self.number}"
 
     @property
     def server(self) -> str:
+        """Return the name of the job's step that runs the server."""
         return f"server{self.number}"
 
     def __str__(self) -> str:
@@ -150,114 +157,110 @@ class Settings(SharedSettings):
 
     @cached_property
     def counts(self) -> list[int]:
+        """Return the number of flows in each entry of `flows`, with `rest` worked out."""
         rest = (self.total_flows or 0) - sum(f.count for f in self.flows if f.count != "rest" and not f.size)
         return [rest if flow.count == "rest" else flow.count for flow in self.flows]
 
     @cached_property
     def entries(self) -> list[Group]:
+        """Return the entries of `flows` that have at least one flow."""
         numbered = enumerate(zip(self.counts, self.flows, strict=True), 1)
         return [Group(number, count, flow) for number, (count, flow) in numbered if count]
 
     @cached_property
     def groups(self) -> list[Group]:
-        """iperf3's, which last until the end."""
+        """Return the groups that iperf3 runs. They have no size, and last until the end."""
         return [group for group in self.entries if not group.flow.size]
 
     @property
     def transfers(self) -> list[Group]:
+        """Return the groups whose flows have a fixed size."""
         return [group for group in self.entries if group.flow.size]
 
     @property
     def flow_count(self) -> int:
+        """Return the number of flows that iperf3 runs, which leaves out those with a size."""
         return sum(group.count for group in self.groups)
 
     @property
     def has_udp(self) -> bool:
+        """Say whether any group that runs sends UDP."""
         return any(group.flow.udp for group in self.groups)
 
     def arrivals(self, group: Group) -> float:
-        """As many flows as are expected of one of the transfers."""
-        return group.count * (
-            (self.duration - group.flow.start) / group.flow.every if group.flow.every else 1
-        )
+        """Return the expected number of flows in a group of a fixed size."""
+        flow = group.flow
+        return group.count * ((self.duration - flow.start) / flow.every) if flow.every else group.count
 
     @property
     def measured_from_s(self) -> float:
-        return max((g.flow.start for g in self.groups), default=0) if self.warmup is None else self.warmup
+        """Return when the warm-up ends. By default that is when the last group without a size starts."""
+        return self._last_start_s if self.warmup is None else self.warmup
 
     @property
-    def most_lateness(self) -> float:
-        """The share of its time that a group may lose to connecting."""
+    def _last_start_s(self) -> float:
+        return max((group.flow.start for group in self.groups), default=0)
+
+    @property
+    def max_lateness(self) -> float:
+        """Return the share of its time that a group may spend on connecting."""
         return 0.5 if self.align == "clients" else 0.2
 
     @property
     def is_one_transfer(self) -> bool:
-        """Then iperf3's own total is the measure."""
+        """Say whether the run is one TCP flow with no warm-up, so that iperf3's own total measures it."""
         return self.flow_count == 1 and not (self.measured_from_s or self.has_udp)
 
     @model_validator(mode="after")
     def _has_flows(self) -> Settings:
         rests = sum(flow.count == "rest" for flow in self.flows)
         if rests > 1 or bool(rests) != bool(self.total_flows):
-            raise ValueConflict(
-                "flows", "'total_flows' goes with one group of count: rest. Give both, or neither."
-            )
+            cause = "'total_flows' goes with one group of count: rest"
+            raise ValueConflict("flows", f"{cause}. Give both, or neither.")
         if min(self.counts) < 0:
             cause = f"the other groups have {self.flow_count - min(self.counts)} flows, of {self.total_flows}"
             raise ValueConflict("total_flows", f"{cause}. Raise 'total_flows', or lower their counts.")
         # With no load, a probe or a command shows the idle path.
         if self.flow_count > MAX_FLOWS or not (self.entries or self.ping_period_s or self.commands):
             raise ValueConflict("flows", f"there are {self.flow_count} flows. Give 1 to {MAX_FLOWS} in all.")
-        if (expected := sum(map(self.arrivals, self.transfers))) > MAX_TRANSFERS:
-            cause = f"about {expected:,.0f} flows would arrive, and the limit is {MAX_TRANSFERS:,}"
+        if (expected := sum(map(self.arrivals, self.transfers))) > _MAX_TRANSFERS:
+            cause = f"about {expected:,.0f} flows would arrive, and the limit is {_MAX_TRANSFERS:,}"
             raise ValueConflict("flows", f"{cause}. Lengthen 'every', or shorten the run.")
-        if period_s := self.tcp_period_s:
-            if not any(flow.cc and not flow.size for flow in self.flows):
-                raise ValueConflict(
-                    "probes", "the tcp probe watches TCP flows without a size, and there is none. Add one."
-                )
-            if self.flow_count * self.duration / period_s > MAX_SAMPLES:
-                raise ValueConflict(
-                    "probes", f"the flows would give over {MAX_SAMPLES:,} samples. Lengthen the period."
-                )
+        if self.tcp_period_s and not any(flow.cc and not flow.size for flow in self.flows):
+            cause = "the tcp probe watches TCP flows without a size, and there is none"
+            raise ValueConflict("probes", f"{cause}. Add one.")
+        if self.tcp_period_s and self.flow_count * self.duration / self.tcp_period_s > MAX_SAMPLES:
+            cause = f"the flows would give over {MAX_SAMPLES:,} samples"
+            raise ValueConflict("probes", f"{cause}. Lengthen the period.")
         return self
 
     @model_validator(mode="after")
     def _leaves_time_to_measure(self) -> Settings:
         starts = [group.flow.start for group in self.entries] or [0]
         if min(starts) and not (self.ping_period_s or self.commands):
-            raise ValueConflict(
-                "flows", "no flow starts at 0 s. Count the start times from the first flow's."
-            )
+            raise ValueConflict("flows", "no flow starts at 0 s. Count the start times from the first flow.")
         if max(starts) >= self.duration:
-            raise ValueConflict(
-                "flows", f"a flow starts at {max(starts):g} s, and the run is over. Lengthen it."
-            )
+            cause = f"a flow starts at {max(starts):g} s, and the run is over"
+            raise ValueConflict("flows", f"{cause}. Lengthen the run.")
         if self.measured_from_s >= self.duration:
-            raise ValueConflict(
-                "warmup", "the warm-up leaves nothing to measure. Make 'duration' the longer."
-            )
-        if self.measured_from_s < (last_s := max((group.flow.start for group in self.groups), default=0)):
-            cause = f"a flow starts at {last_s:g} s, after the warm-up, so shares would mean nothing"
+            raise ValueConflict("warmup", "the warm-up leaves nothing to measure. Make 'duration' longer.")
+        if self.measured_from_s < self._last_start_s:
+            cause = f"a flow starts at {self._last_start_s:g} s, after the warm-up, so shares would mislead"
             raise ValueConflict("warmup", f"{cause}. Lengthen the warm-up, or leave it out.")
-        if self.interval > 1 and any(
-            s % self.interval
-            for s in (self.duration, self.measured_from_s, *starts, *sum(self.phases.values(), ()))
-        ):
-            cause = f"flows are counted every {self.interval:g} s"
-            raise ValueConflict(
-                "interval", f"{cause}. Make the duration, warm-up, phases and start times multiples of that."
-            )
+        times = (self.duration, self.measured_from_s, *starts, *chain(*self.phases.values()))
+        if self.interval > 1 and any(time_s % self.interval for time_s in times):
+            hint = "Make the duration, warm-up, phases and start times multiples of that."
+            raise ValueConflict("interval", f"flows are counted every {self.interval:g} s. {hint}")
         return self
 
 
-# MERGED: Which of a topology's paths each group of flows takes, and with what RTT.
 def path_of(group: Group, topology: Topology) -> Path:
+    """Return the path between the group's pair of nodes, in the forward direction."""
     return topology.paths[_pair(group, topology) - 1]
 
 
-def way_of(group: Group, topology: Topology) -> Path:
-    """Its path, in the direction that its data takes."""
+def data_path(group: Group, topology: Topology) -> Path:
+    """Return the group's path in the direction that its data takes."""
     path = path_of(group, topology)
     if not group.flow.is_reverse:
         return path
@@ -268,57 +271,61 @@ def way_of(group: Group, topology: Topology) -> Path:
 
 
 def why_unsupported(settings: Settings, topology: Topology) -> str:
+    """Return a cause and a hint if these flows cannot run on the topology, or "" if they can."""
     pairs = len(topology.paths)
     if not pairs:
         return "iperf3 needs a sender and a receiver, and this topology has one node. Use builder: line."
     if (pair := max(flow.pair or 0 for flow in settings.flows)) > pairs:
-        return f"a flow is on pair {pair}, of {pairs}. Use a dumbbell with more 'pairs'."
-    first: dict[int, Group] = {}
+        return f"a flow is on pair {pair}, but the topology has {pairs}. Use a dumbbell with more 'pairs'."
+    first_on_pair: dict[int, Group] = {}
     for group in settings.entries:
         if group.flow.cc == "dctcp" and not job_builder.asks_for_ecn(topology):
-            return "dctcp works by ECN marks. Give the topology ecn: on, and a queue that marks."
+            return "dctcp needs ECN marks. Give the topology ecn: on, and a queue that marks."
         if group.flow.is_reverse and topology.paths[0].loss_fraction and not topology.back:
-            return "the way back gets its loss along with its bottleneck. Give the topology a 'rate'."
+            return "a reverse flow meets the loss only at a bottleneck. Give the topology a 'rate'."
         if group.flow.rtt and path_of(group, topology).rtt_s is None:
-            return "a flow has an 'rtt', and the topology none. Give it one too, which also sets the BDP."
-        if (other := first.setdefault(_pair(group, topology), group)).flow.rtt != group.flow.rtt:
+            return "a flow has an 'rtt', but the topology has none. Give it one too, which sets the BDP."
+        other = first_on_pair.setdefault(_pair(group, topology), group)
+        if other.flow.rtt != group.flow.rtt:
             cause = f"entries {other.number} and {group.number} of 'flows' differ in RTT, and share a sender"
             return f"{cause}. Give each a pair of its own, on a dumbbell with pairs: {len(settings.flows)}."
     return _overload(settings, topology) or job_builder.why_unsupported(settings, arrange(settings, topology))
 
 
-def _overload(settings: Settings, topology: Topology) -> str:
-    """Flows of a fixed size are waited for, but not for ever."""
-    for group in settings.transfers:
-        alike = (g for g in settings.transfers if g.flow.direction == group.flow.direction)
-        offered = sum(8 * (each.flow.size or 0) * settings.arrivals(each) for each in alike)
-        if (way := way_of(group, topology)).bottleneck and (
-            takes_s := offered / way.most_bps
-        ) > settings.duration + 300:
-            return f"the flows with a size would take {takes_s:,.0f} s. Send less, or lengthen the run."
-    return ""
-
-
 def arrange(settings: Settings, topology: Topology) -> Topology:
-    """With each group's own RTT, or the least of its range."""
-    # An empty group's too, so that a sweep over its count keeps one path.
+    """Return the topology with the shaping that the flows need, and each group at its lowest RTT."""
+    # Empty groups count too, so that a sweep over their number of flows keeps the same path.
     if settings.commands or any(flow.is_reverse for flow in settings.flows):
         topology = with_way_back(topology)
     if settings.commands or settings.probes or any(flow.udp or flow.size for flow in settings.flows):
         topology = packet_by_packet(topology)
-    return with_rtts(topology, {sender: least for sender, (least, _) in _ranges(settings, topology).items()})
+    return with_rtts(topology, {sender: low for sender, (low, _) in _ranges(settings, topology).items()})
 
 
 def drawn(settings: Settings, topology: Topology, seed: int) -> Topology:
-    """With the RTTs of one run."""
+    """Return the topology of one run, with an RTT drawn from each group's range."""
     draw = Random(seed).uniform
     ranges = _ranges(settings, topology).items()
     return with_rtts(topology, {sender: round(draw(*rtt), 6) for sender, rtt in ranges if rtt[0] < rtt[1]})
 
 
+def _overload(settings: Settings, topology: Topology) -> str:
+    """Return a cause and a hint if the flows of a fixed size would end too long after the run."""
+    for group in settings.transfers:
+        peers = (peer for peer in settings.transfers if peer.flow.direction == group.flow.direction)
+        offered_bits = sum(8 * (peer.flow.size or 0) * settings.arrivals(peer) for peer in peers)
+        path = data_path(group, topology)
+        takes_s = offered_bits / path.most_bps if path.bottleneck else 0
+        if takes_s > settings.duration + 300:
+            return f"the flows with a size would take {takes_s:,.0f} s. Send less, or lengthen the run."
+    return ""
+
+
 def _ranges(settings: Settings, topology: Topology) -> dict[str, tuple[float, float]]:
+    """Return the range of RTTs of each group that has its own, by its sender."""
     return {path_of(group, topology).sender: group.flow.rtt for group in settings.entries if group.flow.rtt}
 
 
 def _pair(group: Group, topology: Topology) -> int:
+    """Return the number of the group's pair of nodes. Groups that name none take the pairs in turn."""
     return group.flow.pair or (group.number - 1) % len(topology.paths) + 1

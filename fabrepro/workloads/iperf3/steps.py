@@ -1,4 +1,4 @@
-"""The job for one iperf3 run."""
+"""Build the job for one iperf3 run, and estimate its cost."""
 
 from __future__ import annotations
 
@@ -13,38 +13,210 @@ from fabrepro.testbed.netem import with_ack_bursts
 from fabrepro.testbed.topology import Filter, Path, Topology
 from fabrepro.workloads.common import job_builder
 from fabrepro.workloads.iperf3 import streams, synchronise, transfers
-from fabrepro.workloads.iperf3.settings import MAX_FLOWS, Group, Settings, drawn, way_of
+from fabrepro.workloads.iperf3.settings import MAX_FLOWS, Group, Settings, data_path, drawn
 
-# MERGED: Keep iperf3's own messages out of the bottleneck's queue and loss, where those could defeat them.
-# MERGED:
-# MERGED: iperf3 sends the greeting of a UDP stream only once, and its server gives up 40 s after a test should have
-# MERGED: ended. So the control connection and those greetings bypass the bottleneck. Two things still pass through it:
-# MERGED:
-# MERGED: - The handshake of a TCP flow that joins others, since it gives the flow its first RTT.
-# MERGED: - The message that ends a test, so that the receiver counts the data that is queued ahead of it. If it has
-# MERGED:   not arrived after a while, TCP's next attempt takes the bypass.
-# The filters' priorities. The first filter that matches decides.
+_BLOCK_BYTES = 1 << 20
+# Subtracting this from a frame gives a datagram the same payload as a TCP segment.
+_HEADER_BYTES = 66
+_UDP_SOCKET_BYTES = 4 << 20
+# This leaves time for the control connection's messages, each of which may be lost many times.
+_GRACE_S = 900
+
+# Filters keep iperf3's own messages out of the bottleneck, where its queue or loss could defeat them.
+# iperf3 sends the greeting of a UDP stream only once, and its server gives up 40 s after a test should have
+# ended. So the control connection and those greetings bypass the bottleneck. Two things still pass through:
+# - The handshake of a TCP flow that joins others, since it gives the flow its first RTT.
+# - The message that ends a test, so that the receiver counts the data that is queued ahead of it. If it has
+#   not arrived after a while, TCP's next attempt takes the bypass.
+# These are the filters' priorities. The first filter that matches decides.
 _HANDSHAKE, _DATA, _END, _CONTROL = 1, 2, 3, 4
 _TCP, _UDP = "ip protocol 6 0xff", "ip protocol 17 0xff"
 _SYN = "u8 2 2 at 33"
 _SSH_PORT = 22
 # Data connections come from these ports. They lie below the ones that Linux gives to a control connection.
 _FIRST_DATA_PORT, _DATA_PORTS = 0x6000, 0x1000
-# The IP and TCP headers, with timestamps and without.
+# These are the sizes of the IP and TCP headers, with timestamps and without.
 _CONTROL_HEADER_BYTES = (52, 40)
 _COOKIE_BYTES, _END_BYTES, _GREETING_PACKET_BYTES = 37, 1, 32
 # TCP doubles its wait each time, so its next attempt comes within the server's 40 s.
 _END_PATIENCE_S = 15
-# Up to these, a lone flow's messages get through by themselves.
+# Up to this loss and this time to drain the queue, a single flow needs no bypass.
 _MAX_LOSS = 0.05
 _MAX_DRAIN_S = 4
 
 
-def with_bypass(settings: Settings, topology: Topology) -> Topology:
+def job(key: str, seed: int, settings: Settings, topology: Topology, facts: Facts) -> Job:
+    """Return every step of one run: its servers, its clients and the programs that watch them."""
+    topology = _with_bypass(settings, with_ack_bursts(drawn(settings, topology, seed), seed))
+    path = _widest(topology)
+    clients = {group.number: _client(group, settings, topology, facts, seed) for group in settings.groups}
+    drain_s = 8 * path.pipe_bytes / path.rate_bps
+    traffic = job_builder.Traffic(
+        time_limit_s=settings.duration + 20 * drain_s + _GRACE_S,
+        sysctls=_sysctls(settings, path, topology.is_real),
+        servers=[
+            *_servers(settings, topology, facts),
+            *(transfers.server(group, topology) for group in settings.transfers),
+        ],
+        launches=list(synchronise.launches(settings, topology, clients)),
+        timed=[
+            *streams.probes(settings, topology),
+            *_rescues(settings, topology),
+            *(transfers.client(group, settings, topology, facts, seed) for group in settings.transfers),
+        ],
+        needs_counters=settings.has_udp,
+    )
+    return job_builder.job(key, seed, settings, topology, facts, traffic, cost(settings, topology))
+
+
+def cost(settings: Settings, topology: Topology) -> Cost:
+    """Estimate the time, packets, memory and disk of one run."""
+    path = _widest(topology)
+    flows = max(1, settings.flow_count)
+    beside = job_builder.cost_beside(settings, topology)
+    arrivals = sum(map(settings.arrivals, settings.transfers))
+    sized_bytes = sum((group.flow.size or 0) * settings.arrivals(group) for group in settings.transfers)
+
+    directions = {group.flow.direction for group in settings.groups if group.flow.cc}
+    frames = len(directions) * path.most_bps / 8 / topology.frame_bytes * settings.duration
+    # An offloaded burst grows with its flow's rate. The figures are fitted to the lab's times.
+    burst = min(max(path.most_bps / flows / 8 / topology.frame_bytes / 400, 1), 20) if topology.offload else 1
+    udp_bytes = sum(group.count * (group.flow.udp or 0) / 8 * settings.duration for group in settings.groups)
+    datagrams = udp_bytes / topology.frame_bytes
+    # Each datagram takes several system calls, and so does each flow of a fixed size.
+    packets = frames / burst + 25 * datagrams + 300 * arrivals + 2 * sized_bytes / topology.frame_bytes
+
+    # One flow may fill both its sockets. The others' data is not copied, but each packet of it takes room.
+    sending_bytes = max(_sending_bytes(path), round(2 * (settings.window or 0)))
+    others = (flows - 1) * sending_bytes // (16 if topology.offload else 2)
+    memory = 2 * _socket_bytes(settings, path) + others + 2 * path.pipe_bytes + (8 << 20) * flows
+    memory += min(2 * round(sized_bytes), 1 << 30) + (32 << 20) * len(settings.transfers)
+
+    # Small files take a block each, both ends log every interval, and the queue has its samples.
+    logs = settings.duration / settings.interval * (600 * flows + 450 * len(settings.groups))
+    disk = 4096 * (5 * len(topology.nodes) + 2 * len(settings.groups)) + logs + 120 * settings.duration
+    probe_bytes = 30 * flows * settings.duration / (settings.tcp_period_s or math.inf)
+    disk += beside.disk_bytes + 50 * arrivals + probe_bytes
+    return Cost(settings.duration, packets + beside.packets, memory + beside.memory_bytes, round(disk))
+
+
+def _widest(topology: Topology) -> Path:
+    """Return the path that holds the most data. It sizes every socket, as some lab limits are global."""
+    return max(topology.paths, key=lambda path: path.pipe_bytes)
+
+
+def _servers(settings: Settings, topology: Topology, facts: Facts) -> Iterator[Command]:
+    """Yield the iperf3 server of each group."""
+    match = re.search(r"3\.(\d+)", facts.tools["iperf3"])
+    version = int(match[1]) if match else 0
+    # From 3.10 a server gives up after two silent minutes, but a stall is a measurement.
+    patience = ("--rcv-timeout", "86400000") if version >= 10 else ()
+    widest = _widest(topology)
+    # A receiver that reads rarely must not become the limit where the study set a small window.
+    has_room = _socket_bytes(settings, widest) >= _ample_socket_bytes(settings, widest)
+    has_room &= not any(re.search("mem|rcvbuf|win", name) for _, name, _ in topology.sysctls)
+    # From 3.16 each stream has a thread, whose reads cannot be timed to the intervals.
+    period_s = _drain_period_s(settings, widest) if version < 16 else _min_drain_period_s(settings)
+    for group in settings.groups:
+        path = data_path(group, topology)
+        # A real server must not listen on the management address, which may be public.
+        bound = ("-B", path.receiver_address) if topology.is_real else ()
+        options = ("-s", "-1", "-J", "-i", f"{settings.interval:g}", "-p", str(group.port))
+        yield Command(
+            group.server,
+            path.receiver,
+            ("iperf3", *options, *patience, *bound),
+            background=True,
+            listens_on=group.port,
+            drain_every_s=period_s if has_room and not group.flow.udp else 0.0,
+            drain_at_first=(settings.duration - 1, _early_drain_period_s(settings, widest)),
+        )
+
+
+def _client(group: Group, settings: Settings, topology: Topology, facts: Facts, seed: int) -> Command:
+    """Return the iperf3 client of a group."""
+    path = data_path(group, topology)
+    # Each stream fills its own block at the start. With many streams that costs more than large writes save.
+    block_bytes = max(_BLOCK_BYTES // settings.flow_count, _BLOCK_BYTES // 8)
+    argv = ["iperf3", "-c", path.receiver_address, "-p", str(group.port), "-J"]
+    seconds = settings.duration - group.flow.start
+    shared = ["-t", f"{seconds:.0f}", "-P", str(group.count), "-i", f"{settings.interval:g}"]
+    if group.flow.cc:
+        argv += ["-C", facts.congestion_controls[group.flow.cc], *shared, "-l", str(block_bytes), "-Z"]
+        if settings.window:
+            argv += ["-w", f"{settings.window:.0f}"]
+    else:
+        payload = topology.frame_bytes - _HEADER_BYTES
+        argv += ["-u", "-b", f"{group.flow.udp:.0f}", *shared]
+        argv += ["-l", str(payload), "-w", str(_UDP_SOCKET_BYTES)]
+    argv += _client_options(group, settings, topology, seed)
+    return Command(group.client, path.sender, tuple(argv), background=True)
+
+
+def _sysctls(settings: Settings, path: Path, is_real: bool) -> dict[str, str]:
+    """Return the kernel settings that keep socket buffers from limiting the flows."""
+    size = _ample_socket_bytes(settings, path)
+    sending = size if settings.is_one_transfer else _sending_bytes(path)
+    limit = str(max(size, _socket_bytes(settings, path)))
+    sysctls = {
+        "net.core.rmem_max": limit,
+        "net.core.wmem_max": limit,
+        "net.ipv4.tcp_rmem": f"4096 {size} {limit}",
+        "net.ipv4.tcp_wmem": f"4096 {sending} {limit if settings.window else sending}",
+        # This is in pages. By default TCP as a whole may use a tenth of the memory.
+        "net.ipv4.tcp_mem": " ".join([str(1 << 24)] * 3),
+        "net.ipv4.tcp_no_metrics_save": "1",
+    }
+    if settings.duration >= 600:
+        # TCP gives up on a flow that has been starved for 15 minutes, but a stall is a measurement.
+        sysctls["net.ipv4.tcp_retries2"] = "255"
+    # These hold for a whole machine, so a real one is spared them unless the run needs them.
+    if is_real and not (settings.window or settings.has_udp):
+        del sysctls["net.core.rmem_max"], sysctls["net.core.wmem_max"]
+    if is_real and settings.flow_count * _socket_bytes(settings, path) <= 64 << 20:
+        del sysctls["net.ipv4.tcp_mem"]
+    return sysctls
+
+
+def _min_drain_period_s(settings: Settings) -> float:
+    return min(settings.duration / 1000, 0.05)
+
+
+def _drain_period_s(settings: Settings, path: Path) -> float:
+    """Return how often a server reads its socket. Totals miss the last period, but intervals do not."""
+    min_period_s = _min_drain_period_s(settings)
+    if settings.is_one_transfer:
+        return min_period_s
+    return max(min_period_s, min(settings.interval / 4, 8 * (8 << 20) / path.most_bps))
+
+
+def _early_drain_period_s(settings: Settings, path: Path) -> float:
+    """Return the period of reads before the last second, which is as long as the socket has room for."""
+    room = _socket_bytes(settings, path) - 4 * path.pipe_bytes
+    return round(min(settings.interval / 4, room / path.most_bps), 6) if path.bottleneck else 0.0
+
+
+def _ample_socket_bytes(settings: Settings, path: Path) -> int:
+    """Return twice the pipe, for loss recovery, and double it since Linux counts its overhead too."""
+    unread = path.most_bps / 8 * _drain_period_s(settings, path) if path.bottleneck else 0
+    return min(max(round(4 * path.pipe_bytes + 8 * unread), 8 << 20), 2**31 - 1)
+
+
+def _sending_bytes(path: Path) -> int:
+    """Return a send buffer no larger than the path needs, since every sender keeps its buffer full."""
+    return min(max(4 * path.pipe_bytes, 8 << 20), 2**31 - 1)
+
+
+def _socket_bytes(settings: Settings, path: Path) -> int:
+    # Linux doubles what a program asks for.
+    return round(2 * settings.window) if settings.window else _ample_socket_bytes(settings, path)
+
+
+def _with_bypass(settings: Settings, topology: Topology) -> Topology:
     """Add the filters, if the run needs them. The data flows meet the same path either way."""
     if not _needs_bypass(settings, topology):
         return topology
-    filters = [each for group in settings.groups for each in _filters(group, settings, topology)]
+    filters = [rule for group in settings.groups for rule in _filters(group, settings, topology)]
     for end in ("sport", "dport"):
         data = f"ip {end} {_FIRST_DATA_PORT} {0x10000 - _DATA_PORTS:#x}"
         filters.append(Filter(_DATA, (data, _TCP), bypasses=False))
@@ -54,17 +226,17 @@ def with_bypass(settings: Settings, topology: Topology) -> Topology:
     return replace(topology, filters=tuple(filters))
 
 
-def client_options(group: Group, settings: Settings, topology: Topology, seed: int) -> list[str]:
+def _client_options(group: Group, settings: Settings, topology: Topology, seed: int) -> list[str]:
     """Return the options by which the filters tell a group's data from its control connection."""
     if not topology.filters or group.flow.udp:
         return []
     # On a real host, sockets of the last run may still hold their ports.
     block = seed % (_DATA_PORTS // MAX_FLOWS) * MAX_FLOWS
-    earlier = sum(each.count for each in settings.groups if each.number < group.number)
+    earlier = sum(other.count for other in settings.groups if other.number < group.number)
     return ["--cport", str(_FIRST_DATA_PORT + block + earlier)]
 
 
-def rescues(settings: Settings, topology: Topology) -> Iterator[watching.StepAt]:
+def _rescues(settings: Settings, topology: Topology) -> Iterator[watching.StepAt]:
     """Yield the programs that let a test's last message take the bypass, once it is overdue."""
     ports = shaping.ports_of(topology)
 
@@ -82,9 +254,10 @@ def rescues(settings: Settings, topology: Topology) -> Iterator[watching.StepAt]
 
 
 def _needs_bypass(settings: Settings, topology: Topology) -> bool:
+    """Say whether the bottleneck's queue or loss could defeat iperf3's own messages."""
     loss = max(path.loss_fraction for path in topology.paths)
-    necks = [port.bottleneck for port in topology.narrow_ports if port.bottleneck]
-    if not settings.groups or not (necks or loss):
+    bottlenecks = [port.bottleneck for port in topology.narrow_ports if port.bottleneck]
+    if not settings.groups or not (bottlenecks or loss):
         return False
     if topology.events or settings.has_udp or settings.commands or settings.transfers:
         return True
@@ -93,223 +266,28 @@ def _needs_bypass(settings: Settings, topology: Topology) -> bool:
     # Among several flows, one lost packet would already spoil the common start.
     if loss > _MAX_LOSS or (loss and settings.flow_count > 1):
         return True
-    return sum(8 * neck.buffer_bytes / neck.rate_bps for neck in necks) > _MAX_DRAIN_S
+    return sum(8 * bottleneck.buffer_bytes / bottleneck.rate_bps for bottleneck in bottlenecks) > _MAX_DRAIN_S
 
 
 def _filters(group: Group, settings: Settings, topology: Topology) -> Iterator[Filter]:
-    address = way_of(group, topology).receiver_address
+    """Yield the filters for one group's control connection, handshakes and last message."""
+    address = data_path(group, topology).receiver_address
     to_server = f"ip dport {group.port} 0xffff", f"ip dst {address}/32"
     from_server = f"ip sport {group.port} 0xffff", f"ip src {address}/32"
     # No data is queued yet when the first flows connect, so the bypass only spares them the loss.
     is_first = group.flow.cc and not synchronise.joins_others(group, settings, topology)
-    for way in (to_server, from_server):
-        yield Filter(_CONTROL, (*way, _TCP), bypasses=True)
+    for direction in (to_server, from_server):
+        yield Filter(_CONTROL, (*direction, _TCP), bypasses=True)
         if group.flow.udp:
-            yield Filter(_CONTROL, (*way, _UDP, _length(_GREETING_PACKET_BYTES)), bypasses=True)
+            yield Filter(_CONTROL, (*direction, _UDP, _has_length(_GREETING_PACKET_BYTES)), bypasses=True)
         if is_first:
-            yield Filter(_HANDSHAKE, (_SYN, *way, _TCP), bypasses=True)
+            yield Filter(_HANDSHAKE, (_SYN, *direction, _TCP), bypasses=True)
     for header in _CONTROL_HEADER_BYTES:
-        yield Filter(_END, (*to_server, _TCP, _length(header + _END_BYTES)), bypasses=False)
+        yield Filter(_END, (*to_server, _TCP, _has_length(header + _END_BYTES)), bypasses=False)
         if is_first:
-            yield Filter(_HANDSHAKE, (_length(header + _COOKIE_BYTES), *to_server, _TCP), bypasses=True)
+            yield Filter(_HANDSHAKE, (_has_length(header + _COOKIE_BYTES), *to_server, _TCP), bypasses=True)
 
 
-def _length(packet_bytes: int) -> str:
+def _has_length(packet_bytes: int) -> str:
+    """Return the `tc` match for IP packets of exactly this length."""
     return f"u16 {packet_bytes} 0xffff at 2"
-
-
-_BLOCK_BYTES = 1 << 20
-# A datagram carries as much as a TCP segment does.
-_HEADER_BYTES = 66
-_UDP_SOCKET_BYTES = 4 << 20
-# Time for the control connection's messages, each of which may be lost again and again.
-_GRACE_S = 900
-
-
-def _widest(topology: Topology) -> Path:
-    """It sizes every socket, since in the lab some limits hold for all nodes at once."""
-    return max(topology.paths, key=lambda path: path.pipe_bytes)
-
-
-def cost(settings: Settings, topology: Topology) -> Cost:
-    path, flows = _widest(topology), max(1, settings.flow_count)
-    directions = {group.flow.direction for group in settings.groups if group.flow.cc}
-    frames = len(directions) * path.most_bps / 8 / topology.frame_bytes * settings.duration
-    # An offloaded burst grows with its flow's rate. The figures are fitted to the lab's times.
-    burst = min(max(path.most_bps / flows / 8 / topology.frame_bytes / 400, 1), 20) if topology.offload else 1
-    # One flow may fill both its sockets. The others' data is not copied, but each packet of it takes room.
-    others = (
-        (flows - 1)
-        * max(_sending_bytes(path), round(2 * (settings.window or 0)))
-        // (16 if topology.offload else 2)
-    )
-    memory = 2 * _socket_bytes(settings, path) + others + 2 * path.pipe_bytes + (8 << 20) * flows
-    # Small files take a block each, both ends log every interval, and the queue has its samples.
-    logs = settings.duration / settings.interval * (600 * flows + 450 * len(settings.groups))
-    disk = 4096 * (5 * len(topology.nodes) + 2 * len(settings.groups)) + logs + 120 * settings.duration
-    arrivals = sum(map(settings.arrivals, settings.transfers))
-    sized = sum((group.flow.size or 0) * settings.arrivals(group) for group in settings.transfers)
-    datagrams = (
-        sum(g.count * (g.flow.udp or 0) / 8 * settings.duration for g in settings.groups)
-        / topology.frame_bytes
-    )
-    # Each datagram takes several system calls, and so does each flow of a fixed size.
-    packets = frames / burst + 25 * datagrams + 300 * arrivals + 2 * sized / topology.frame_bytes
-    memory += min(2 * round(sized), 1 << 30) + (32 << 20) * len(settings.transfers)
-    beside = job_builder.cost_beside(settings, topology)
-    disk += (
-        beside.disk_bytes
-        + 50 * arrivals
-        + 30 * flows * settings.duration / (settings.tcp_period_s or math.inf)
-    )
-    return Cost(settings.duration, packets + beside.packets, memory + beside.memory_bytes, round(disk))
-
-
-def job(key: str, seed: int, settings: Settings, topology: Topology, facts: Facts) -> Job:
-    topology = with_bypass(settings, with_ack_bursts(drawn(settings, topology, seed), seed))
-    path = _widest(topology)
-    clients = {group.number: _client(group, settings, topology, facts, seed) for group in settings.groups}
-    drain_s = 8 * path.pipe_bytes / path.rate_bps
-    traffic = job_builder.Traffic(
-        time_limit_s=settings.duration + 20 * drain_s + _GRACE_S,
-        sysctls=_sysctls(settings, path, topology.is_real),
-        servers=[
-            *_servers(settings, topology, facts),
-            *(transfers.server(g, topology) for g in settings.transfers),
-        ],
-        launches=list(synchronise.launches(settings, topology, clients)),
-        timed=[
-            *streams.probes(settings, topology),
-            *rescues(settings, topology),
-            *(transfers.client(group, settings, topology, facts, seed) for group in settings.transfers),
-        ],
-        needs_counters=settings.has_udp,
-    )
-    return job_builder.job(key, seed, settings, topology, facts, traffic, cost(settings, topology))
-
-
-def _servers(settings: Settings, topology: Topology, facts: Facts) -> Iterator[Command]:
-    found = re.search(r"3\.(\d+)", facts.tools["iperf3"])
-    version = int(found[1]) if found else 0
-    # From 3.10 a server gives up after two silent minutes, but a stall is a measurement.
-    patience = ("--rcv-timeout", "86400000") if version >= 10 else ()
-    widest = _widest(topology)
-    # A receiver that reads rarely must not become the limit where the study set a small window.
-    roomy = _socket_bytes(settings, widest) >= _ample_socket_bytes(settings, widest)
-    roomy &= not any(re.search("mem|rcvbuf|win", name) for _, name, _ in topology.sysctls)
-    # From 3.16 each stream has a thread, whose reads cannot be timed to the intervals.
-    period_s = _drain_period_s(settings, widest) if version < 16 else _least_drain_period_s(settings)
-    for group in settings.groups:
-        path = way_of(group, topology)
-        # Not on the management address, which may be public.
-        bound = ("-B", path.receiver_address) if topology.is_real else ()
-        yield Command(
-            group.server,
-            path.receiver,
-            (
-                "iperf3",
-                "-s",
-                "-1",
-                "-J",
-                "-i",
-                f"{settings.interval:g}",
-                "-p",
-                str(group.port),
-                *patience,
-                *bound,
-            ),
-            background=True,
-            listens_on=group.port,
-            drain_every_s=period_s if roomy and not group.flow.udp else 0.0,
-            drain_at_first=(settings.duration - 1, _early_drain_period_s(settings, widest)),
-        )
-
-
-def _client(group: Group, settings: Settings, topology: Topology, facts: Facts, seed: int) -> Command:
-    path = way_of(group, topology)
-    # Each stream fills a block of its own at the start, which for many costs more than large writes save.
-    block_bytes = max(_BLOCK_BYTES // settings.flow_count, _BLOCK_BYTES // 8)
-    argv = ["iperf3", "-c", path.receiver_address, "-p", str(group.port), "-J"]
-    length = [
-        "-t",
-        f"{settings.duration - group.flow.start:.0f}",
-        "-P",
-        str(group.count),
-        "-i",
-        f"{settings.interval:g}",
-    ]
-    if group.flow.cc:
-        argv += ["-C", facts.congestion_controls[group.flow.cc], *length, "-l", str(block_bytes), "-Z"]
-        argv += ["-w", f"{settings.window:.0f}"] if settings.window else []
-    else:
-        payload = topology.frame_bytes - _HEADER_BYTES
-        argv += [
-            "-u",
-            "-b",
-            f"{group.flow.udp:.0f}",
-            *length,
-            "-l",
-            str(payload),
-            "-w",
-            str(_UDP_SOCKET_BYTES),
-        ]
-    argv += client_options(group, settings, topology, seed)
-    return Command(group.client, path.sender, tuple(argv), background=True)
-
-
-def _sysctls(settings: Settings, path: Path, is_real: bool) -> dict[str, str]:
-    size = _ample_socket_bytes(settings, path)
-    sending = size if settings.is_one_transfer else _sending_bytes(path)
-    most = str(max(size, _socket_bytes(settings, path)))
-    sysctls = {
-        "net.core.rmem_max": most,
-        "net.core.wmem_max": most,
-        "net.ipv4.tcp_rmem": f"4096 {size} {most}",
-        "net.ipv4.tcp_wmem": f"4096 {sending} {most if settings.window else sending}",
-        # In pages. By default TCP as a whole may use a tenth of the memory.
-        "net.ipv4.tcp_mem": " ".join([str(1 << 24)] * 3),
-        "net.ipv4.tcp_no_metrics_save": "1",
-    }
-    if settings.duration >= 600:
-        # TCP gives up on a flow that has been starved for 15 minutes, but a stall is a measurement.
-        sysctls["net.ipv4.tcp_retries2"] = "255"
-    # These hold for a whole machine, so a real one is spared them unless the run needs them.
-    if is_real and not (settings.window or settings.has_udp):
-        del sysctls["net.core.rmem_max"], sysctls["net.core.wmem_max"]
-    if is_real and settings.flow_count * _socket_bytes(settings, path) <= 64 << 20:
-        del sysctls["net.ipv4.tcp_mem"]
-    return sysctls
-
-
-def _least_drain_period_s(settings: Settings) -> float:
-    return min(settings.duration / 1000, 0.05)
-
-
-def _drain_period_s(settings: Settings, path: Path) -> float:
-    """iperf3's total misses the last period. Its intervals end on a read, and so miss nothing."""
-    least = _least_drain_period_s(settings)
-    if settings.is_one_transfer:
-        return least
-    return max(least, min(settings.interval / 4, 8 * (8 << 20) / path.most_bps))
-
-
-def _early_drain_period_s(settings: Settings, path: Path) -> float:
-    """Only the last period counts against a total, so the others are as long as the socket has room for."""
-    room = _socket_bytes(settings, path) - 4 * path.pipe_bytes
-    return round(min(settings.interval / 4, room / path.most_bps), 6) if path.bottleneck else 0.0
-
-
-def _ample_socket_bytes(settings: Settings, path: Path) -> int:
-    """Twice the pipe, for recovery, and twice that, since Linux counts its own overhead in a buffer."""
-    unread = path.most_bps / 8 * _drain_period_s(settings, path) if path.bottleneck else 0
-    return min(max(round(4 * path.pipe_bytes + 8 * unread), 8 << 20), 2**31 - 1)
-
-
-def _sending_bytes(path: Path) -> int:
-    """Senders keep their sockets full, so many of them get no more than the path needs."""
-    return min(max(4 * path.pipe_bytes, 8 << 20), 2**31 - 1)
-
-
-def _socket_bytes(settings: Settings, path: Path) -> int:
-    # Linux doubles what a program asks for.
-    return round(2 * settings.window) if settings.window else _ample_socket_bytes(settings, path)

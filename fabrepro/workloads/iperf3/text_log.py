@@ -27,7 +27,7 @@ _MARK = re.compile(
 )
 _SUMMARY_ROW = re.compile(r"\[ *(?:\d+|SUM)\]\S*\s+(\S+\s+sec\s.*\S)\s+(sender|receiver)\s*$")
 _TITLE = re.compile(r"(?<!\S)(\S+):  ")
-MAX_LINE_LENGTH = 500  # iperf3's are far shorter; the bound keeps the patterns' time linear
+MAX_LINE_LENGTH = 500  # iperf3's lines are far shorter. The limit keeps the patterns' time linear.
 
 
 class Row(NamedTuple):
@@ -46,6 +46,7 @@ class Row(NamedTuple):
 
     @property
     def from_server(self) -> bool:
+        """Say whether the row is about the direction from server to client of a --bidir test."""
         return self.role in ("RX-C", "TX-S")
 
 
@@ -58,7 +59,7 @@ class Log:
     options: str = ""  # the rest of the "Starting Test" line of -V
     cc: str | None = None
     reverse: bool = False
-    began: bool = False  # a server that only listens has not
+    began: bool = False  # False for a server that only listens
     done: bool = False
     error: str | None = None
     headers: list[str] = field(default_factory=list)
@@ -68,7 +69,7 @@ class Log:
     summary: dict[tuple[str, bool, str], Row] = field(default_factory=dict)  # by stream, from_server, end
     unreadable: dict[str, str] = field(default_factory=dict)  # summary rows with no numbers, by end
     lines: list[str] = field(default_factory=list)
-    late_errors: list[str] = field(default_factory=list)  # may be about the next test
+    late_errors: list[str] = field(default_factory=list)  # These may belong to the next test.
 
     @property
     def is_excerpt(self) -> bool:
@@ -77,7 +78,7 @@ class Log:
 
     @property
     def repeats_last_interval(self) -> bool:
-        """When its peer is interrupted, iperf3 prints the last interval a second time."""
+        """Say whether the last interval is printed twice, as iperf3 does when its peer is interrupted."""
         return bool(self.intervals) and self.intervals.count(self.intervals[-1]) > 1
 
 
@@ -88,14 +89,14 @@ def is_iperf3_line(line: str) -> bool:
 
 
 def split_log(text: str) -> list[Log]:
-    """The tests in order. One that has not `began` is an idle server, or an error with no test."""
+    """Return the tests in order. One whose `began` is False is an idle server, or an error with no test."""
     # A line with an escaped newline is a log quoted in a JSON string.
     lines = [line for line in text.splitlines() if len(line) <= MAX_LINE_LENGTH and "\\n" not in line]
     return [log for group in _by_title(lines) for log in _place_errors(_split(group))]
 
 
 def _by_title(lines: list[str]) -> list[list[str]]:
-    """Clients that run side by side with -T interleave their lines."""
+    """Group the lines by their -T title, since clients that run side by side interleave their lines."""
     titles = {m[1] for line in lines if ":  Connecting to host" in line and (m := _TITLE.search(line))}
     if len(titles) < 2:
         return [lines]
@@ -109,10 +110,11 @@ def _by_title(lines: list[str]) -> list[list[str]]:
 
 
 def _split(lines: list[str]) -> list[Log]:
+    """Split the lines into tests. The server's output that a client repeats is skipped."""
     logs = [Log()]
     in_servers_copy = False
     for line in lines:
-        # Two rates on a line are rows run together, and the label may be either's.
+        # A line with two rates is two rows that ran together, and its label may belong to either.
         if line.count("/sec") == 1 and (match := _ROW.search(line)):
             if not in_servers_copy:
                 _add_row(logs, Row._make(match.groups()))
@@ -133,13 +135,17 @@ def _split(lines: list[str]) -> list[Log]:
 
 
 def _add_row(logs: list[Log], row: Row) -> None:
+    """Add a row to the last test, or start a new test if the row cannot be part of that one."""
     log = logs[-1]
-    end = "sender" if "sender" in row.rest else "receiver" if "receiver" in row.rest else ""
+    end = ""
+    if "sender" in row.rest or "receiver" in row.rest:
+        end = "sender" if "sender" in row.rest else "receiver"
     key = (row.stream, row.from_server, end) if end else None
     follows_sum = row.stream != "SUM" and not row.role and ("SUM", False, end) in log.summary
     follows_unreadable = log.is_excerpt and (end in log.unreadable or "receiver" in log.unreadable)
     if log.done or key in log.summary or follows_sum or follows_unreadable:
-        logs.append(log := Log())
+        log = Log()
+        logs.append(log)
     log.began = True
     if key:
         log.summary[key] = row
@@ -150,12 +156,14 @@ def _add_row(logs: list[Log], row: Row) -> None:
 def _add_unreadable(logs: list[Log], end: str, figures: str) -> None:
     log = logs[-1]
     if log.done or (log.is_excerpt and (end in log.unreadable or any(key[2] == end for key in log.summary))):
-        logs.append(log := Log())
+        log = Log()
+        logs.append(log)
     log.began = True
     log.unreadable.setdefault(end, figures)
 
 
 def _opens_test(log: Log, kind: str) -> bool:
+    """Say whether a line of this kind belongs to a new test, and not to `log`."""
     if kind == "version":
         return log != Log()
     if kind in ("client", "listening"):
@@ -168,6 +176,7 @@ def _opens_test(log: Log, kind: str) -> bool:
 
 
 def _add_mark(log: Log, kind: str, value: str) -> None:
+    """Note what a line outside the table says about its test. `kind` names the group of _MARK."""
     if kind in ("client", "accepted", "socket"):
         log.began = True
     if kind == "error":
@@ -199,7 +208,7 @@ def _add_mark(log: Log, kind: str, value: str) -> None:
 
 
 def _place_errors(logs: list[Log]) -> list[Log]:
-    """Errors go to stderr, which a terminal shows after its test and a redirected file before it."""
+    """Give each error to its test. A terminal shows stderr after the test, and a redirected file before."""
     placed = []
     for log, following in zip(logs, [*logs[1:], Log()], strict=True):
         placed.append(log)
@@ -214,17 +223,18 @@ def _place_errors(logs: list[Log]) -> list[Log]:
 
 
 def _place_server_errors(errors: list[str], before: Log, after: Log) -> None:
+    """Give each error that a server printed between two tests to the test that it cut short."""
     if not errors:
         return
     tests = [log for log in (before, after) if log.began]
     cut = [log for log in tests if log.repeats_last_interval or not log.summary]
     for error in errors:
-        if "start listener" in error:  # a second server on the same port; no test was harmed
+        if "start listener" in error:  # A second server tried the same port, which harms no test.
             suspects = [] if tests else [after]
         elif "server has terminated" in error and after.side and not after.began:
-            suspects = [after]  # stopped while waiting for the next client
+            suspects = [after]  # The server was stopped while it waited for the next client.
         else:
-            # Where nothing shows which neighbour it was, neither is trusted.
+            # If nothing shows which of the two tests had the error, both are marked as failed.
             suspects = [log for log in cut if not log.error][:1] or cut or tests or [after]
         for log in suspects:
             log.error = log.error or error

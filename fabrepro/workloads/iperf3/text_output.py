@@ -27,7 +27,7 @@ _DATAGRAMS = re.compile(r" ms\s+(-?\d{1,18})/(\d{1,18}) .*receiver")
 
 
 def read_text(text: str, lone_errors: bool = True) -> list[Result]:
-    """A result for each distinct test, and with `lone_errors` for each error that no test explains."""
+    """Return a result for each distinct test, and with `lone_errors` for each error outside any test."""
     logs = [part for log in split_log(text) for part in _separate_tests(log)]
     results = []
     seen = set()
@@ -53,7 +53,8 @@ def _separate_tests(log: Log) -> list[Log]:
         return [log]
     alone = names[:-1]
     if summed := next((key for key in log.summary if key[0] == "SUM"), None):
-        sizes = [_size(row) if (row := log.summary.get((name, *summed[1:]))) else 0 for name in names]
+        stream_rows = [log.summary.get((name, *summed[1:])) for name in names]
+        sizes = [_size(row) if row else 0 for row in stream_rows]
         whole = _size(log.summary[summed])
         first = next((n for n in range(len(names)) if math.isclose(sum(sizes[n:]), whole, rel_tol=0.01)), 0)
         alone = names[:first]
@@ -70,12 +71,13 @@ def _has_only_receivers(log: Log) -> bool:
 
 
 def _read_log(log: Log) -> Result:
+    """Return the result of one test, from its summary rows."""
     rows = [*log.intervals, *log.summary.values()]
     bidir = any(row.role for row in rows)
     options = _OPTIONS.match(log.options)
     streams = int(options[2]) if options else _count_streams(log, rows, bidir)
 
-    # Several streams have a [SUM] row; one of theirs must never stand in for it.
+    # A test with several streams is read from its [SUM] row, and never from the row of one stream.
     stream = "SUM" if streams != 1 else next((row.stream for row in rows if not row.from_server), "")
     sent_row = log.summary.get((stream, False, "sender")) or _old_udp_summary(log, stream)
     received_row = log.summary.get((stream, False, "receiver"))
@@ -92,7 +94,8 @@ def _read_log(log: Log) -> Result:
         return failed(setup, log.error)
     if problem := _unusable(log, sent_row, received_row) or _missing_summary(log, sent, received):
         return failed(setup, problem)
-    if _interrupted(log, sent, received, int(options[3]) if options and options[3] else 0):
+    asked_s = int(options[3]) if options and options[3] else 0
+    if _interrupted(log, sent, received, asked_s):
         sign = "it stopped early" if log.side == "server" else "one end's figures are zeros"
         return failed(setup, f"incomplete: {sign}, as when a test is interrupted")
     if sent:
@@ -108,22 +111,21 @@ def _read_log(log: Log) -> Result:
 
 
 def _unusable(log: Log, sent_row: Row | None, received_row: Row | None) -> str:
-    """Name a summary row that is there and gives no rate."""
+    """Describe the first summary row that is printed but has no valid rate, or return ""."""
     printed = dict(log.unreadable)
     for end, row in ("sender", sent_row), ("receiver", received_row):
         if row and _total(row) is None:
-            size, rate = (
-                f"{row.size} {row.size_prefix}Bytes",
-                f"{row.rate} {row.rate_prefix}{row.rate_unit}/sec",
-            )
+            size = f"{row.size} {row.size_prefix}Bytes"
+            rate = f"{row.rate} {row.rate_prefix}{row.rate_unit}/sec"
             printed[end] = f"{row.start}-{row.end} sec {size} {rate}"
-    for end, figures in printed.items():
-        return f"unusable summary: the {end}'s row has no valid rate: {figures}"
-    return ""
+    if not printed:
+        return ""
+    end, figures = next(iter(printed.items()))
+    return f"unusable summary: the {end}'s row has no valid rate: {figures}"
 
 
 def _missing_summary(log: Log, sent: Total | None, received: Total | None) -> str:
-    """Say why the summary is not enough, if it is not."""
+    """Return why the summary is not enough for a result, or "" if it is enough."""
     if received:
         return ""
     # The receiver's row comes last. Old UDP and a sending server have none, and grep may have dropped it.
@@ -147,7 +149,7 @@ def _retransmits(log: Log, sent: Total) -> int | None:
 
 
 def _interrupted(log: Log, sent: Total | None, received: Total | None, asked_s: int) -> bool:
-    """An interrupted test prints a summary too, and its error is lost when only stdout was kept."""
+    """Say whether the test was interrupted. It still prints a summary, and its error may not be kept."""
     if log.side == "server":
         seconds = max(total.seconds or 0 for total in (sent, received) if total)
         return log.repeats_last_interval or seconds < 0.9 * asked_s
@@ -160,7 +162,7 @@ def _count_streams(log: Log, rows: list[Row], bidir: bool) -> int | None:
     names = {row.stream for row in rows if not row.from_server}
     count = max(len(names - {"SUM"}), len(log.sockets) // (2 if bidir else 1))
     if "SUM" in names and (count == 1 or not log.headers):
-        return None  # the tail of a log, which shows only some of the streams
+        return None  # The tail of a log shows only some of the streams.
     return count or None
 
 
@@ -184,7 +186,7 @@ def _direction(log: Log, sent: Total | None, received: Total | None) -> Directio
 
 
 def _old_udp_summary(log: Log, stream: str) -> Row | None:
-    """Up to 3.1, when the column was "Bandwidth", UDP had one unlabelled row: the offered rate."""
+    """Return the one unlabelled row, with the offered rate, that iperf3 printed for UDP up to 3.1."""
     if log.summary or len(log.headers) < 2 or not re.search("Bandwidth.*Jitter", log.headers[-1]):
         return None
     table = log.intervals[log.last_table :]
@@ -199,6 +201,7 @@ def _received_by_client(log: Log, streams: int | None) -> Total | None:
 
 
 def _total(row: Row | None) -> Total | None:
+    """Return the figures of a summary row, or None if there is no row or its rate cannot be right."""
     if row is None:
         return None
     size = _size(row)
@@ -220,7 +223,7 @@ def _size(row: Row) -> int:
 
 
 def _rate_is_coarse(row: Row) -> bool:
-    """`-f g` prints 2 Mbit/s as 0.00. Then the size, which always has three digits, says more."""
+    """Say whether the rate has fewer digits than the size's three. `-f g` prints 2 Mbit/s as 0.00."""
     rate, seconds = float(row.rate), float(row.end) - float(row.start)
     # Rounding is off by up to 0.005 in the rate and in the time, and by 0.5% in the size.
     return float(row.size) > 0 and seconds > 0 and rate * (1 + 1 / seconds) < 1

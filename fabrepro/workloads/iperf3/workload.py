@@ -1,4 +1,4 @@
-"""The iperf3 workload, as the Workload protocol asks for it."""
+"""The iperf3 workload: judge a run, check imported figures, and say which metrics a run cannot have."""
 
 from __future__ import annotations
 
@@ -14,60 +14,214 @@ from fabrepro.testbed.changes import mean_rate_bps
 from fabrepro.testbed.job import Job, Outcome, files_read, output_of
 from fabrepro.testbed.topology import Topology
 from fabrepro.workloads.base import Doubt, Judgement, Metric, Metrics, Problem
-from fabrepro.workloads.common import commands, job_builder, timing
-from fabrepro.workloads.common import path as absent
-from fabrepro.workloads.common.commands import broken_rule
+from fabrepro.workloads.common import commands, job_builder, path, timing
 from fabrepro.workloads.common.path import Row
 from fabrepro.workloads.iperf3 import measure, metrics, synchronise, transfers
 from fabrepro.workloads.iperf3.measure import Logs, series
-from fabrepro.workloads.iperf3.metrics import (
-    above_the_link,
-    complete,
-    flows_by_name,
-    most_goodput_bps,
-)
+from fabrepro.workloads.iperf3.metrics import above_the_link, complete, flows_by_name, max_goodput_bps
 from fabrepro.workloads.iperf3.parse import parse_output
 from fabrepro.workloads.iperf3.result import NOT_IPERF3, Result
-from fabrepro.workloads.iperf3.settings import Group, Settings, arrange, way_of, why_unsupported
+from fabrepro.workloads.iperf3.settings import Group, Settings, arrange, data_path, why_unsupported
 from fabrepro.workloads.iperf3.steps import cost, job
 from fabrepro.workloads.iperf3.streams import sees_backoff
 
-# MERGED: Which metrics of its flows a run can never have.
 _OF_WINDOWS = ("cwnd", "ssthresh", "backoff")
-_Span = tuple[float, float]
+_SAMPLE_FASTER = "Shorten the period, as in probes: {tcp: 10ms}."
+_TimeSpan = tuple[float, float]
+_Figures = Mapping[str, float]
+
+
+def judge(settings: Settings, job: Job, outcome: Outcome, folder: pathlib.Path) -> Judgement:
+    """Check that a run had the set-up that was asked for, never its outcome, and compute its metrics."""
+    if outcome.fault:
+        return Judgement("failed", outcome.fault)
+    results = {group: parse_output(output_of(folder, group.client).encode())[0] for group in settings.groups}
+    failures = [
+        *job_builder.failures(settings, job, outcome, folder),
+        *transfers.failures(settings, outcome, folder),
+    ]
+    # iperf3 is judged by its document: with -J it may exit 0 on failure, and a server may miss the end.
+    for group, result in results.items():
+        if result.status != "valid" or (result.goodput_bps is None and group.flow.cc):
+            reason = result.reason or "the receiver gave no figure"
+            if job.topology.events and not job.topology.filters and "control socket" in result.reason:
+                reason += " (iperf3's last messages take the link too, so let it recover before the end)"
+            failures.append(f"{group}: {reason}")
+    if failures:
+        return job_builder.failed(settings, outcome, folder, failures)
+
+    logs = Logs.read(settings, job, folder)
+    faults = job_builder.faults(job, outcome, folder)
+    for group in settings.entries:
+        sender = data_path(group, job.topology).sender
+        on_sender = congestion.declared(files_read(folder, f"{sender}-settings"))
+        if group.flow.size:
+            faults += transfers.faults(group, settings, job, logs.transfers, on_sender)
+        else:
+            faults += _group_faults(settings, group, results[group], on_sender)
+    flows = measure.of_flows(logs, results, folder)
+    of_commands, unread = commands.measured(settings, folder)
+    faults += [
+        *synchronise.late_starts(settings, job.topology, folder),
+        *_flow_faults(logs, flows),
+        *_host_faults(logs, folder),
+        *logs.path.faults(settings, outcome.exit_statuses),
+        *unread,
+    ]
+    if faults:
+        return Judgement("invalid", "; ".join(faults))
+    rows = [*flows, *transfers.rows(logs.transfers, len(flows) + 1)]
+    figures = measure.of_run(logs, flows, folder) | of_commands
+    valid = Judgement("valid", "; ".join(measure.gaps(logs)), figures, rows)
+    return timing.with_obstacles(valid, settings, job, outcome, folder)
+
+
+def doubts(settings: Settings, topology: Topology, given: Metrics) -> Iterator[Doubt]:
+    """Yield the reasons why imported figures are impossible, or cannot be from the run in the study."""
+    figures = {column: value for column, value in given.items() if value is not None}
+    for check in (_out_of_range, _of_another_run, _contradictions):
+        yield from (Doubt(reason, is_fatal=True) for reason in check(settings, topology, figures))
+    yield from (Doubt(reason, is_fatal=True) for reason in commands.broken_rule(settings, given))
+    names = flows_by_name(settings)
+    limit_bps = max_goodput_bps(settings, topology, settings.measured_from_s)
+    per_flow = [figures.get(f"{name}_per_flow_bps", 0) for name in names]
+    total = max([figures.get("goodput_bps", 0), *(figures.get(f"{name}_goodput_bps", 0) for name in names)])
+    fastest = max([*per_flow, total / (settings.flow_count or 1)])
+    if fastest > limit_bps:
+        yield Doubt(above_the_link("the goodput of a flow is", fastest, topology), is_fatal=True)
+    elif total > limit_bps:
+        cause = above_the_link("the flows sum to", total, topology)
+        yield Doubt(f"{cause}, so they were not measured over one common time", is_fatal=False)
 
 
 def why_absent(settings: Settings, topology: Topology, metric: Metric) -> Problem | None:
     """Return why no run with these settings can have the metric, or None if one can."""
-    if absent.is_of_a_command(settings, metric):
+    if path.is_of_a_command(settings, metric):
         return None
-    name = absent.plain_name(metric)
+    name = path.plain_name(metric)
     span = settings.phases.get(metric.phase, (settings.measured_from_s, settings.duration))
-    own = [group for group in settings.entries if metric.group in ("", group.flow.name)]
+    groups = [group for group in settings.entries if metric.group in ("", group.flow.name)]
     flows = f"flow named {metric.group}" if metric.group else "flow"
     if name.startswith("fct_") or name in ("transfers", "unfinished"):
-        return _why_no_transfers(name, [group for group in own if group.flow.size], flows, span)
+        return _why_no_transfers(name, [group for group in groups if group.flow.size], flows, span)
     if name.startswith("udp_"):
-        udp = [group for group in own if group.flow.udp]
+        udp = [group for group in groups if group.flow.udp]
         return _why_none(udp, f"UDP {flows}", "Add a flow with 'udp'.", span)
     if name in ("retransmits", "mean_rtt", *_OF_WINDOWS):
-        tcp = [group for group in own if group.flow.cc and not group.flow.size]
+        tcp = [group for group in groups if group.flow.cc and not group.flow.size]
         if name == "retransmits" and tcp:
             return None
         hint = "UDP has udp_loss and udp_jitter, and flows with a size have fct_mean and the like."
-        return _why_none(tcp, f"TCP {flows} without a size", hint, span) or _why_no_window(
-            name, settings, topology
-        )
-    if name == "per_flow" and not any(not group.flow.size for group in own):
+        no_flow = _why_none(tcp, f"TCP {flows} without a size", hint, span)
+        return no_flow or _why_no_window(name, settings, topology)
+    if name == "per_flow" and all(group.flow.size for group in groups):
         return f"there is no {flows} without a size", f"{metric.group}_goodput is 0 for an empty group."
     if name == "link_share":
         return _why_no_link(settings, topology, metric.group, span)
     if name in ("goodput", "share", "measured", "jain"):
         return _why_no_goodput(name, settings, metric, span)
-    return absent.why_absent(settings, topology, metric)
+    return path.why_absent(settings, topology, metric)
 
 
-def _why_none(groups: Sequence[Group], kind: str, hint: str, span: _Span) -> Problem | None:
+def _flow_faults(logs: Logs, flows: Sequence[Row]) -> Iterator[str]:
+    """Yield the signs that a flow was not fully logged, or that the link's rate was not enforced."""
+    if uncounted := [str(flow["flow"]) for flow in flows if flow["goodput_bps"] is None]:
+        yield f"flow {', '.join(uncounted)} was not counted for the whole time"
+    # This counts from the start, since data that waited behind a loss in the warm-up is counted after it.
+    total = sum(stream.goodput_bps(0, logs.settings.duration) or 0 for stream in logs.streams)
+    if total > max_goodput_bps(logs.settings, logs.topology, 0):
+        yield above_the_link("the goodput is", total, logs.topology)
+    if period_s := logs.settings.tcp_period_s:
+        for number, (stream, samples) in enumerate(zip(logs.streams, logs.windows, strict=True), 1):
+            is_sampled = samples and samples[-1].time_s > logs.settings.duration - period_s - 1
+            if stream.group.flow.cc and not is_sampled:
+                yield f"the window of flow {number} was not sampled for the whole time"
+
+
+def _host_faults(logs: Logs, folder: pathlib.Path) -> Iterator[str]:
+    """Yield the faults that the receivers' own counters show: dropped datagrams, or ECN not in use."""
+    settings, topology = logs.settings, logs.topology
+    for node in {data_path(group, topology).receiver for group in settings.groups if group.flow.udp}:
+        lost = readback.counted(folder, node, "Udp RcvbufErrors")
+        if lost is None:
+            yield f"the counters of {node} were not read back"
+        elif lost:
+            yield f"{node} itself dropped {lost} datagrams"
+    if not job_builder.asks_for_ecn(topology):
+        return
+    tcp = {group for group in settings.groups if group.flow.cc} | {flow.group for flow in logs.transfers}
+    for node in {data_path(group, topology).receiver for group in tcp}:
+        if not any(readback.counted(folder, node, f"IpExt In{code}Pkts") for code in ("ECT0", "ECT1", "CE")):
+            yield f"no packet reached {node} with ECN"
+
+
+def _group_faults(
+    settings: Settings, group: Group, result: Result, on_sender: Mapping[str, str]
+) -> Iterator[str]:
+    """Yield each way in which a group's test differs from the one that the study asks for."""
+    if rate := group.flow.udp:
+        sent_bps = (result.sender_bps or 0) / group.count
+        if result.protocol != "UDP" or abs(sent_bps / rate - 1) > 0.05:
+            sent = f"{result.protocol} at {show(sent_bps, 'rate', 3)}"
+            yield f"{group} sent {sent}, not UDP at {show(rate, 'rate')}"
+    elif result.cc is None or result.cc != on_sender.get(group.flow.cc or ""):
+        names = (name for name, kernel_name in on_sender.items() if kernel_name == result.cc)
+        used = next(names, result.cc or "unknown")
+        yield f"{group} used the congestion control {used}, not {group.flow.cc}"
+    if result.streams != group.count:
+        yield f"{group} had {result.streams} streams, not {group.count}"
+    asked_s = settings.duration - group.flow.start
+    sent_s, received_s = result.duration_s or 0, result.receiver_duration_s or 0
+    if abs(sent_s - asked_s) > 0.01 * asked_s + 0.1:
+        yield f"{group} lasted {sent_s:.2f} s, not {asked_s:g} s"
+    elif received_s < 0.98 * asked_s - 0.1 and not group.flow.udp:
+        yield f"{group} was received for {received_s:.2f} s, not {asked_s:g} s"
+
+
+def _out_of_range(settings: Settings, _: Topology, figures: _Figures) -> Iterator[str]:
+    """Yield the figures that no run can have, such as a share above 1."""
+    counts = flows_by_name(settings)
+    for name, count in counts.items():
+        if not count and figures[f"{name}_goodput_bps"]:
+            yield f"the group {name} has no flows, and yet a goodput"
+    shares = {column: figures.get(column, 0) for column in ("jain", "queue_fill_fraction")}
+    shares["the sum of the shares"] = sum(figures.get(f"{name}_share_fraction", 0) for name in counts)
+    for what, share in shares.items():
+        if share > 1.02:  # The margin allows for figures that were rounded.
+            yield f"{what} is {share:g}, and cannot be above 1"
+    if 0 < figures.get("retransmits", 0) < 1:
+        yield f"retransmits is {figures['retransmits']:g}, which is a share and no count"
+    if figures.get("jain", 1) < 0.98 / (settings.flow_count or 1):
+        yield f"jain is {figures['jain']:g}, and cannot be below 1/{settings.flow_count}"
+
+
+def _of_another_run(settings: Settings, topology: Topology, figures: _Figures) -> Iterator[str]:
+    """Yield the signs of another duration or RTT. The margins are far wider than for our own runs."""
+    asked_s = settings.duration - settings.measured_from_s
+    if figures.get("measured_s", asked_s) < (1 - settings.max_lateness) * asked_s - settings.interval:
+        yield f"it was measured for {figures['measured_s']:g} s, not {asked_s:g} s"
+    rtts = [path.rtt_s for path in topology.paths if path.rtt_s]
+    rtts += [flow.rtt[1] for flow in settings.flows if flow.rtt]
+    if rtts:
+        for column, highest in (("ping_rtt_s", 1.2 * max(rtts) + 0.001), ("mean_rtt_s", math.inf)):
+            if column in figures and not 0.8 * min(rtts) <= figures[column] <= highest:
+                yield f"{column} is {show(figures[column], 'time')}, on a path of {show(rtts[0], 'time')}"
+
+
+def _contradictions(settings: Settings, topology: Topology, figures: _Figures) -> Iterator[str]:
+    """Yield the figures that disagree with what the row's goodputs and queue delay imply."""
+    primary = [column for column in figures if column.endswith(("_goodput_bps", "queue_delay_s"))]
+    implied = complete(settings, topology, {column: figures[column] for column in primary})
+    for column, value in implied.items():
+        if value is None or column not in figures:
+            continue
+        slack = 0.02 if column.endswith("_fraction") else 0.0
+        if not math.isclose(figures[column], value, rel_tol=0.1, abs_tol=slack):
+            yield f"{column} is {figures[column]:.4g}, where the row's other figures give {value:.4g}"
+
+
+def _why_none(groups: Sequence[Group], kind: str, hint: str, span: _TimeSpan) -> Problem | None:
+    """Return a problem if there is no such group, or if none starts before the end of the time measured."""
     if not groups:
         return f"there is no {kind}", hint
     if all(group.flow.start >= span[1] for group in groups):
@@ -75,7 +229,7 @@ def _why_none(groups: Sequence[Group], kind: str, hint: str, span: _Span) -> Pro
     return None
 
 
-def _why_no_transfers(name: str, groups: Sequence[Group], flows: str, span: _Span) -> Problem | None:
+def _why_no_transfers(name: str, groups: Sequence[Group], flows: str, span: _TimeSpan) -> Problem | None:
     if not groups:
         return f"there is no {flows} with a size", "Give a flow a 'size'."
     from_s, to_s = span
@@ -90,20 +244,20 @@ def _why_no_window(name: str, settings: Settings, topology: Topology) -> Problem
     if name in _OF_WINDOWS and not settings.tcp_period_s:
         return "there is no tcp probe", "Add probes: tcp to the workload."
     if name == "backoff" and not sees_backoff(settings, topology):
-        return "it needs a sample in each RTT", "Shorten the period, as in probes: {tcp: 10ms}."
+        return "it needs a sample in each RTT", _SAMPLE_FASTER
     return None
 
 
-def _why_no_link(settings: Settings, topology: Topology, group: str, span: _Span) -> Problem | None:
+def _why_no_link(settings: Settings, topology: Topology, group: str, span: _TimeSpan) -> Problem | None:
     if not topology.narrow_ports:
         return "the link has no rate to take a share of", "Give the topology a 'rate'."
     is_back = all(flow.is_reverse for flow in settings.flows if flow.name == group)
     if not mean_rate_bps(topology, is_back, *span):
-        return "the link's rate is 0 for all that time", "Measure the goodput."
+        return "the link's rate is 0 for all that time", "Measure the goodput instead."
     return None
 
 
-def _why_no_goodput(name: str, settings: Settings, metric: Metric, span: _Span) -> Problem | None:
+def _why_no_goodput(name: str, settings: Settings, metric: Metric, span: _TimeSpan) -> Problem | None:
     # An empty group's goodput is 0.
     if not settings.groups and not (name == "goodput" and metric.group):
         if settings.transfers:
@@ -113,170 +267,6 @@ def _why_no_goodput(name: str, settings: Settings, metric: Metric, span: _Span) 
     if name == "jain" and started < 2:
         return "fewer than two flows without a size run for all that time", "Add a flow."
     return None
-
-
-# MERGED: Of somebody else's figures, those that cannot be, or cannot be of the run that the study asks for.
-Figures = Mapping[str, float]
-
-
-def doubts(settings: Settings, topology: Topology, given: Metrics) -> Iterator[Doubt]:
-    found = {column: value for column, value in given.items() if value is not None}
-    for check in (_out_of_range, _of_another_run, _contradictions):
-        yield from (Doubt(reason, True) for reason in check(settings, topology, found))
-    yield from (Doubt(reason, True) for reason in broken_rule(settings, given))
-    names, most = flows_by_name(settings), most_goodput_bps(settings, topology, settings.measured_from_s)
-    each = [found.get(f"{name}_per_flow_bps", 0) for name in names]
-    total = max([found.get("goodput_bps", 0), *(found.get(f"{name}_goodput_bps", 0) for name in names)])
-    if (alone := max([*each, total / (settings.flow_count or 1)])) > most:
-        yield Doubt(above_the_link("the goodput of a flow is", alone, topology), True)
-    elif total > most:
-        cause = above_the_link("the flows sum to", total, topology)
-        yield Doubt(f"{cause}, so they were not measured over one common time", False)
-
-
-def _out_of_range(settings: Settings, _: Topology, found: Figures) -> Iterator[str]:
-    counts = flows_by_name(settings)
-    for name in (name for name, count in counts.items() if not count and found[f"{name}_goodput_bps"]):
-        yield f"the group {name} has no flows, and yet a goodput"
-    shares = {column: found.get(column, 0) for column in ("jain", "queue_fill_fraction")}
-    shares["the sum of the shares"] = sum(found.get(f"{name}_share_fraction", 0) for name in counts)
-    # People round.
-    yield from (
-        f"{what} is {share:g}, and cannot be above 1" for what, share in shares.items() if share > 1.02
-    )
-    if 0 < found.get("retransmits", 0) < 1:
-        yield f"retransmits is {found['retransmits']:g}, which is a share and no count"
-    if found.get("jain", 1) < 0.98 / (settings.flow_count or 1):
-        yield f"jain is {found['jain']:g}, and cannot be below 1/{settings.flow_count}"
-
-
-def _of_another_run(settings: Settings, topology: Topology, found: Figures) -> Iterator[str]:
-    """Far more lenient than with a run whose set-up can be read back."""
-    asked_s = settings.duration - settings.measured_from_s
-    if found.get("measured_s", asked_s) < (1 - settings.most_lateness) * asked_s - settings.interval:
-        yield f"it was measured for {found['measured_s']:g} s, not {asked_s:g} s"
-    rtts = [path.rtt_s for path in topology.paths if path.rtt_s]
-    rtts += [flow.rtt[1] for flow in settings.flows if flow.rtt]
-    if rtts:
-        for column, most in (("ping_rtt_s", 1.2 * max(rtts) + 0.001), ("mean_rtt_s", math.inf)):
-            if column in found and not 0.8 * min(rtts) <= found[column] <= most:
-                yield f"{column} is {show(found[column], 'time')}, on a path of {show(rtts[0], 'time')}"
-
-
-def _contradictions(settings: Settings, topology: Topology, found: Figures) -> Iterator[str]:
-    firm = {
-        column: value for column, value in found.items() if column.endswith(("_goodput_bps", "queue_delay_s"))
-    }
-    for column, value in complete(settings, topology, firm).items():
-        slack = 0.02 * column.endswith("_fraction")
-        if value is not None and not math.isclose(
-            found.get(column, value), value, rel_tol=0.1, abs_tol=slack
-        ):
-            yield f"{column} is {found[column]:.4g}, where the row's other figures give {value:.4g}"
-
-
-# MERGED: Whether an iperf3 run was the one asked for. This judges the set-up, never the outcome.
-def judge(settings: Settings, job: Job, outcome: Outcome, folder: pathlib.Path) -> Judgement:
-    if outcome.fault:
-        return Judgement("failed", outcome.fault)
-    results = {group: parse_output(output_of(folder, group.client).encode())[0] for group in settings.groups}
-    failures = [
-        *job_builder.failures(settings, job, outcome, folder),
-        *transfers.failures(settings, outcome, folder),
-    ]
-    # iperf3 is judged by its document: with -J it may exit 0 on failure, and a server may miss the end.
-    for group, result in results.items():
-        if result.status != "valid" or (result.goodput_bps is None and group.flow.cc):
-            is_starved = (
-                job.topology.events and not job.topology.filters and "control socket" in result.reason
-            )
-            hint = " (iperf3's last messages take the link too, so let it recover before the end)" * bool(
-                is_starved
-            )
-            failures.append(f"{group}: {result.reason or 'the receiver gave no figure'}{hint}")
-    if failures:
-        return job_builder.failed(settings, outcome, folder, failures)
-
-    logs, faults = Logs.read(settings, job, folder), job_builder.faults(job, outcome, folder)
-    for group in settings.entries:
-        on_sender = congestion.declared(files_read(folder, f"{way_of(group, job.topology).sender}-settings"))
-        if group.flow.size:
-            faults += transfers.faults(group, settings, job, logs.transfers, on_sender)
-        else:
-            faults += [
-                f"{group} {fault}" for fault in _group_faults(settings, group, results[group], on_sender)
-            ]
-    flows = measure.of_flows(logs, results, folder)
-    own, unread = commands.measured(settings, folder)
-    faults += [
-        *synchronise.late_starts(settings, job.topology, folder),
-        *_flow_faults(logs, flows),
-        *_host_faults(logs, folder),
-        *logs.path.faults(settings, outcome.exit_statuses),
-        *unread,
-    ]
-    if faults:
-        return Judgement("invalid", "; ".join(faults))
-    rows = [*flows, *transfers.rows(logs.transfers, len(flows) + 1)]
-    valid = Judgement("valid", "; ".join(measure.gaps(logs)), measure.of_run(logs, flows, folder) | own, rows)
-    return timing.with_obstacles(valid, settings, job, outcome, folder)
-
-
-def _flow_faults(logs: Logs, flows: Sequence[Row]) -> Iterator[str]:
-    if uncounted := [str(flow["flow"]) for flow in flows if flow["goodput_bps"] is None]:
-        yield f"flow {', '.join(uncounted)} was not counted for the whole time"
-    # From the start, since data that waited behind a loss in the warm-up is counted after it.
-    total = sum(stream.goodput_bps(0, logs.settings.duration) or 0 for stream in logs.streams)
-    if total > metrics.most_goodput_bps(logs.settings, logs.topology, 0):
-        yield metrics.above_the_link("the goodput is", total, logs.topology)
-    if period_s := logs.settings.tcp_period_s:
-        for number, (stream, samples) in enumerate(zip(logs.streams, logs.windows, strict=True), 1):
-            if stream.group.flow.cc and not (
-                samples and samples[-1].time_s > logs.settings.duration - period_s - 1
-            ):
-                yield f"the window of flow {number} was not sampled for the whole time"
-
-
-def _host_faults(logs: Logs, folder: pathlib.Path) -> Iterator[str]:
-    """What the receivers' own counters show."""
-    settings, topology = logs.settings, logs.topology
-    for node in {way_of(group, topology).receiver for group in settings.groups if group.flow.udp}:
-        if (lost := readback.counted(folder, node, "Udp RcvbufErrors")) != 0:
-            yield (
-                f"{node} itself dropped {lost} datagrams"
-                if lost
-                else f"the counters of {node} were not read back"
-            )
-    sending = {
-        *(group for group in settings.groups if group.flow.cc),
-        *(each.group for each in logs.transfers),
-    }
-    for node in {way_of(group, topology).receiver for group in sending if job_builder.asks_for_ecn(topology)}:
-        if not any(readback.counted(folder, node, f"IpExt In{code}Pkts") for code in ("ECT0", "ECT1", "CE")):
-            yield f"no packet reached {node} with ECN"
-
-
-def _group_faults(
-    settings: Settings, group: Group, result: Result, on_sender: Mapping[str, str]
-) -> Iterator[str]:
-    if rate := group.flow.udp:
-        sent_bps = (result.sender_bps or 0) / group.count
-        if result.protocol != "UDP" or abs(sent_bps / rate - 1) > 0.05:
-            yield f"sent {result.protocol} at {show(sent_bps, 'rate', 3)}, not UDP at {show(rate, 'rate')}"
-    elif result.cc is None or result.cc != on_sender.get(group.flow.cc or ""):
-        used = next((name for name, own in on_sender.items() if own == result.cc), result.cc or "unknown")
-        yield f"used the congestion control {used}, not {group.flow.cc}"
-    if result.streams != group.count:
-        yield f"had {result.streams} streams, not {group.count}"
-    asked_s, sent_s, received_s = (
-        settings.duration - group.flow.start,
-        result.duration_s or 0,
-        result.receiver_duration_s or 0,
-    )
-    if abs(sent_s - asked_s) > 0.01 * asked_s + 0.1:
-        yield f"lasted {sent_s:.2f} s, not {asked_s:g} s"
-    elif received_s < 0.98 * asked_s - 0.1 and not group.flow.udp:
-        yield f"was received for {received_s:.2f} s, not {asked_s:g} s"
 
 
 class _Iperf3(job_builder.SharedWorkload):
@@ -302,12 +292,9 @@ class _Iperf3(job_builder.SharedWorkload):
         return super().analysis_fingerprint(settings) + (",".join(names) if any(names) else "")
 
     def why_misleading(self, settings: Any, topology: Topology, metric: Metric) -> Problem | None:
-        """Also refuse the back-off factor where the probe is too slow to see it."""
+        """Refuse the back-off factor too, where the probe is too slow to see it."""
         if metric.name.endswith("backoff") and not sees_backoff(settings, topology):
-            return (
-                f"{metric.name} needs a sample in each RTT",
-                "Shorten the period, as in probes: {tcp: 10ms}.",
-            )
+            return f"{metric.name} needs a sample in each RTT", _SAMPLE_FASTER
         return super().why_misleading(settings, topology, metric)
 
     def parse_log(self, data: bytes) -> list[dict[str, object]]:

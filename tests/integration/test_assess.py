@@ -14,7 +14,7 @@ from fabrepro.record.contents import Contents, read_contents
 from fabrepro.record.manifest import replanned, wording
 from fabrepro.record.store import Record
 from fabrepro.report.llm_text_check import VerdictFacts, fault_in
-from fabrepro.run.kinds import judge
+from fabrepro.run.kinds import judge, stored_plan
 from fabrepro.study.analysis import run
 
 FACTS = VerdictFacts(
@@ -100,11 +100,13 @@ def test_no_bad_reply_reaches_the_report_and_a_person_may_disagree(record, model
     assert verdicts(record)["claims"] == computed and verdicts(record)["judgements"][0]["by"] == "An author"
 
 
+def with_study(manifest, text):
+    return manifest.model_copy(update={"study": manifest.study.model_copy(update={"text": text})})
+
+
 def audited(record, text, is_late=False):
     manifest = Record(record).manifest()
-    plan = manifest.model_copy(update={"study": manifest.study.model_copy(update={"text": text})}).plan(
-        record
-    )
+    plan = stored_plan(with_study(manifest, text), record)
     if not is_late:
         first = {claim.id: wording(claim, plan) for claim in plan.source.study.claims}
         manifest = replanned(manifest, plan).model_copy(update={"first_claims": first})
@@ -179,20 +181,17 @@ def test_the_trace_and_a_models_findings(record, model):
 def test_no_violation_is_found_in_a_bundled_study(name):
     """Audit the plan alone, since the examples are kept without their runs."""
     manifest = Record(ROOT / "reports" / name / "example").manifest()
-    study = manifest.study.model_copy(
-        update={"text": (ROOT / "studies" / name / "study.yaml").read_text(encoding="utf-8")}
-    )
-    plan = manifest.model_copy(update={"study": study}).plan(ROOT)
+    text = (ROOT / "studies" / name / "study.yaml").read_text(encoding="utf-8")
+    plan = stored_plan(with_study(manifest, text), ROOT)
     done = audit(judge(manifest, plan, Contents([]), [], run(plan.source)), DOMAINS)
     assert len(done.traces) >= 4 and [finding for finding in done.findings if finding.is_violation] == []
 
 
 def _audit_of_a_plan(text):
-    manifest = Record(ROOT / "reports/bbr-paper-c/example").manifest()
-    study = manifest.study.model_copy(update={"text": text})
-    plan = manifest.model_copy(update={"study": study}).plan(ROOT)
+    manifest = with_study(Record(ROOT / "reports/bbr-paper-c/example").manifest(), text)
+    plan = stored_plan(manifest, ROOT)
     first = {claim.id: wording(claim, plan) for claim in plan.source.study.claims}
-    manifest = manifest.model_copy(update={"study": study, "first_claims": first})
+    manifest = manifest.model_copy(update={"first_claims": first})
     return audit(judge(manifest, plan, Contents([]), [], {}), DOMAINS)
 
 

@@ -12,12 +12,18 @@ from pathlib import Path
 from fabrepro.core.text import count
 from fabrepro.testbed.job import Command, output_of
 
-# MERGED: What a timed program asked of a real machine's cores, and whether it got that.
-# Of a program's time. It is also the default for a rank of LAMMPS.
+# A program may lose this share of its time for lack of a core. It is also the default for a LAMMPS rank.
 MAX_CONTENTION = 0.1
+# This is playbooks/mpi/mpirun.py, which back ends put on a job's PATH.
+MPIRUN = "fabrepro-mpirun"
+# This environment variable names the folder of the pinned LAMMPS and MPI.
+SOFTWARE = "FABREPRO_SOFTWARE"
+_MARK = "fabrepro-rank "
+# The kernel counts in ticks, and the other ranks' start falls into each one's time.
+_SLACK_S = 0.05
 # The kernel counts a machine's busy time in ticks.
 _TICKS_S = 0.03
-# So many threads were runnable for at least this share of the time.
+# A number of runnable threads counts only if the program had that many for this share of its time.
 _SUSTAINED = 0.3
 
 
@@ -25,17 +31,17 @@ _SUSTAINED = 0.3
 class Usage:
     """The measurements of on_node/meter.py."""
 
-    # Physical ones that the program may use. A container's quota lowers `cores` alone.
+    # These are the physical cores that the program may use. A container's quota lowers only `cores`.
     cores: int
     machine_cores: int
     wall_s: float
     cpu_s: float
-    # Summed over its threads: the time that they were runnable and had no core.
+    # This is the time for which its threads were runnable and had no core, summed over the threads.
     waited_s: float
-    # Of those cores: the CPU time of all other work, and what a hypervisor took.
+    # These are the CPU time of all other work on those cores, and the time that a hypervisor took.
     others_s: float
     stolen_s: float
-    # By number of runnable threads, the time for which it had that many.
+    # This is the time for which it had each number of runnable threads.
     runnable_s: Mapping[int, float]
 
     @property
@@ -75,12 +81,13 @@ class Usage:
     def machine(self, node: str) -> str:
         """Describe the cores and the load in words."""
         quota = " by its CPU quota" if self.cores < self.machine_cores else ""
-        said = f"{node} has {count(self.cores, 'core')}{quota}, and other work kept {self.load:.1f} busy"
+        text = f"{node} has {count(self.cores, 'core')}{quota}, and other work kept {self.load:.1f} busy"
         if self._stolen > MAX_CONTENTION:
-            said += f" while a hypervisor took {self._stolen:.0%} of the time"
-        return said
+            text += f" while a hypervisor took {self._stolen:.0%} of the time"
+        return text
 
     def _crowding(self, load: float, cores: int, at_most: int | None = None) -> float:
+        """Return the share of the wanted core time that its threads cannot have had, beside this load."""
         wanted_s = lacking_s = 0.0
         for runnable, seconds in self.runnable_s.items():
             threads = min(runnable, at_most or runnable)
@@ -96,67 +103,65 @@ class Usage:
         return own_s / max(self.wall_s, self.cpu_s + own_s)
 
 
-# MERGED: A program under MPI: the step that starts it, and what its ranks say about where they ran.
-# playbooks/mpi/mpirun.py, which back ends put on a job's PATH.
-MPIRUN = "fabrepro-mpirun"
-# An environment variable: the folder of the pinned LAMMPS and MPI.
-SOFTWARE = "FABREPRO_SOFTWARE"
-_MARK = "fabrepro-rank "
-# The kernel counts in ticks, and the other ranks' start falls into each one's time.
-_SLACK_S = 0.05
-
-
 @dataclass(frozen=True)
 class Rank:
+    """What one MPI rank reported about where it ran, and about the other work there."""
+
     rank: int
     node: str
     cpus: list[int]
     wall_s: float
     own_s: float
-    # Of its own cores, whoever used them, and of the node's cores that no rank had.
+    # These are the busy time of its cores, whoever used them, and of the node's cores that no rank had.
     busy_s: float
     busy_beside_s: float
-    # Sent by its node, on the data network and on the management one.
+    # Its node sent this much on the data network, and on the management network.
     data_bytes: int
     other_bytes: int
 
 
 def start_ranks(name: str, placement: Mapping[str, int], threads: int, argv: Sequence[str]) -> Command:
+    """Return the step that starts a program under MPI, with the given number of ranks on each node."""
     where = ",".join(f"{node}:{ranks}" for node, ranks in placement.items())
     return Command(name, next(iter(placement)), (MPIRUN, where, str(threads), *argv))
 
 
 def read_ranks(folder: Path, step: Command) -> list[Rank]:
-    found = []
+    """Return the reports that the ranks printed on stderr, except for garbled ones."""
+    ranks = []
     for line in output_of(folder, step.name, "err").splitlines():
-        with suppress(ValueError, TypeError):
-            found += [Rank(**json.loads(line.removeprefix(_MARK)))] if line.startswith(_MARK) else []
-    return found
+        if line.startswith(_MARK):
+            with suppress(ValueError, TypeError):
+                ranks.append(Rank(**json.loads(line.removeprefix(_MARK))))
+    return ranks
 
 
-def complaint(folder: Path, step: Command) -> str:
+def first_error(folder: Path, step: Command) -> str:
+    """Return the first line of the step's stderr that is not a rank's report."""
     lines = (line.strip(" -=") for line in output_of(folder, step.name, "err").splitlines())
     return next((line[:200] for line in lines if line and not line.startswith(_MARK)), "")
 
 
 def rank_faults(step: Command, ranks: Sequence[Rank]) -> Iterator[str]:
-    asked, placed = step.argv[1], Counter(rank.node for rank in sorted(ranks, key=lambda rank: rank.rank))
-    if (found := ",".join(f"{node}:{count}" for node, count in placed.items())) != asked:
-        yield f"the ranks ran on {found or 'no known node'}, not on {asked}"
+    """Yield a fault if ranks ran on the wrong nodes, shared a core or used the wrong network."""
+    placed = Counter(rank.node for rank in sorted(ranks, key=lambda rank: rank.rank))
+    actual = ",".join(f"{node}:{number}" for node, number in placed.items())
+    if actual != step.argv[1]:
+        yield f"the ranks ran on {actual or 'no known node'}, not on {step.argv[1]}"
     cpus = [(rank.node, cpu) for rank in ranks for cpu in rank.cpus]
     if len(set(cpus)) < len(cpus):
         yield "ranks shared a core"
-    astray = {rank.node for rank in ranks if rank.data_bytes <= rank.other_bytes}
-    if len(placed) > 1 and astray:
-        yield f"{', '.join(sorted(astray))} sent more on the management network than on the data network"
+    misrouted = {rank.node for rank in ranks if rank.data_bytes <= rank.other_bytes}
+    if len(placed) > 1 and misrouted:
+        yield f"{', '.join(sorted(misrouted))} sent more on the management network than on the data network"
 
 
 def contention(ranks: Sequence[Rank]) -> float:
-    """The share of a rank's cores that other work took, for the worst off. The others wait for that one."""
+    """Return the largest share of any rank's cores that other work took. All ranks wait for that one."""
     shares = ((r.busy_s - r.own_s - _SLACK_S) / (r.wall_s * len(r.cpus) or 1) for r in ranks)
     return round(min(1.0, max([0.0, *shares])), 3)
 
 
 def load_beside(ranks: Sequence[Rank]) -> float:
-    """How many other cores were busy, on the busiest node. They share its caches and memory."""
+    """Return how many other cores were busy on the busiest node. They share its caches and memory."""
     return round(max([0.0, *((r.busy_beside_s - _SLACK_S) / (r.wall_s or 1) for r in ranks)]), 2)

@@ -1,4 +1,4 @@
-"""One run as a back end sees it: complete, so that it never has to ask the planner."""
+"""A job is one run as a back end sees it. It is complete, so a back end never has to ask the planner."""
 
 from __future__ import annotations
 
@@ -15,59 +15,10 @@ from fabrepro.testbed import congestion
 from fabrepro.testbed.topology import GPU, Capacity, Topology
 from fabrepro.testbed.topology import Path as NetworkPath
 
-# MERGED: What a machine must have before a pipeline can start on it.
-# A back end puts it on the PATH. playbooks/pipeline/drive.py says what it takes and gives.
-LAUNCHER = "fabrepro-pipeline"
-
-
-@dataclass(frozen=True)
-class Environment:
-    # The SHA-256 of its requirements, if it has any.
-    lock: str = ""
-    compiles: bool = False
-    programs: tuple[Program, ...] = ()
-
-
-@dataclass(frozen=True)
-class Software:
-    """An MPI program that a back end installs, together with MPICH, from pinned wheels."""
-
-    # The start of its folder's name in the cache, and its name for people.
-    name: str
-    label: str
-    # The program's name on a job's PATH, and where it lies once the wheels are unpacked.
-    program: str
-    path: str
-    # The requirements file that pins the wheels by their hashes.
-    lock: Path
-    # A small input, which shows that a cluster works.
-    check_input: Path
-    # This takes the first line that the program prints about itself, and returns its version.
-    version_in: Callable[[str], str]
-    # A build can use GPUs if what it prints about itself matches all these patterns.
-    gpu_patterns: tuple[str, ...]
-
-    @property
-    def pinned(self) -> dict[str, str]:
-        """Return each program that `--program` can replace, with its path among the unpacked wheels."""
-        return {self.program: self.path, "mpiexec": "mpi/bin/mpiexec"}
-
-
-@dataclass(frozen=True)
-class Workspace:
-    environments: Mapping[str, Environment]
-    # The study's code and data, by SHA-256.
-    files: Mapping[str, Path]
-    # The size of each file of reads, by MD5.
-    reads: Mapping[str, int]
-
-    @property
-    def identity(self) -> str:
-        return hashlib.sha256(repr((self.environments, sorted(self.files), self.reads)).encode()).hexdigest()
-
-
-# A back end puts the node's own Python in its place.
+# A back end replaces this with the node's own Python.
 PYTHON = "python3"
+# A back end puts this program on the PATH. playbooks/pipeline/drive.py describes its input and output.
+LAUNCHER = "fabrepro-pipeline"
 
 
 @dataclass(frozen=True)
@@ -84,7 +35,7 @@ class Command:
     # The program throws away the stream that it receives, and it is enough to wake it this often.
     # A back end may use this to save work.
     drain_every_s: float = 0.0
-    # For the first so many seconds of that stream, this longer period is enough.
+    # This is a length of time at the start of that stream, and a longer period that is enough during it.
     drain_at_first: tuple[float, float] = (0.0, 0.0)
     # It only samples a FIFO. A back end may run a quicker program that prints the same.
     samples_fifo: bool = False
@@ -122,7 +73,7 @@ class Cost:
     seconds: float
     packets: float = 0.0
     memory_bytes: int = 0
-    # In the record.
+    # This is the space that the run takes in the record.
     disk_bytes: int = 0
 
 
@@ -135,30 +86,79 @@ class Job:
     steps: tuple[Step, ...]
     time_limit_s: float
     cost: Cost
-    # The release that the senders must turn out to run.
+    # The senders must turn out to run this release.
     kernel: str = ""
-    # Which of a lease's copies of the topology it is made for.
+    # The job is made for this one of a lease's copies of the topology.
     copy: int = 0
-    # Of its workload's way to turn logs into figures. A stored run keeps the figures that it had.
+    # This is the version of the way that logs become metrics. A stored run keeps the metrics that it had.
     revision: int = 1
-    # Which run it is. A back end only hands this back, perhaps to a command whose study has changed.
+    # This identifies the run. A back end only hands it back, perhaps to a command whose study has changed.
     ticket: Annotated[str, Field(exclude=True)] = ""
 
 
 @dataclass(frozen=True)
+class Environment:
+    # This is the SHA-256 of a pipeline environment's requirements, if it has any.
+    lock: str = ""
+    compiles: bool = False
+    programs: tuple[Program, ...] = ()
+
+
+@dataclass(frozen=True)
+class Software:
+    """An MPI program that a back end installs, together with MPICH, from pinned wheels."""
+
+    # `name` starts the name of its folder in the cache, and `label` is shown to people.
+    name: str
+    label: str
+    # These are the program's name on a job's PATH, and its place among the unpacked wheels.
+    program: str
+    path: str
+    # This requirements file pins the wheels by their hashes.
+    lock: Path
+    # This small input shows that a cluster works.
+    check_input: Path
+    # This takes the first line that the program prints about itself, and returns its version.
+    version_in: Callable[[str], str]
+    # A build can use GPUs if what it prints about itself matches all these patterns.
+    gpu_patterns: tuple[str, ...]
+
+    @property
+    def pinned(self) -> dict[str, str]:
+        """Return each program that `--program` can replace, with its path among the unpacked wheels."""
+        return {self.program: self.path, "mpiexec": "mpi/bin/mpiexec"}
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """What a machine must have before a pipeline can start on it."""
+
+    environments: Mapping[str, Environment]
+    # These are the study's code and data, by SHA-256.
+    files: Mapping[str, Path]
+    # This has the size of each file of reads, by MD5.
+    reads: Mapping[str, int]
+
+    @property
+    def identity(self) -> str:
+        """Return a hash that changes with any of the environments, files or reads."""
+        return hashlib.sha256(repr((self.environments, sorted(self.files), self.reads)).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
 class Outcome:
-    """How a job ended. Whether it was the run asked for is the workload's question."""
+    """How a job ended. The workload decides whether it was the run that was asked for."""
 
     exit_statuses: dict[str, int] = field(default_factory=dict)
-    # Why the back end could not see the job through.
+    # This says why the back end could not finish the job.
     fault: str = ""
     timed_out: bool = False
     wall_s: float = 0.0
-    # The back end's own commands, such as those that made the links.
+    # These are the back end's own commands, such as those that made the links.
     preparation: tuple[Command, ...] = ()
-    # What the back end would suggest, should the run turn out not to be valid.
+    # The back end suggests this if the run turns out not to be valid.
     hint: str = ""
-    # In the lab: the real time for which the guest's programs computed, which its own clock leaves out.
+    # In the lab, the guest's programs computed for this much real time, which its own clock leaves out.
     computed_s: float = 0.0
 
 
@@ -172,6 +172,7 @@ class Wiring:
     mtu_bytes: int = 0
 
     def base_rtt_s(self, path: NetworkPath) -> float:
+        """Return the RTT of the unshaped path, or 0 if it was not measured."""
         return self.base_rtts_s.get(path.sender, 0.0)
 
 
@@ -185,28 +186,29 @@ class Facts:
     site: str = ""
     wiring: Wiring | None = None
     capacity: Capacity | None = None
-    # What a timed run's result depends on, and so must not change within a record.
+    # A timed run's result depends on these, so they must not change within a record.
     fixed: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def kernel(self) -> str:
+        """Return the release of the running kernel."""
         return self.evidence[congestion.RELEASE]
 
     @property
     def congestion_controls(self) -> dict[str, str]:
-        """From a study's name for one to the kernel's."""
+        """Return the kernel's name for each congestion control, by the name that a study uses."""
         return congestion.confirmed(self.evidence)
 
 
 @dataclass(frozen=True)
 class Kernel:
-    """One that a back end can run jobs on."""
+    """A kernel that a back end can run jobs on."""
 
     name: str
     offers: frozenset[str]
-    # Empty until it has been installed.
+    # This is empty until the kernel has been installed.
     release: str = ""
-    # By congestion control, why it is not on offer.
+    # This says why each missing congestion control is not offered.
     why_not: Mapping[str, str] = field(default_factory=dict)
     is_running: bool = False
     # It is only for cells with these needs.
@@ -214,13 +216,15 @@ class Kernel:
 
     @classmethod
     def found(cls, name: str, facts: Facts) -> Kernel:
-        offers = frozenset(
-            [*facts.congestion_controls, *[GPU] * bool(facts.capacity and facts.capacity.gpus)]
-        )
-        return cls(name, offers, facts.kernel, congestion.why_not(facts.evidence))
+        """Describe a running kernel from the facts that were found on its machine."""
+        offers = set(facts.congestion_controls)
+        if facts.capacity and facts.capacity.gpus:
+            offers.add(GPU)
+        return cls(name, frozenset(offers), facts.kernel, congestion.why_not(facts.evidence))
 
 
 def output_of(folder: Path, step: str, stream: str = "out") -> str:
+    """Return what a step printed on the stream `out` or `err`, or "" if it left no such file."""
     try:
         with open(f"{folder}/{step}.{stream}", encoding="utf-8", errors="replace") as file:  # noqa: PTH123
             return file.read()  # pathlib would double the time, for a dozen files in each run
@@ -229,11 +233,12 @@ def output_of(folder: Path, step: str, stream: str = "out") -> str:
 
 
 def files_read(folder: Path, step: str) -> dict[str, str]:
-    """The result of a Read step, by path."""
+    """Return the contents of the files that a Read step copied, by path."""
     return by_path(output_of(folder, step))
 
 
 def by_path(text: str) -> dict[str, str]:
+    """Group lines of the form `path:content` by their path, with single spaces between words."""
     lines: dict[str, list[str]] = {}
     for line in text.splitlines():
         path, _, content = line.partition(":")
@@ -242,5 +247,5 @@ def by_path(text: str) -> dict[str, str]:
 
 
 def sysctl_path(name: str) -> str:
-    """A module's parameter is named by its path."""
+    """Return the file that holds a sysctl. A module's parameter is already named by its path."""
     return name if name.startswith("/") else "/proc/sys/" + name.replace(".", "/")

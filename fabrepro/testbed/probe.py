@@ -16,7 +16,7 @@ _CLOCK_MONOTONIC_COARSE = 6
 
 
 def start_up(name: str) -> str:
-    """A new connection's pacing and window gains in 256ths, and the length of the state that has them."""
+    """Return a new connection's pacing and window gains in 256ths, and the size of its BBR state."""
     with socket.create_server(("127.0.0.1", 0)) as server, socket.socket() as client:
         client.settimeout(10)
         # This also loads the algorithm's module.

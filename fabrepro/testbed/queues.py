@@ -12,7 +12,7 @@ from fabrepro.study.fields import Amount, Model, ValueConflict, Written, quantit
 from fabrepro.study.units import Quantity, require, show
 from fabrepro.testbed.topology import Bottleneck
 
-PARAMETERS = {
+_PARAMETERS = {
     "fifo": (),
     "fq": ("quantum", "flow_limit", "ce_threshold"),
     "codel": ("target", "interval", "ce_threshold"),
@@ -57,7 +57,7 @@ class Queue(Model):
     flows: Annotated[int, Field(ge=1, le=65536)] | None = None
     """For fq_codel: the number of sub-queues."""
     flow_limit: Annotated[float, BeforeValidator(quantity("packets", 1, 1e6))] | None = None
-    """For fq: the most that one flow may queue. By default the whole buffer."""
+    """For fq: the most packets that one flow may queue. By default the whole buffer."""
     tupdate: _Time | None = None
     """For pie: how often the drop probability is worked out."""
     alpha: Annotated[int, Field(ge=0, le=32)] | None = None
@@ -75,21 +75,22 @@ class Queue(Model):
 
     @model_validator(mode="after")
     def _takes_its_parameters(self) -> Queue:
-        takes = PARAMETERS[self.kind]
-        if stray := min(self.model_fields_set - {"kind", *takes}, default=None):
-            hint = f"It takes {', '.join(takes) or 'none'}, and its size is the topology's 'buffer'."
-            raise ValueConflict(stray, f"{self.kind} has no parameter '{stray}'. {hint}")
+        known = _PARAMETERS[self.kind]
+        if unknown := min(self.model_fields_set - {"kind", *known}, default=None):
+            hint = f"It takes {', '.join(known) or 'none'}, and its size is the topology's 'buffer'."
+            raise ValueConflict(unknown, f"{self.kind} has no parameter '{unknown}'. {hint}")
         return self
 
 
 def by_name(given: object) -> object:
+    """Expand a queue's bare name into a block with the key `kind`."""
     return {"kind": given} if isinstance(given, str) else given
 
 
 def options_of(
     queue: Queue, buffer: Quantity, in_bytes: Callable[[Quantity], int], frame_bytes: int, rate_bps: float
 ) -> tuple[str, dict[str, float]]:
-    """tc's name for the queue, and its options. Most queues count packets, which are taken to be full."""
+    """Return tc's name for the queue, and its options. A limit in packets assumes full packets."""
     size = in_bytes(buffer)
     packets = max(1, size // frame_bytes)
     given = queue.model_dump(exclude_none=True, exclude={"kind", "min", "max"})
@@ -98,56 +99,61 @@ def options_of(
     if queue.kind == "cake":
         return "cake", {"memlimit": size, **given}
     if queue.kind == "red":
-        most = in_bytes(queue.max) if queue.max else size // 4
-        least = in_bytes(queue.min) if queue.min else most // 3
-        if not frame_bytes <= least < most <= size:
-            cause = f"red would have min {least}B and max {most}B, in a buffer of {size}B"
+        high = in_bytes(queue.max) if queue.max else size // 4
+        low = in_bytes(queue.min) if queue.min else high // 3
+        if not frame_bytes <= low < high <= size:
+            cause = f"red would have min {low}B and max {high}B, in a buffer of {size}B"
             raise ValueConflict("queue", f"{cause}. Make them rise in that order, from one packet or more.")
         # The burst is the one that tc's manual advises, and one more keeps its EWMA solvable.
-        tuning = {"avpkt": frame_bytes, "burst": (2 * least + most) // (3 * frame_bytes) + 1}
-        limits = {"limit": size, "min": least, "max": most, "probability": 0.02}
+        tuning = {"avpkt": frame_bytes, "burst": (2 * low + high) // (3 * frame_bytes) + 1}
+        limits = {"limit": size, "min": low, "max": high, "probability": 0.02}
         return "red", {**limits, **tuning, "bandwidth": rate_bps, **given}
-    # Their own second limits, of 100 packets a flow and of 32 MB, would overrule the study's buffer.
-    second = {
+    # The default second limits, of 100 packets a flow and of 32 MB, would overrule the study's buffer.
+    second_limits = {
         "fq": {"flow_limit": packets},
         "fq_codel": {"memory_limit": min(4 * size + (32 << 20), 2**31 - 1)},
     }
-    return queue.kind, {"limit": packets, **second.get(queue.kind, {}), **given}
+    return queue.kind, {"limit": packets, **second_limits.get(queue.kind, {}), **given}
 
 
-def tc_words(neck: Bottleneck) -> str:
+def tc_words(bottleneck: Bottleneck) -> str:
+    """Return the words that tell tc the bottleneck's queue and its options."""
     units = {**dict.fromkeys(_TIMES, (1e6, "us")), "bandwidth": (1, "bit")}
-    words = [neck.queue]
-    for name, value in _options(neck).items():
+    words = [bottleneck.queue]
+    for name, value in _options(bottleneck).items():
         factor, unit = units.get(name, (1, ""))
         words += [name, f"{value:.6f}" if name == "probability" else f"{value * factor:.0f}{unit}"]
-    if neck.queue in _HAS_ECN_SWITCH:
-        # red has no word for off.
-        words += ["ecn"] if neck.marks_ecn else ["noecn"] * (neck.queue != "red")
+    if bottleneck.queue in _HAS_ECN_SWITCH:
+        if bottleneck.marks_ecn:
+            words.append("ecn")
+        elif bottleneck.queue != "red":  # red has no word for off.
+            words.append("noecn")
     return " ".join(words)
 
 
-def queue_faults(neck: Bottleneck, listed: Mapping[str, Any], where: str) -> Iterator[str]:
-    """`listed` is what `tc -d -j qdisc show` says of the queue."""
-    if listed.get("kind") != neck.queue:
-        yield f"the queue on {where} is {listed.get('kind', 'the default')}, not {neck.queue}"
+def queue_faults(bottleneck: Bottleneck, listed: Mapping[str, Any], where: str) -> Iterator[str]:
+    """Yield how the queue that `tc -d -j qdisc show` listed differs from the bottleneck's."""
+    if listed.get("kind") != bottleneck.queue:
+        yield f"the queue on {where} is {listed.get('kind', 'the default')}, not {bottleneck.queue}"
         return
     # Some releases of tc leave a space after a name.
-    found = {name.strip(): value for name, value in listed.get("options", {}).items()}
-    for name, asked in (each for each in _options(neck).items() if each[0] not in _NOT_KEPT):
-        value = found.get(name)
+    actual = {name.strip(): value for name, value in listed.get("options", {}).items()}
+    for name, asked in _options(bottleneck).items():
+        if name in _NOT_KEPT:
+            continue
+        value = actual.get(name)
         if name in _TIMES and isinstance(value, int | float):
             # CoDel keeps time in units of 1,024 ns, and pie its period in ticks.
             if not math.isclose(value / 1e6, asked, rel_tol=0.001, abs_tol=2e-6):
                 yield f"{name} on {where} is {show(value / 1e6, 'time')}, not {show(asked, 'time')}"
         elif name == "limit" and value != asked:
-            unit = "bytes" if neck.queue in ("bfifo", "red") else "packets"
+            unit = "bytes" if bottleneck.queue in ("bfifo", "red") else "packets"
             yield f"the buffer on {where} is {value} {unit}, not {asked:.0f}"
         elif not (isinstance(value, int | float) and math.isclose(value, asked, rel_tol=0.001)):
             yield f"{name} on {where} is {'not shown' if value is None else value}, not {asked:g}"
-    if neck.queue in _HAS_ECN_SWITCH and bool(found.get("ecn")) != neck.marks_ecn:
-        yield f"ECN on {where} is not {'on' if neck.marks_ecn else 'off'}"
+    if bottleneck.queue in _HAS_ECN_SWITCH and bool(actual.get("ecn")) != bottleneck.marks_ecn:
+        yield f"ECN on {where} is not {'on' if bottleneck.marks_ecn else 'off'}"
 
 
-def _options(neck: Bottleneck) -> dict[str, float]:
-    return dict(neck.options) or {"limit": neck.buffer_bytes}
+def _options(bottleneck: Bottleneck) -> dict[str, float]:
+    return dict(bottleneck.options) or {"limit": bottleneck.buffer_bytes}

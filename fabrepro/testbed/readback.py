@@ -1,4 +1,4 @@
-"""Whether the network that was read back is the one asked for. Each check yields what differs."""
+"""Check that the network which was read back is the one asked for. Each check yields what differs."""
 
 from __future__ import annotations
 
@@ -11,25 +11,27 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from fabrepro.study.units import show
-from fabrepro.testbed import congestion, netem, shaping, watching
+from fabrepro.testbed import congestion, shaping, watching
 from fabrepro.testbed.changes import stages
 from fabrepro.testbed.job import Job, files_read, output_of, sysctl_path
+from fabrepro.testbed.netem import drop_faults, netem_faults
 from fabrepro.testbed.queues import queue_faults
 from fabrepro.testbed.shaping import DEVICE_COUNTERS, of_path, offload_step, queue_listings, shaped_nodes
-from fabrepro.testbed.topology import Bottleneck, Netem, Path, Port, Topology
+from fabrepro.testbed.topology import Bottleneck, Path, Port, Topology
 
-Queue = dict[str, Any]
+_Queue = dict[str, Any]
 COUNTERS = ("/proc/self/net/snmp", "/proc/self/net/netstat")
 _MAX_LATE_S = 0.5
 
 
 def network_faults(job: Job, folder: pathlib.Path) -> Iterator[str]:
-    every = stages(job.topology)
+    """Yield each way in which a run's queues, RTT, kernel or settings differed from the job's."""
+    states = stages(job.topology)
     for node in shaped_nodes(job.topology):
         listed = {name: output_of(folder, name) for name in queue_listings(job.topology, node)}
-        yield from _queue_faults(every[-1], node, listed)
-        yield from _drop_faults(every, node, listed)
-        yield from _event_faults(every, node, folder)
+        yield from _queue_faults(states[-1], node, listed)
+        yield from _drop_faults(states, node, listed)
+        yield from _event_faults(states, node, folder)
     yield from _mtu_faults(job.topology, folder)
     for path in job.topology.paths:
         yield from _rtt_faults(job.topology, path, folder)
@@ -41,83 +43,94 @@ def network_faults(job: Job, folder: pathlib.Path) -> Iterator[str]:
         yield from _offload_faults(job.topology, node, folder)
     yield from _device_faults(job, folder)
     for node, sysctls in job.sysctls.items():
-        found = files_read(folder, f"{node}-settings")
+        files = files_read(folder, f"{node}-settings")
         for name, value in sysctls.items():
-            if sysctl_path(name) not in found:
+            if sysctl_path(name) not in files:
                 yield f"{name} on {node} is unreadable, or the kernel has none"
-            elif _as_numbers(actual := found[sysctl_path(name)]) != _as_numbers(value):
+            elif _as_numbers(actual := files[sysctl_path(name)]) != _as_numbers(value):
                 yield f"{name} on {node} is {actual}, not {value}"
 
 
 def measured_rtt(topology: Topology, path: Path, folder: pathlib.Path) -> float | None:
-    said = output_of(folder, of_path("ping", path, topology))
-    least = re.search(r"min/avg/max\S* = (\d+(?:\.\d+)?)/", said)
-    return round(float(least[1]) / 1000, 6) if least else None
+    """Return the lowest RTT that ping measured on the idle path, or None if it measured none."""
+    output = output_of(folder, of_path("ping", path, topology))
+    lowest = re.search(r"min/avg/max\S* = (\d+(?:\.\d+)?)/", output)
+    return round(float(lowest[1]) / 1000, 6) if lowest else None
 
 
 def is_same_rtt(measured_s: float, asked_s: float) -> bool:
+    """Return whether a measured RTT is within 2% or 0.2 ms of the one asked for."""
     return math.isclose(measured_s, asked_s, rel_tol=0.02, abs_tol=0.0002)
 
 
 def counted(folder: pathlib.Path, node: str, counter: str) -> int | None:
-    """By how much one of COUNTERS, such as `Udp RcvbufErrors`, rose during the run."""
-    found = []
+    """Return how much a counter such as `Udp RcvbufErrors` rose during the run, or None if it is unknown."""
+    readings = []
     for step in (f"{node}-counters-before", f"{node}-counters"):
         rows = [row.split() for table in files_read(folder, step).values() for row in table.splitlines()]
         pairs = zip(rows[::2], rows[1::2], strict=False)
         values = {f"{names[0][:-1]} {n}": v for names, row in pairs for n, v in zip(names, row, strict=False)}
-        found.append(values.get(counter, ""))
-    return int(found[1]) - int(found[0]) if all(map(str.isdecimal, found)) else None
+        readings.append(values.get(counter, ""))
+    return int(readings[1]) - int(readings[0]) if all(map(str.isdecimal, readings)) else None
 
 
 def _as_numbers(value: str) -> str:
-    """A module shows a switch as Y or N, however it was written."""
+    """Spell Y and N as 1 and 0. A module shows a switch as Y or N, however it was written."""
     return {"y": "1", "n": "0"}.get(value.lower(), value)
 
 
-def _event_faults(every: Sequence[Topology], node: str, folder: pathlib.Path) -> Iterator[str]:
-    """The queues were listed ahead of each event."""
-    if not watching.is_changed(every, node):
+def _event_faults(states: Sequence[Topology], node: str, folder: pathlib.Path) -> Iterator[str]:
+    """Check that each event came on time, and the queues that were listed just before it."""
+    if not watching.is_changed(states, node):
         return
     seen = _json_list(output_of(folder, f"{node}-events"))
-    for number, event in enumerate(every[0].events):
+    for number, event in enumerate(states[0].events):
         when = f"the event at {event.at_s:g} s"
         if number >= len(seen):
             yield f"{when} did not happen on {node}"
             return
-        yield from (f"before {when}, {f}" for f in _queue_faults(every[number], node, seen[number]["listed"]))
+        yield from (
+            f"before {when}, {f}" for f in _queue_faults(states[number], node, seen[number]["listed"])
+        )
         if seen[number]["at"] - event.at_s > _MAX_LATE_S:
             yield f"{when} came at {seen[number]['at']:.2f} s on {node}"
 
 
 def _mtu_faults(topology: Topology, folder: pathlib.Path) -> Iterator[str]:
-    for node in topology.ends if topology.mtu_bytes else ():
-        found = {
+    if not topology.mtu_bytes:
+        return
+    for node in topology.ends:
+        mtus = {
             link.get("ifname"): link.get("mtu") for link in _json_list(output_of(folder, f"{node}-links"))
         }
-        for port in (port for port in topology.ports(node) if found.get(port.name) != topology.mtu_bytes):
-            yield f"the MTU on {node}:{port.name} is {found.get(port.name)}, not {topology.mtu_bytes}"
-    for path in topology.paths if topology.mtu_bytes else ():
+        for port in topology.ports(node):
+            if mtus.get(port.name) != topology.mtu_bytes:
+                yield f"the MTU on {node}:{port.name} is {mtus.get(port.name)}, not {topology.mtu_bytes}"
+    for path in topology.paths:
         if "min/avg/max" not in output_of(folder, of_path("full", path, topology)):
             yield f"a packet of {topology.mtu_bytes} bytes from {path.sender} did not arrive"
 
 
-def _queues_of(port: Port, listed: Mapping[str, str]) -> dict[Any, Queue]:
+def _queues_of(port: Port, listed: Mapping[str, str]) -> dict[Any, _Queue]:
     """Return the port's queues by handle, except that the shaper and the netem go by their kind."""
-    found = (
-        queue for queue in _json_list(listed.get(f"{port.node}-queues", "")) if queue.get("dev") == port.name
-    )
-    return {queue.get("kind" if queue.get("handle") in ("1:", "2:") else "handle"): queue for queue in found}
+    queues = {}
+    for queue in _json_list(listed.get(f"{port.node}-queues", "")):
+        if queue.get("dev") == port.name:
+            queues[queue.get("kind" if queue.get("handle") in ("1:", "2:") else "handle")] = queue
+    return queues
 
 
 def _queue_faults(topology: Topology, node: str, listed: Mapping[str, str]) -> Iterator[str]:
     for port in topology.ports(node):
-        queues, where = _queues_of(port, listed), f"{node}:{port.name}"
+        queues = _queues_of(port, listed)
+        where = f"{node}:{port.name}"
         if port.bottleneck:
             classes = listed.get(f"{node}-{port.name}-rate", "")
             yield from _bottleneck_faults(port.bottleneck, queues, classes, where)
-        if port.netem:
-            yield from _netem_faults(port.netem, queues, where)
+        if port.netem and "netem" not in queues:
+            yield f"there is no netem on {where}"
+        elif port.netem:
+            yield from netem_faults(port.netem, queues["netem"].get("options", {}), where)
         if shaping.has_gate(port, topology):
             yield from shaping.outage_faults(port, queues.get(shaping.OUTAGE_HANDLE))
         if port in shaping.ports_of(topology):
@@ -125,71 +138,37 @@ def _queue_faults(topology: Topology, node: str, listed: Mapping[str, str]) -> I
 
 
 def _bottleneck_faults(
-    asked: Bottleneck, queues: dict[Any, Queue], classes: str, where: str
+    asked: Bottleneck, queues: dict[Any, _Queue], classes: str, where: str
 ) -> Iterator[str]:
     rate = re.search(r"class htb 2:1 .* rate (\d+(?:\.\d+)?)([KMGT]?)bit", classes)
     if not rate or "htb" not in queues:
         yield f"there is no shaper on {where}"
         return
-    found = float(rate[1]) * 1000 ** " KMGT".index(rate[2] or " ")
+    rate_bps = float(rate[1]) * 1000 ** " KMGT".index(rate[2] or " ")
     # tc prints as few as four digits, and keeps the rate in whole bytes.
     # In an outage the shaper keeps its last rate, and the gate is read back.
-    if asked.rate_bps and not math.isclose(found, asked.rate_bps, rel_tol=0.002, abs_tol=8):
-        yield f"the rate on {where} is {show(found, 'rate')}, not {show(asked.rate_bps, 'rate')}"
+    if asked.rate_bps and not math.isclose(rate_bps, asked.rate_bps, rel_tol=0.002, abs_tol=8):
+        yield f"the rate on {where} is {show(rate_bps, 'rate')}, not {show(asked.rate_bps, 'rate')}"
     yield from queue_faults(asked, queues.get("3:", {}), where)
     if passed := queues["htb"].get("options", {}).get("direct_packets_stat"):
         yield f"{passed} packets went past the shaper on {where}"
 
 
-def _netem_faults(asked: Netem, queues: dict[Any, Queue], where: str) -> Iterator[str]:
-    if "netem" not in queues:
-        yield f"there is no netem on {where}"
-        return
-    options = queues["netem"].get("options", {})
-    delay = options.get("delay", {}).get("delay", 0)
-    if not math.isclose(delay, asked.delay_s, rel_tol=0.001, abs_tol=2e-6):
-        yield f"the delay on {where} is {show(delay, 'time')}, not {show(asked.delay_s, 'time')}"
-    jitter = options.get("delay", {}).get("jitter", 0)
-    if not math.isclose(jitter, asked.jitter_s, rel_tol=0.001, abs_tol=2e-6):
-        yield f"the jitter on {where} is {show(jitter, 'time')}, not {show(asked.jitter_s, 'time')}"
-    if asked.keeps_order and "rate" not in options:
-        yield f"the netem on {where} may reorder packets"
-    loss = options.get("loss-random", {}).get("loss", 0)
-    if not math.isclose(loss, asked.loss_fraction, rel_tol=0.001, abs_tol=1e-9):
-        yield f"the loss on {where} is {show(loss, 'fraction')}, not {show(asked.loss_fraction, 'fraction')}"
-    # Of a table of gaps, the kernel reports only the scale.
-    key, gap_s = ("jitter", netem.jitter_s(asked)) if asked.stall_s else ("max-delay", asked.slot_s)
-    found_s = options.get("slot", {}).get(key, 0)
-    if not math.isclose(found_s, gap_s, abs_tol=2e-6):
-        yield f"the ACK bursts on {where} are {show(found_s, 'time')}, not {show(gap_s, 'time')}"
-    if options.get("limit") != asked.limit_packets:
-        yield f"the netem limit on {where} is {options.get('limit')} packets, not {asked.limit_packets}"
-
-
-def _drop_faults(every: Sequence[Topology], node: str, listed: Mapping[str, str]) -> Iterator[str]:
-    for alike in zip(*(stage.ports(node) for stage in every), strict=True):
-        losses, queues = (
-            [port.netem.loss_fraction for port in alike if port.netem],
-            _queues_of(alike[0], listed),
-        )
-        if not losses or "netem" not in queues:
-            continue
-        # A parent's count includes the drops of the bottleneck below it.
-        all_drops = queues["netem"].get("drops", 0)
-        drops, offered = (
-            all_drops - queues.get("htb", {}).get("drops", 0),
-            queues["netem"].get("packets", 0) + all_drops,
-        )
-        expected = min(max(drops, min(losses) * offered), max(losses) * offered)
-        # So wide that chance alone all but never ends a run: retries must not pick the lucky ones.
-        slack = 7 * math.sqrt(expected) + 10 if any(losses) else 0
-        if abs(drops - expected) > slack:
-            where, explained = f"{node}:{alike[0].name}", f"where the asked loss explains {expected:.0f}"
-            yield f"the netem on {where} dropped {drops} packets, {explained}"
+def _drop_faults(states: Sequence[Topology], node: str, listed: Mapping[str, str]) -> Iterator[str]:
+    for port_states in zip(*(state.ports(node) for state in states), strict=True):
+        netems = [port.netem for port in port_states if port.netem]
+        queues = _queues_of(port_states[0], listed)
+        if netems and "netem" in queues:
+            # A parent's count includes the drops of the bottleneck below it.
+            all_drops = queues["netem"].get("drops", 0)
+            drops = all_drops - queues.get("htb", {}).get("drops", 0)
+            offered = queues["netem"].get("packets", 0) + all_drops
+            yield from drop_faults(netems, drops, offered, f"{node}:{port_states[0].name}")
 
 
 def _rtt_faults(topology: Topology, path: Path, folder: pathlib.Path) -> Iterator[str]:
-    rtt, whose = measured_rtt(topology, path, folder), f" from {path.sender}" * bool(topology.other_paths)
+    rtt = measured_rtt(topology, path, folder)
+    whose = f" from {path.sender}" if topology.other_paths else ""
     if rtt is None:
         yield f"ping measured no RTT{whose}"
     elif path.rtt_s is not None and not is_same_rtt(rtt, path.rtt_s):
@@ -197,15 +176,17 @@ def _rtt_faults(topology: Topology, path: Path, folder: pathlib.Path) -> Iterato
 
 
 def _offload_faults(topology: Topology, node: str, folder: pathlib.Path) -> Iterator[str]:
-    said, port = output_of(folder, offload_step(node, topology)), topology.ports(node)[0]
-    found = [state == "on" for state in re.findall(r"(?:tcp|generic)-segmentation-offload: (on|off)", said)]
+    text = output_of(folder, offload_step(node, topology))
+    port = topology.ports(node)[0]
+    is_on = [state == "on" for state in re.findall(r"(?:tcp|generic)-segmentation-offload: (on|off)", text)]
     # A stored run may have the output of `ip link` instead.
-    found += [link.get("gso_max_segs", 0) > 1 for link in _json_list(said) if link.get("ifname") == port.name]
-    if not found or any(found) != topology.offload:
+    is_on += [link.get("gso_max_segs", 0) > 1 for link in _json_list(text) if link.get("ifname") == port.name]
+    if not is_on or any(is_on) != topology.offload:
         yield f"segmentation offload on {port.node}:{port.name} is not {'on' if topology.offload else 'off'}"
 
 
 def _device_faults(job: Job, folder: pathlib.Path) -> Iterator[str]:
+    """Check that no device dropped packets, since only the study's queue and loss may."""
     topology = job.topology
     # A real device counts a switch's own frames, such as LLDP and spanning tree, as dropped on arrival.
     strays = 10 + job.cost.seconds if topology.is_real else 0
@@ -222,6 +203,7 @@ def _device_faults(job: Job, folder: pathlib.Path) -> Iterator[str]:
 
 
 def _drops(folder: pathlib.Path, step: str) -> dict[str, tuple[int, int]]:
+    """Return how many packets each device has dropped on arrival and on departure."""
     table = files_read(folder, step).get(DEVICE_COUNTERS, "")
     rows = re.findall(r"^(\S+): ?((?:\d+ ){15}\d+)$", table, re.MULTILINE)
     return {name: (int(counts.split()[3]), int(counts.split()[11])) for name, counts in rows}
@@ -229,7 +211,7 @@ def _drops(folder: pathlib.Path, step: str) -> dict[str, tuple[int, int]]:
 
 def _json_list(text: str) -> list[dict[str, Any]]:
     try:
-        found = json.loads(text)
+        parsed = json.loads(text)
     except ValueError:
         return []
-    return [item for item in found if isinstance(item, dict)] if isinstance(found, list) else []
+    return [item for item in parsed if isinstance(item, dict)] if isinstance(parsed, list) else []

@@ -1,4 +1,4 @@
-"""The `topology:` keys that say what is set or installed on each node."""
+"""The `topology:` keys for what is set or installed on each node, and the timer tick that limits them."""
 
 from __future__ import annotations
 
@@ -26,55 +26,20 @@ from fabrepro.study.fields import (
 from fabrepro.study.units import Quantity, parse_value, show
 from fabrepro.testbed.topology import Setup, Topology
 
-# MERGED: The kernel's timer tick, and the settings that it rounds up to whole ticks.
 LAB_TICK_S = 0.001
 # Lab runs that recorded no tick were made with this one.
 FIRST_LAB_TICK_S = 0.01
-# The name that probe.py prints it under.
-_EVIDENCE = "timer tick in seconds"
-# These are in microseconds. The kernel shows them as they were written, whatever it makes of them.
-_SYSCTLS = ("net.ipv4.tcp_rto_min_us", "net.core.netdev_budget_usecs")
+# probe.py prints the tick under this name.
+_TICK_KEY = "timer tick in seconds"
+# The kernel rounds these up from microseconds to whole ticks, but shows them as they were written.
+_ROUNDED_SYSCTLS = ("net.ipv4.tcp_rto_min_us", "net.core.netdev_budget_usecs")
 _MAX_ROUNDING = 0.1
 
-
-def tick_of(evidence: Mapping[str, str]) -> float | None:
-    """Return the tick that a kernel showed, if it was asked."""
-    return round(float(evidence[_EVIDENCE]), 6) if _EVIDENCE in evidence else None
-
-
-def why_too_fine(topology: Topology, tick_s: float) -> str:
-    """Return a cause and a hint if a kernel with this tick would not keep one of the topology's times."""
-    for name, asked_s in _times(topology):
-        kept_s = math.ceil(round(asked_s / tick_s, 3)) * tick_s
-        if kept_s > asked_s * (1 + _MAX_ROUNDING):
-            asked, kept, tick = (show(each, "time") for each in (asked_s, kept_s, tick_s))
-            cause = f"{name} of {asked} would act as {kept}, since the kernel's timer ticks every {tick}"
-            return f"{cause}. Give a multiple of {tick}."
-    return ""
-
-
-def require_coarse_enough(topologies: Iterable[Topology], evidence: Mapping[str, str]) -> None:
-    """Refuse a time that the running kernel would not keep. A real host's tick is known no sooner."""
-    if tick_s := tick_of(evidence):
-        for topology in topologies:
-            if why := why_too_fine(topology, tick_s):
-                raise BadInput(*split_message(ValueError(why)))
-
-
-def _times(topology: Topology) -> Iterator[tuple[str, float]]:
-    for _, name, value in topology.sysctls:
-        if name in _SYSCTLS and value.isdecimal():
-            yield name, int(value) / 1e6
-    for port in topology.narrow_ports:
-        if port.bottleneck and (period_s := dict(port.bottleneck.options).get("tupdate")):
-            yield "tupdate", period_s
-
-
 _T = TypeVar("_T")
-# The word for the kernel that a host has, so that a sweep can have it beside others.
-OWN_KERNEL = "own"
+# This word stands for the kernel that a host already has, so that a sweep can have it beside others.
+_OWN_KERNEL = "own"
 PACKAGES = (".deb", ".rpm")
-# The kernel would take these, and a run would not follow them.
+# The kernel would accept these, but they would have no effect on a run. Each has its hint.
 _OVERRULED = {
     "net.ipv4.tcp_congestion_control": "Give the flow or the command a 'cc'.",
     "net.ipv4.tcp_ecn": "Use the topology's key 'ecn'.",
@@ -92,14 +57,12 @@ def _sysctl(name: str) -> str:
 
 
 def _setting(given: object) -> str:
-    """As the kernel prints it: numbers in full, with a space between them."""
+    """Return a setting's value as the kernel prints it, with numbers in full and one space between them."""
     parts = given if isinstance(given, list) else [given]
-    if not all(
-        isinstance(part, str) and re.fullmatch(r"[\w.,:/ \t-]{1,200}", part, re.ASCII) for part in parts
-    ):
-        raise ValueError(
-            "this is no setting's value. Give numbers, sizes or words, as in [4096, 128KiB, 16MB]."
-        )
+    allowed = re.compile(r"[\w.,:/ \t-]{1,200}", re.ASCII)
+    if not all(isinstance(part, str) and allowed.fullmatch(part) for part in parts):
+        hint = "Give numbers, sizes or words, as in [4096, 128KiB, 16MB]."
+        raise ValueError(f"this is no setting's value. {hint}")
     return " ".join(map(_in_full, " ".join(map(str, parts)).split()))
 
 
@@ -114,10 +77,10 @@ def _in_full(word: str) -> str:
 
 
 def _packages(names: tuple[str, ...]) -> tuple[str, ...]:
-    if [name.lower() for name in names] == [OWN_KERNEL]:
+    if [name.lower() for name in names] == [_OWN_KERNEL]:
         return ()
     if other := next((name for name in names if not name.endswith(PACKAGES)), None):
-        raise ValueError(f"'{other}' is no kernel package. Name .deb or .rpm files, or write {OWN_KERNEL}.")
+        raise ValueError(f"'{other}' is no kernel package. Name .deb or .rpm files, or write {_OWN_KERNEL}.")
     return names
 
 
@@ -131,11 +94,11 @@ class Module(Model):
     """A kernel module."""
 
     name: _Word
-    """As modprobe takes it."""
+    """The module's name, as modprobe takes it."""
     file: FileName | None = None
     """One of the study's `files`, a .ko that is loaded in the place of the host's own."""
     parameters: Annotated[dict[_Word, _Value], AsSpelt] = Field(default_factory=dict)
-    """Set for each run, read back, and put back."""
+    """The module's parameters. They are set for each run, read back, and then restored."""
 
 
 _Module = Annotated[
@@ -151,22 +114,20 @@ class Installation(Model):
     playbook: FileName | None = None
     """One of the study's `files`, which Ansible runs on the role's hosts."""
     variables: Annotated[dict[_Word, str], AsSpelt] = Field(default_factory=dict)
-    """Given to the playbook, as text."""
+    """The variables that the playbook is given, as text."""
     module: _Module | None = None
     """A module's name, or a module with its parameters."""
 
     @model_validator(mode="after")
     def _variables_are_for_a_playbook(self) -> Installation:
+        key = "variables"
         if self.variables and not self.playbook:
-            raise ValueConflict(
-                "variables", "there is no playbook to take them. Add 'playbook', or remove them."
-            )
+            raise ValueConflict(key, "there is no playbook to take them. Add 'playbook', or remove them.")
         if any(re.search("{[{%#]", value) for value in self.variables.values()):
-            raise ValueConflict(
-                "variables", "Ansible would evaluate these braces. Put templates in the playbook."
-            )
-        if own := next((name for name in self.variables if name.lower().startswith("ansible_")), None):
-            raise ValueConflict("variables", f"{own} is one of Ansible's own. Put it in the inventory.")
+            raise ValueConflict(key, "Ansible would evaluate these braces. Put templates in the playbook.")
+        for name in self.variables:
+            if name.lower().startswith("ansible_"):
+                raise ValueConflict(key, f"{name} is one of Ansible's own. Put it in the inventory.")
         return self
 
 
@@ -178,29 +139,55 @@ class Roles(Model):
 
 
 def with_roles(topology: Topology, settings: Roles) -> Topology:
+    """Return the topology with the sysctls and set-ups that the study gives to each role."""
     if not (settings.sysctls or settings.setup):
         return topology
     values = {(node, name): value for node, name, value in topology.sysctls}
-    for node, own in _by_node(settings.sysctls, topology, "sysctls"):
-        values |= {(node, name): value for name, value in own.items()}
+    for node, sysctls in _by_node(settings.sysctls, topology, "sysctls"):
+        values |= {(node, name): value for name, value in sysctls.items()}
     setups: dict[str, Setup] = {}
-    for node, each in _by_node(settings.setup, topology, "setup"):
+    for node, asked in _by_node(settings.setup, topology, "setup"):
         if node in setups:
             raise ValueConflict("setup", f"two roles set {node} up. Give each node one.")
-        name, file = (each.module.name, each.module.file or "") if each.module else ("", "")
-        variables = tuple(sorted(each.variables.items()))
-        setups[node] = Setup(node, each.kernel, name, file, each.playbook or "", variables)
-        for parameter, value in each.module.parameters.items() if each.module else ():
-            values[node, f"/sys/module/{name}/parameters/{parameter}"] = value
+        variables = tuple(sorted(asked.variables.items()))
+        setups[node] = Setup(node, asked.kernel, playbook=asked.playbook or "", variables=variables)
+        if module := asked.module:
+            setups[node] = replace(setups[node], module=module.name, module_file=module.file or "")
+            for parameter, value in module.parameters.items():
+                values[node, f"/sys/module/{module.name}/parameters/{parameter}"] = value
     return replace(
         topology,
         sysctls=tuple((node, name, value) for (node, name), value in values.items()),
-        setups=tuple(each for each in setups.values() if each != Setup(each.node)),
+        setups=tuple(setup for setup in setups.values() if setup != Setup(setup.node)),
     )
 
 
-def nodes_by_role(topology: Topology) -> dict[str, list[str]]:
-    """The widest roles first."""
+def tick_of(probed: Mapping[str, str]) -> float | None:
+    """Return the tick that a kernel showed, if it was asked."""
+    return round(float(probed[_TICK_KEY]), 6) if _TICK_KEY in probed else None
+
+
+def why_too_fine(topology: Topology, tick_s: float) -> str:
+    """Return a cause and a hint if a kernel with this tick would not keep one of the topology's times."""
+    for name, asked_s in _times(topology):
+        kept_s = math.ceil(round(asked_s / tick_s, 3)) * tick_s
+        if kept_s > asked_s * (1 + _MAX_ROUNDING):
+            asked, kept, tick = (show(seconds, "time") for seconds in (asked_s, kept_s, tick_s))
+            cause = f"{name} of {asked} would act as {kept}, since the kernel's timer ticks every {tick}"
+            return f"{cause}. Give a multiple of {tick}."
+    return ""
+
+
+def require_coarse_enough(topologies: Iterable[Topology], probed: Mapping[str, str]) -> None:
+    """Refuse a time that the running kernel would not keep. A real host's tick is known no sooner."""
+    if tick_s := tick_of(probed):
+        for topology in topologies:
+            if why := why_too_fine(topology, tick_s):
+                raise BadInput(*split_message(ValueError(why)))
+
+
+def _nodes_by_role(topology: Topology) -> dict[str, list[str]]:
+    """Return the nodes of each role. The widest roles come first, so that narrower ones override them."""
     names = [node.name for node in topology.nodes]
     ends = {f"{end}s": [getattr(path, end) for path in topology.paths] for end in ("sender", "receiver")}
     groups = {role: list(dict.fromkeys(nodes)) for role, nodes in ends.items() if nodes}
@@ -208,7 +195,17 @@ def nodes_by_role(topology: Topology) -> dict[str, list[str]]:
 
 
 def _by_node(by_role: Mapping[str, _T], topology: Topology, key: str) -> Iterator[tuple[str, _T]]:
-    roles = nodes_by_role(topology)
+    roles = _nodes_by_role(topology)
     if unknown := min(by_role.keys() - roles.keys(), default=None):
         raise ValueConflict(key, f"the topology has no role '{unknown}'. {suggest(unknown, roles)}")
     return ((node, by_role[role]) for role, nodes in roles.items() if role in by_role for node in nodes)
+
+
+def _times(topology: Topology) -> Iterator[tuple[str, float]]:
+    """Yield the name and the length of each of the topology's times that the kernel rounds to ticks."""
+    for _, name, value in topology.sysctls:
+        if name in _ROUNDED_SYSCTLS and value.isdecimal():
+            yield name, int(value) / 1e6
+    for port in topology.narrow_ports:
+        if port.bottleneck and (period_s := dict(port.bottleneck.options).get("tupdate")):
+            yield "tupdate", period_s

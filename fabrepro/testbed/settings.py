@@ -19,8 +19,10 @@ from fabrepro.testbed.topology import ETHERNET_BYTES, FRAME_BYTES, Bottleneck, N
 # The largest offloaded burst, with the headers of all its segments, and a little to spare.
 BURST_ON_WIRE_BYTES = 70_000
 # TCP's window ends at 1 GiB, and the sockets must hold twice what the path does.
-MAX_PATH_BYTES = 500_000_000
+_MAX_PATH_BYTES = 500_000_000
+_NEED_A_BOTTLENECK = ("queue", "jitter", "reverse_rate", "events")
 
+_FIFO = Queue.model_construct(kind="fifo")
 read_rtt = quantity("time", 1e-4, 5)
 Rtt = Annotated[float, BeforeValidator(read_rtt)]
 _read_rate = quantity("rate", 1e4, 1e11)
@@ -28,8 +30,8 @@ Rate = Annotated[float, BeforeValidator(_read_rate)]
 _Loss = Annotated[float, BeforeValidator(quantity("fraction", 0, 1))]
 
 
-def _mtu(text: object) -> float:
-    # Everybody writes an MTU without a unit.
+def _read_mtu(text: object) -> float:
+    """Read an MTU in bytes, which most people write without a unit."""
     size = require(text, "size", "number").value
     if not (576 <= size <= 65_000 and size.is_integer()):
         raise ValueError(f"'{text}' is out of range. Give 576 to 65000 bytes.")
@@ -39,7 +41,7 @@ def _mtu(text: object) -> float:
 _AS_MTU = Written(quantity("size", 576, 65_000), quantity("number", 576, 65_000), called="576 to 65,000")
 
 
-def _rate_or_zero(text: object) -> float:
+def _read_rate_or_zero(text: object) -> float:
     return _read_rate(text) if require(text, "rate").value else 0.0
 
 
@@ -50,9 +52,9 @@ class Change(Model):
     """A change of the path in mid-run. What it does not name stays as it was."""
 
     at: Annotated[float, BeforeValidator(quantity("time", 1, 86_400))]
-    """When, on the run's clock."""
-    rate: Annotated[float, BeforeValidator(_rate_or_zero), _AS_RATE_OR_ZERO] | None = None
-    """The bottleneck's rate from then on. The buffer keeps its size. At 0 it keeps its packets too."""
+    """The time of the change, on the run's clock."""
+    rate: Annotated[float, BeforeValidator(_read_rate_or_zero), _AS_RATE_OR_ZERO] | None = None
+    """The bottleneck's rate from then on. The buffer keeps its size. At 0 the queue holds its packets."""
     rtt: Rtt | None = None
     """The RTT from then on. Paths with an RTT of their own change by as much."""
     loss: _Loss | None = None
@@ -78,8 +80,8 @@ class Shaping(Roles):
     """The bottleneck's queue, by name or with parameters. By default a FIFO."""
     ecn: bool = False
     """The ends ask for ECN, and a queue that can mark does so."""
-    mtu: Annotated[float, BeforeValidator(_mtu), _AS_MTU] | None = None
-    """Of every device, in bytes. By default 1500 in the lab, and real hosts keep their own."""
+    mtu: Annotated[float, BeforeValidator(_read_mtu), _AS_MTU] | None = None
+    """The MTU of every device, in bytes. It is 1500 in the lab by default, and real hosts keep their own."""
     jitter: Annotated[float, BeforeValidator(quantity("time", 0, 1))] = 0.0
     """Each data packet's delay varies by up to this much either way. Packets keep their order."""
     reverse_rate: Rate | None = None
@@ -93,69 +95,78 @@ class Shaping(Roles):
 
     @property
     def frame_bytes(self) -> int:
+        """Return the size of a full packet with its Ethernet header."""
         return round(self.mtu) + ETHERNET_BYTES if self.mtu else FRAME_BYTES
 
     @property
     def buffer_bytes(self) -> int:
+        """Return the size of the bottleneck's queue, or 0 if there is none."""
         return self._in_bytes(self.buffer, self.rate or 0) if self.buffer else 0
 
     @property
     def has_loss(self) -> bool:
+        """Return whether the path has random loss at any time."""
         return bool(self.loss or any(event.loss for event in self.events))
 
     @property
     def counts_packets(self) -> bool:
-        """Say whether loss, jitter or the queue would take an offloaded burst for one packet."""
+        """Return whether loss, jitter or the queue would treat an offloaded burst as one packet."""
         is_fifo = not self.queue or self.queue.kind == "fifo"
         in_packets = self.buffer is not None and self.buffer.kind == "packets"
         return self.has_loss or self.jitter > 0 or in_packets or not is_fifo
 
     @property
     def has_offload(self) -> bool:
-        """Say whether this path alone would have offload. The plan may yet turn `auto` off."""
+        """Return whether this path alone would have offload. The plan may still turn `auto` off."""
         if self.offload != "auto":
             return self.offload == "on"
-        buffers = [neck.buffer_bytes for neck in (self.bottleneck, self.back) if neck]
+        buffers = [bottleneck.buffer_bytes for bottleneck in (self.bottleneck, self.back) if bottleneck]
         holds_a_burst = min(buffers, default=math.inf) >= BURST_ON_WIRE_BYTES
         return holds_a_burst and not (self.counts_packets or self.events)
 
     @property
     def longest_rtt(self) -> float:
+        """Return the longest idle RTT of any path. A builder with several RTTs overrides this."""
         return self.rtt or 0
 
     @property
     def peak_rate(self) -> float:
+        """Return the highest rate at any time, in either direction."""
         return max([self.rate or 0, self.reverse_rate or 0, *(event.rate or 0 for event in self.events)])
 
     @property
     def more_rtt(self) -> float:
-        """The most that events and jitter add."""
+        """Return the most that events and jitter add to the RTT."""
         return max([0, *(event.rtt - (self.rtt or 0) for event in self.events if event.rtt)]) + self.jitter
 
     @property
     def pipe_bytes(self) -> float:
+        """Return the most that the path can hold, which is its largest BDP plus the buffer."""
         return self.peak_rate * (self.longest_rtt + self.more_rtt) / 8 + self.buffer_bytes
 
     @cached_property
     def bottleneck(self) -> Bottleneck | None:
+        """Return the bottleneck from the senders to the receivers, or None without a rate."""
         return self._bottleneck(self.rate) if self.rate else None
 
     @cached_property
     def back(self) -> Bottleneck | None:
+        """Return the bottleneck that the way back gets if it is shaped."""
         return self._bottleneck(self.reverse_rate) if self.reverse_rate else self.bottleneck
 
     def burst_bytes(self, rate: float) -> int:
-        # By default the token bucket covers a timer that is 250 µs late.
+        """Return the token bucket's size at this rate. By default it covers a timer that is 250 µs late."""
         return round(self.burst or max(rate / 8 * 250e-6, 2 * self.frame_bytes))
 
     @property
     def netem_limit(self) -> int:
-        """Room for an ACK per packet in flight, several times over; netem's 1,000 would drop them."""
+        """Return a limit with ample room for an ACK per packet in flight. The default of 1,000 drops ACKs."""
         if not self.rate:
-            return math.ceil(MAX_PATH_BYTES / FRAME_BYTES)
+            return math.ceil(_MAX_PATH_BYTES / FRAME_BYTES)
         return 10_000 + 4 * math.ceil(self.pipe_bytes / self.frame_bytes)
 
     def netem(self, delay_s: float | None = None, loss: float = 0.0) -> Netem | None:
+        """Return the netem that a builder gives a port, or None if it has no delay and no loss."""
         if not (delay_s or loss):
             return None
         keeps_order = bool(delay_s) and any(event.rtt for event in self.events)
@@ -170,7 +181,8 @@ class Shaping(Roles):
         name, options = queues.options_of(
             self.queue or _FIFO, self.buffer, lambda size: self._in_bytes(size, rate), self.frame_bytes, rate
         )
-        size, marks = self._in_bytes(self.buffer, rate), self.ecn and name not in queues.FIFOS
+        size = self._in_bytes(self.buffer, rate)
+        marks = self.ecn and name not in queues.FIFOS
         return Bottleneck(round(rate), size, self.burst_bytes(rate), name, tuple(options.items()), marks)
 
     @model_validator(mode="after")
@@ -178,34 +190,28 @@ class Shaping(Roles):
         if self.rate and not self.buffer:
             raise ValueConflict("rate", "the key 'buffer' is missing. Add it, as in buffer: 2bdp")
         if not self.rate and (self.buffer or self.burst):
-            raise ValueConflict(
-                "rate", "the key 'rate' is missing. Add it, or leave out 'buffer' and 'burst' too."
-            )
-        for key in ("queue", "jitter", "reverse_rate", "events"):
+            hint = "Add it, or leave out 'buffer' and 'burst' too."
+            raise ValueConflict("rate", f"the key 'rate' is missing. {hint}")
+        for key in _NEED_A_BOTTLENECK:
             if getattr(self, key) and not self.rate:
                 raise ValueConflict(
                     key, f"the key 'rate' is missing, and '{key}' needs a bottleneck. Add it."
                 )
-        sizes = (self.buffer, *((self.queue.min, self.queue.max) if self.queue else ()))
+        sizes = (self.buffer, self.queue.min, self.queue.max) if self.queue else (self.buffer,)
         if not self.rtt and any(size and size.kind == "bdp" for size in sizes):
-            raise ValueConflict(
-                "buffer", "the key 'rtt' is missing, and a BDP needs it. Add it, or give bytes."
-            )
+            cause = "the key 'rtt' is missing, and a BDP needs it"
+            raise ValueConflict("buffer", f"{cause}. Add it, or give bytes.")
         if self.buffer and self.buffer.kind == "packets" and not self.buffer.value.is_integer():
             raise ValueConflict("buffer", "a queue holds whole packets. Round the buffer.")
+        hint = f"Give {self.frame_bytes}B or more."
         for rate in filter(None, (self.rate, self.reverse_rate)):
             if self.buffer and (size := self._in_bytes(self.buffer, rate)) < self.frame_bytes:
-                raise ValueConflict(
-                    "buffer", f"a buffer of {size} bytes holds no packet. Give {self.frame_bytes}B or more."
-                )
+                raise ValueConflict("buffer", f"a buffer of {size} bytes holds no packet. {hint}")
         if self.burst and self.burst < self.frame_bytes:
-            raise ValueConflict(
-                "burst", f"the burst is less than a packet. Give {self.frame_bytes}B or more."
-            )
-        if self.pipe_bytes > MAX_PATH_BYTES:
-            raise ValueConflict(
-                "buffer", "the BDP and the buffer come to over 500MB. Lower the rate, RTT or buffer."
-            )
+            raise ValueConflict("burst", f"the burst is less than a packet. {hint}")
+        if self.pipe_bytes > _MAX_PATH_BYTES:
+            cause = "the BDP and the buffer come to over 500MB"
+            raise ValueConflict("buffer", f"{cause}. Lower the rate, RTT or buffer.")
         if self.counts_packets and self.offload == "on":
             cause = "with loss, jitter or a queue that counts packets"
             raise ValueConflict("offload", f"{cause}, offload would drop whole bursts. Use 'auto'.")
@@ -214,15 +220,10 @@ class Shaping(Roles):
     @model_validator(mode="after")
     def _changes_in_order(self) -> Shaping:
         if any(later.at - earlier.at < 0.0999 for earlier, later in pairwise(self.events)):
-            raise ValueConflict(
-                "events", "these are out of order, or too close. Leave 0.1 s or more between them."
-            )
-        rtts = [event.rtt for event in self.events if event.rtt]
-        if (rtts or self.jitter) and not self.rtt:
-            raise ValueConflict(
-                "events" if rtts else "jitter", "the key 'rtt' is missing. Add the one to start from."
-            )
+            hint = "Leave 0.1 s or more between them."
+            raise ValueConflict("events", f"these are out of order, or too close. {hint}")
+        changes_rtt = any(event.rtt for event in self.events)
+        if (changes_rtt or self.jitter) and not self.rtt:
+            key = "events" if changes_rtt else "jitter"
+            raise ValueConflict(key, "the key 'rtt' is missing. Add the one to start from.")
         return self
-
-
-_FIFO = Queue.model_construct(kind="fifo")

@@ -1,4 +1,4 @@
-"""A network as a builder describes it."""
+"""The network that a builder describes, and the cores and GPUs that a run takes from its nodes."""
 
 from __future__ import annotations
 
@@ -6,7 +6,12 @@ import hashlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
+from fabrepro.core.text import count
+
+# A cell's need for a set-up starts with this, and a run on GPUs has the need `gpu`.
 SETUP = "set-up "
+GPU = "gpu"
+HOW_TO_GET_GPUS = "Use a machine with NVIDIA GPUs, and name a build for them with --program lmp=PATH."
 ETHERNET_BYTES = 14
 FRAME_BYTES = 1500 + ETHERNET_BYTES
 
@@ -16,7 +21,7 @@ class Bottleneck:
     rate_bps: int
     buffer_bytes: int
     burst_bytes: int
-    # By tc's names, in base units.
+    # The queue and its options have tc's names. The values are in base units.
     queue: str = "bfifo"
     options: tuple[tuple[str, float], ...] = ()
     marks_ecn: bool = False
@@ -24,17 +29,19 @@ class Bottleneck:
 
 @dataclass(frozen=True)
 class Netem:
+    """The delay and loss of a port. Runs store it, so a new field needs a default that means "off"."""
+
     delay_s: float
     loss_fraction: float
     limit_packets: int
-    # Packets wait for a slot and leave together. Slots are up to this far apart, at random.
+    # Packets wait for a slot and leave together. The gap between slots is random, up to this length.
     slot_s: float = 0.0
     jitter_s: float = 0.0
     # No packet overtakes another, however the delay changes.
     keeps_order: bool = False
-    # Its delay makes up the path's RTT, and follows a change of that.
+    # Its delay is part of the path's RTT, and changes when the RTT does.
     holds_rtt: bool = False
-    # Rare gaps between slots are longer than `slot_s`, up to this.
+    # A few gaps between slots are longer than `slot_s`, up to this length.
     stall_s: float = 0.0
 
 
@@ -47,7 +54,7 @@ class Port:
     address: str  # in a /24 that it shares with the link's other ends
     netem: Netem | None = None
     bottleneck: Bottleneck | None = None
-    # The bottleneck is that of the way back, from the receivers.
+    # The bottleneck is on the way back, from the receivers to the senders.
     is_back: bool = False
 
 
@@ -60,11 +67,11 @@ class Node:
     name: str
     routes: tuple[tuple[str, str], ...] = ()  # (subnet, gateway)
     forwards: bool = False
-    # For a testbed that makes its nodes: at which of the slice's sites, and at least how large.
+    # A testbed that creates its nodes puts this one at this site of the slice, with at least this size.
     site: int = 0
     cores: int = 0
     memory_bytes: int = 0
-    # Where there are too few hosts, the topology does without it.
+    # The node is left out if there are too few hosts.
     is_spare: bool = False
 
 
@@ -79,24 +86,26 @@ class Path:
     rtt_s: float | None
     loss_fraction: float
     bottleneck: Bottleneck | None
-    # Of the unshaped path, where it was measured.
+    # These two describe the unshaped path, if it was measured.
     base_rtt_s: float = 0.0
     capacity_bps: float = 0.0
-    # What events, or a queue on the way back, can make of it.
+    # Events, jitter or a queue on the way back can raise the rate to this, and the RTT by this much.
     peak_rate_bps: float = 0.0
     more_rtt_s: float = 0.0
 
     @property
     def rate_bps(self) -> float:
+        """Return the bottleneck's rate, or the measured capacity if there is no bottleneck."""
         return self.bottleneck.rate_bps if self.bottleneck else self.capacity_bps
 
     @property
     def most_bps(self) -> float:
+        """Return the highest rate that the path has at any time, in either direction."""
         return max(self.rate_bps, self.peak_rate_bps)
 
     @property
     def pipe_bytes(self) -> int:
-        """The BDP and the buffer. A real path's own buffer is taken to be another BDP."""
+        """Return the BDP plus the buffer. A real path's own buffer is assumed to be one more BDP."""
         rtt_s = (self.rtt_s or self.base_rtt_s) + self.more_rtt_s
         bdp = self.most_bps * rtt_s / 8
         return round(bdp + (self.bottleneck.buffer_bytes if self.bottleneck else bdp))
@@ -104,14 +113,18 @@ class Path:
 
 @dataclass(frozen=True)
 class Event:
-    """The path from a moment on."""
+    """The state of the path from a given time on."""
 
     at_s: float
     bottleneck: Bottleneck
     back: Bottleneck
-    # Against the RTT that each path began with.
+    # This is added to the RTT that each path began with.
     more_rtt_s: float
     loss_fraction: float
+
+    def shaper(self, is_back: bool) -> Bottleneck:
+        """Return the bottleneck of the way back, or that of the way forward."""
+        return self.back if is_back else self.bottleneck
 
 
 @dataclass(frozen=True)
@@ -127,6 +140,7 @@ class Setup:
 
     @property
     def files(self) -> list[str]:
+        """Return the names of the study's files that the set-up installs."""
         return [name for name in (*self.kernel, self.module_file, self.playbook) if name]
 
 
@@ -134,7 +148,7 @@ class Setup:
 class Filter:
     """A u32 filter that says whether a packet bypasses the loss and the queue of every port."""
 
-    # Lower ones are tried first.
+    # Filters with a lower number are tried first.
     priority: int
     matches: tuple[str, ...]
     bypasses: bool
@@ -146,101 +160,107 @@ class Topology:
     links: tuple[Link, ...] = ()
     path: Path | None = None
     offload: bool = True
-    # Fitted to real machines, which have other traffic and other work.
+    # It has been fitted to real machines, which have other traffic and other work.
     is_real: bool = False
-    # Those of further senders, which share the first one's bottleneck.
+    # These are the paths of further senders, which share the first one's bottleneck.
     other_paths: tuple[Path, ...] = ()
-    # The study turned it on, so no workload turns it off.
+    # The study turned offload on, so no workload turns it off.
     keeps_offload: bool = False
-    # What the way back gets once it is shaped.
+    # The way back gets this bottleneck if it is shaped.
     back: Bottleneck | None = None
-    # 0 leaves the devices' own.
+    # With 0, the devices keep their own MTU.
     mtu_bytes: int = 0
     events: tuple[Event, ...] = ()
-    # Each a node, a sysctl or the path of a module's parameter, and its value.
+    # Each entry has a node, a sysctl's name or the path of a module's parameter, and a value.
     sysctls: tuple[tuple[str, str, str], ...] = ()
     setups: tuple[Setup, ...] = ()
-    # Without any, the ports have no bypass.
+    # Without filters, the ports have no bypass.
     filters: tuple[Filter, ...] = ()
 
     @property
     def frame_bytes(self) -> int:
+        """Return the size of a full packet with its Ethernet header."""
         return self.mtu_bytes + ETHERNET_BYTES if self.mtu_bytes else FRAME_BYTES
 
     @property
     def installed(self) -> tuple[Setup, ...]:
-        """The set-ups that take the study's files, and so outlast a run."""
-        return tuple(each for each in self.setups if each.files)
+        """Return the set-ups that install the study's files, and so outlast a run."""
+        return tuple(setup for setup in self.setups if setup.files)
 
     @property
     def setup_needs(self) -> frozenset[str]:
-        """A name for those, as one of a cell's needs."""
+        """Return a name for the installed set-ups, as one of a cell's needs."""
         if not self.installed:
             return frozenset()
         return frozenset([SETUP + hashlib.sha256(repr(self.installed).encode()).hexdigest()[:8]])
 
     @property
     def sources(self) -> list[str]:
-        """The ends that data may leave."""
-        return (
-            self.ends if any(port.is_back for port in self.narrow_ports) else [p.sender for p in self.paths]
-        )
+        """Return the nodes that may send data. These include the receivers if the way back is shaped."""
+        is_two_way = any(port.is_back for port in self.narrow_ports)
+        return self.ends if is_two_way else [path.sender for path in self.paths]
 
     @property
     def narrow_ports(self) -> list[Port]:
+        """Return the ports that have a bottleneck."""
         return [port for link in self.links for port in link if port.bottleneck]
 
     @property
     def paths(self) -> tuple[Path, ...]:
+        """Return the path of every sender, starting with the first."""
         return (self.path, *self.other_paths) if self.path else ()
 
     @property
     def ends(self) -> list[str]:
+        """Return the names of all senders and receivers, each once."""
         return list(dict.fromkeys(node for path in self.paths for node in (path.sender, path.receiver)))
 
     def ports(self, node: str) -> list[Port]:
+        """Return the node's ports, in the order of the links."""
         return [port for link in self.links for port in link if port.node == node]
 
     def address(self, node: str) -> str:
+        """Return the address of the node's first port, or the loopback address if it has none."""
         return next((port.address for port in self.ports(node)), "127.0.0.1")
 
     def with_ports(self, changed: Mapping[Port, Port]) -> Topology:
+        """Return a copy in which each key of `changed` is replaced by its value."""
         return replace(self, links=tuple(tuple(changed.get(p, p) for p in link) for link in self.links))
 
     def with_paths(self, paths: Iterable[Path]) -> Topology:
+        """Return a copy that has these paths, and the same ports."""
         first, *others = paths
         return replace(self, path=first, other_paths=tuple(others))
 
 
-# MERGED: The cores and GPUs that machines have, and those that a run takes.
-# The need of a run on GPUs.
-GPU = "gpu"
-HOW_TO_GET_GPUS = "Use a machine with NVIDIA GPUs, and name a build for them with --program lmp=PATH."
-
-
 @dataclass(frozen=True)
 class Demand:
+    """The MPI ranks, threads per rank and GPUs that a run takes."""
+
     ranks: int
     threads: int = 1
-    # On the first node, which then has all the ranks.
+    # The GPUs are on the first node, which then has all the ranks.
     gpus: int = 0
 
     @property
     def cores(self) -> int:
+        """Return how many cores the run takes, which is one for each thread."""
         return self.ranks * self.threads
 
 
 @dataclass(frozen=True)
 class Capacity:
+    """The cores and GPUs that machines have."""
+
     cores: Mapping[str, int]  # by node
     gpus: int = 0
 
     def of(self, topology: Topology) -> dict[str, int]:
-        """The cores of those of its nodes that are there."""
+        """Return the number of cores of each of the topology's nodes that is present."""
         return {node.name: self.cores[node.name] for node in topology.nodes if node.name in self.cores}
 
     def place(self, demand: Demand, topology: Topology) -> dict[str, int]:
-        """Ranks by node, each filled before the next. Those that do not fit are left out."""
+        """Return the ranks on each node, filling the nodes in order. Ranks that do not fit are left out."""
         placed: dict[str, int] = {}
         for node, cores in list(self.of(topology).items())[: 1 if demand.gpus else None]:
             if ranks := min(cores // demand.threads, demand.ranks - sum(placed.values())):
@@ -248,11 +268,12 @@ class Capacity:
         return placed
 
     def holds(self, demand: Demand, topology: Topology) -> bool:
+        """Return whether there are enough cores and GPUs for the demand."""
         return demand.gpus <= self.gpus and sum(self.place(demand, topology).values()) == demand.ranks
 
     def __str__(self) -> str:
         cores = sum(self.cores.values())
-        gpus = f" and {self.gpus} GPU{'s' * (self.gpus > 1)}" * bool(self.gpus)
-        return f"{cores} core{'s' * (cores > 1)}{gpus}" + f" on {len(self.cores)} nodes" * (
-            len(self.cores) > 1
-        )
+        text = f"{cores} cores" if cores > 1 else f"{cores} core"
+        if self.gpus:
+            text += f" and {count(self.gpus, 'GPU')}"
+        return f"{text} on {len(self.cores)} nodes" if len(self.cores) > 1 else text

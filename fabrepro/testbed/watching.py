@@ -17,22 +17,22 @@ from fabrepro.testbed.graph import ports_along
 from fabrepro.testbed.job import PYTHON, Command, output_of
 from fabrepro.testbed.topology import Port, Topology
 
-# A background command, given how long after its start the run's clock reads 0.
+# This takes the time from a command's start until the run's clock reads 0, and returns the command.
 StepAt = Callable[[float], Command]
 
 
 class QueueSample(NamedTuple):
     time_s: float
     backlog_bytes: int
-    # So far. A stored run may lack them.
+    # These count from the start of the run. A stored run may lack them.
     drops: int | None
     marks: int | None
-    # Sent, or dropped after they were queued.
+    # These bytes have been sent, or were dropped after they were queued.
     left_bytes: int | None = None
 
 
 def on_node(name: str, node: str, program: str, *arguments: object) -> Command:
-    """`program` is one of on_node/."""
+    """Return the background command that runs one of the programs in on_node/ from its text."""
     argv = (PYTHON, "-I", "-S", "-", *(f"{a:.6f}" if isinstance(a, float) else str(a) for a in arguments))
     return Command(name, node, argv, _text(program), background=True)
 
@@ -44,13 +44,15 @@ def with_meter(supervisor: Command) -> Command:
 
 
 def sampled_queues(topology: Topology) -> dict[str, Port]:
-    """Those that the first path meets on its round trip, by the name of the step that samples each."""
+    """Return the bottlenecks on the first path's round trip, by the name of the step that samples each."""
     along = ports_along(topology.path, topology) if topology.path else ()
     ports = sorted((port for port in along if port.bottleneck), key=lambda port: port.is_back)
-    return {"backlog" + f"-{port.node}-{port.name}" * bool(n): port for n, port in enumerate(ports)}
+    return {f"backlog-{port.node}-{port.name}" if n else "backlog": port for n, port in enumerate(ports)}
 
 
 def sample_queues(topology: Topology, for_s: float) -> Iterator[StepAt]:
+    """Yield a step for each sampled queue, which samples it ten times a second."""
+
     def sample(name: str, port: Port) -> StepAt:
         is_fifo = bool(port.bottleneck and port.bottleneck.queue.endswith("fifo"))
         return lambda after_s: replace(
@@ -62,6 +64,7 @@ def sample_queues(topology: Topology, for_s: float) -> Iterator[StepAt]:
 
 
 def queue_samples(folder: pathlib.Path, name: str) -> list[QueueSample]:
+    """Return the samples that the named step printed."""
     line = r"^(\d+\.\d+) (\d+)(?: (\d+) (\d+))?(?: (\d+))?$"
     return [
         QueueSample(float(time), int(size), *(int(count) if count else None for count in counts))
@@ -69,35 +72,39 @@ def queue_samples(folder: pathlib.Path, name: str) -> list[QueueSample]:
     ]
 
 
-def is_changed(every: Sequence[Topology], node: str) -> bool:
-    return any(stage.ports(node) != every[0].ports(node) for stage in every[1:])
+def is_changed(states: Sequence[Topology], node: str) -> bool:
+    """Return whether any event changes one of the node's ports."""
+    return any(state.ports(node) != states[0].ports(node) for state in states[1:])
 
 
 def carry_out_events(topology: Topology) -> Iterator[StepAt]:
-    """Each node keeps its own time, since a message to it would wait in the very queue that it changes."""
-    every = stages(topology)
+    """Yield a step for each node that events change, which applies them by its own clock.
+
+    A message to the node would wait in the very queue that it is to change.
+    """
+    states = stages(topology)
 
     def change(node: str) -> StepAt:
-        batches = (shaping.changes(before, after, node) for before, after in pairwise(every))
-        words = [
-            word
-            for event, batch in zip(topology.events, batches, strict=True)
-            for word in (event.at_s, batch)
-        ]
+        batches = (shaping.changes(before, after, node) for before, after in pairwise(states))
+        words: list[object] = []
+        for event, batch in zip(topology.events, batches, strict=True):
+            words += [event.at_s, batch]
         listings = json.dumps(shaping.queue_listings(topology, node))
         peers = json.dumps(shaping.peers(node, topology))
         return lambda after_s: on_node(f"{node}-events", node, "events", listings, peers, after_s, *words)
 
-    return (change(node) for node in shaping.shaped_nodes(topology) if is_changed(every, node))
+    return (change(node) for node in shaping.shaped_nodes(topology) if is_changed(states, node))
 
 
 def time_connections(name: str, node: str, table: str, port: int, count: int, within_s: float) -> Command:
+    """Return the step that measures how long it takes until a port has `count` connections."""
     return on_node(name, node, "watch", "port", table, port, count, f"{within_s:g}")
 
 
 def time_to_connect(folder: pathlib.Path, name: str) -> float | None:
-    found = re.fullmatch(r"\d+\.\d+\n", output_of(folder, name))
-    return float(found[0]) if found else None
+    """Return what a `time_connections` step measured, or None if the connections never came."""
+    match = re.fullmatch(r"\d+\.\d+\n", output_of(folder, name))
+    return float(match[0]) if match else None
 
 
 @cache

@@ -10,8 +10,8 @@ from fabrepro.workloads.base import Workload
 
 def workload(kind: str) -> Workload:
     """Return the workload that a study names with `kind`."""
-    found: Workload = WORKLOADS.get(kind)
-    return found
+    chosen: Workload = WORKLOADS.get(kind)
+    return chosen
 
 
 def parse_log(data: bytes) -> Iterator[dict[str, object]]:

@@ -1,4 +1,4 @@
-"""What every workload offers."""
+"""The interface of a workload, and the types of the metrics and judgements that it returns."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Literal
 
+from fabrepro.core.text import join
 from fabrepro.study.fields import Model
 from fabrepro.study.units import SUFFIX, Kind
 from fabrepro.testbed.job import Cost, Facts, Job, Outcome, Software
@@ -17,38 +18,44 @@ from fabrepro.testbed.topology import Demand, Topology
 Status = Literal["valid", "invalid", "failed"]
 Metrics = Mapping[str, float | None]  # by column
 
+# This is a cause, and a hint at what the user can do about it.
+Problem = tuple[str, str]
+
 
 @dataclass(frozen=True)
 class Metric:
     name: str
     kind: Kind
     label: str
-    # Plotted by default; the others describe the run more than they are its result.
+    # It is plotted by default. The other metrics mostly describe the run, and are not its result.
     headline: bool = False
-    # Of the flows with this name, and not of the whole run.
+    # It covers only the flows with this name, and not the whole run.
     group: str = ""
-    # Its name among the parts that a run's time is broken into.
+    # This is its name among the parts that a run's time is divided into.
     part: str = ""
     signed: bool = False
-    # Such as "median", where it sums many samples up.
+    # If it summarises many samples, this says how, as in "median".
     statistic: str = ""
-    # Of this part of the run's time.
+    # It covers only this phase of the run.
     phase: str = ""
     # It is read from the output of one of the study's own commands.
     is_users: bool = False
 
     @property
     def title(self) -> str:
-        whose, when = f" of {self.group}" * bool(self.group), f", {self.phase}" * bool(self.phase)
+        """Return the metric's full name for people, as in "median latency of web, after"."""
+        whose = f" of {self.group}" if self.group else ""
+        when = f", {self.phase}" if self.phase else ""
         return f"{self.statistic} {self.label}{whose}{when}".strip()
 
     @property
     def variant(self) -> str:
-        """What tells it from others with its label."""
-        return ", ".join(filter(None, (self.statistic, self.group, self.phase))) or "all"
+        """Return the words that tell it apart from other metrics with the same label."""
+        return join((self.statistic, self.group, self.phase), ", ") or "all"
 
     @property
     def column(self) -> str:
+        """Return its column in runs.csv, which is its name with the suffix of its unit."""
         return self.name + SUFFIX[self.kind]
 
 
@@ -62,19 +69,19 @@ class Computation:
     """A run that is timed on cores or GPUs of its own."""
 
     demand: Demand
-    # Its ranks, atoms and the like. runs.csv has them, and an imported row must agree with them.
+    # These are its ranks, atoms and the like. runs.csv has them, and an imported row must agree with them.
     counts: Mapping[str, int]
-    # Those of the study's that it names.
+    # These are the study's files that it names.
     files: Sequence[str]
-    # The same for runs that differ only in their number of ranks or GPUs.
+    # This is the same for runs that differ only in their number of ranks or GPUs.
     problem: str
     # The problem grows with that number.
     is_weak: bool
-    # The column that speed-up is taken from.
+    # Speed-up is computed from this column.
     time: str
 
 
-# What a run can have over time, in the order of a figure's rows.
+# A run can have these series over time. They are in the order of a figure's rows.
 SERIES: dict[str, Kind] = {
     "goodput": "rate",
     "rtt": "time",
@@ -88,8 +95,8 @@ SERIES: dict[str, Kind] = {
 }
 # Each point of these is an observation of its own, so a CDF can pool them.
 _SAMPLES = ("latency", "fct")
-# The metric that a study has only if its runs have that series.
-_WITH = {
+# A study has a series only if it has this metric, or else the metric of the same name.
+_METRIC_OF_SERIES = {
     "rtt": "mean_rtt",
     "ssthresh": "cwnd",
     "latency": "latency_p50",
@@ -99,32 +106,36 @@ _WITH = {
 
 
 def series_of(metrics: Mapping[str, Metric]) -> list[str]:
-    return [name for name in SERIES if _WITH.get(name, name) in metrics]
+    """Return the names of the series that runs with these metrics have."""
+    return [name for name in SERIES if _METRIC_OF_SERIES.get(name, name) in metrics]
 
 
 def samples_of(metrics: Mapping[str, Metric]) -> dict[str, Metric]:
+    """Return a metric for each series whose points a CDF can pool, by the name of the series."""
     named = (name for name in _SAMPLES if name in series_of(metrics) and name not in metrics)
-    return {name: Metric(name, SERIES[name], metrics[_WITH[name]].label) for name in named}
+    return {name: Metric(name, SERIES[name], metrics[_METRIC_OF_SERIES[name]].label) for name in named}
 
 
 @dataclass(frozen=True)
 class Series:
     name: str
     points: Sequence[tuple[float, float]]  # each a time and a value
-    # Before this, the run was warming up.
+    # Before this time, the run was warming up.
     counts_from_s: float
     flow: int | None = None
     group: str = ""
 
     @property
     def kind(self) -> Kind:
+        """Return the kind of quantity that the values are."""
         return SERIES[self.name]
 
 
 @dataclass(frozen=True)
 class Doubt:
+    # This says why an imported run may be wrong.
     reason: str
-    # Otherwise the run is only flagged.
+    # If this is false, the run still counts and is only flagged.
     is_fatal: bool
 
 
@@ -133,7 +144,7 @@ class Obstacle:
     """Why a metric of a valid run may say more about the machine than about the study."""
 
     cause: str
-    # Otherwise it may be a count that no machine changes, which shows in its being the same in every run.
+    # If this is false, the metric may be a count that no machine changes, which is the same in every run.
     is_timed: bool
 
 
@@ -143,18 +154,13 @@ class Judgement:
     reason: str = ""
     metrics: Metrics = field(default_factory=dict)
     flows: Sequence[Mapping[str, object]] = ()
-    # A stage's results. Its one run has all its replicates or seeds.
+    # These are the results of a pipeline's stage, whose one run has all its replicates or seeds.
     by_repeat: Mapping[int, Metrics] = field(default_factory=dict)
-    # By column.
-    obstacles: Mapping[str, Obstacle] = field(default_factory=dict)
+    obstacles: Mapping[str, Obstacle] = field(default_factory=dict)  # by column
     # The failure points to a mistake in the study, so another attempt would go the same way.
     is_mistake: bool = False
     # The program refused its input. It is not run again, nor is anything that reads its output.
     is_refusal: bool = False
-
-
-# A cause, and a hint at what the user can do about it.
-Problem = tuple[str, str]
 
 
 class Workload(ABC):

@@ -84,12 +84,12 @@ BAD_RUNS = {
 
 def test_a_command_that_goes_wrong_is_no_evidence(tmp_path):
     def experiment(written):
-        rule = ", valid: n < 400" * ("metrics" in written)
+        rule = ", valid: n < 400" if "metrics" in written else ""
         return f"{{kind: command, duration: 1s, commands: {{{written}}}{rule}}}"
 
     lines = [f"  e{n}: {{workload: {experiment(written)}}}" for n, written in enumerate(BAD_RUNS)]
-    found = run_cells(plan_of("\n".join([LINE, "experiments:", *lines])), tmp_path)
-    for (status, reason), [judgement] in zip(BAD_RUNS.values(), found.values(), strict=True):
+    results = run_cells(plan_of("\n".join([LINE, "experiments:", *lines])), tmp_path)
+    for (status, reason), [judgement] in zip(BAD_RUNS.values(), results.values(), strict=True):
         assert (judgement.status, reason in judgement.reason, judgement.metrics) == (status, True, {}), (
             judgement
         )
@@ -151,17 +151,17 @@ def test_numbers_are_read_however_they_are_printed(values, between, end):
         ["[warning] starting", *(json.dumps({"p": {"99.9": value}}, indent=1) for value in values)]
     )
     log = "".join(f"took {value!r} s{end}" for value in values)
-    found = [
+    results = [
         reading(table, csv="it", take="max"),
         reading(stream, json="p.99.9", take="max"),
         reading(json.dumps([{"a": value} for value in values]), json="*.a", take="max"),
         reading(log, pattern=r"(took) (?P<it>\S+) s$", take="max"),
     ]
-    assert found == [max(values)] * 4
+    assert results == [max(values)] * 4
 
 
 @pytest.mark.parametrize(
-    ("text", "keys", "said"),
+    ("text", "keys", "message"),
     [
         ('{"all": [\n{"it": 1},\n{"it": ', {"json": "it"}, "has no it"),
         ('{"it": NaN}', {"json": "it"}, "not a number"),
@@ -179,8 +179,8 @@ def test_numbers_are_read_however_they_are_printed(values, between, end):
         ("took 1,234 s", {"pattern": r"took (\S+)"}, "'1,234' for it"),
     ],
 )
-def test_doubtful_output_gives_no_number(text, keys, said):
-    with pytest.raises(ValueError, match=said):
+def test_doubtful_output_gives_no_number(text, keys, message):
+    with pytest.raises(ValueError, match=message):
         reading(text, **keys)
 
 
@@ -199,7 +199,7 @@ def test_the_documented_builder_runs_with_consent_and_its_record_opens_without(t
 
 
 @pytest.mark.parametrize(
-    ("links", "narrow", "said"),
+    ("links", "narrow", "message"),
     [
         (["sa", "ar", "rs"], ["ar"], "exactly one way"),
         (["sa", "ar"], ["sa"], "must start at a router"),
@@ -207,8 +207,8 @@ def test_the_documented_builder_runs_with_consent_and_its_record_opens_without(t
         (["sa", "ar"], ["ax"], "no link from 'a' to 'x'"),
     ],
 )
-def test_a_network_that_could_not_be_shaped_is_refused(links, narrow, said):
-    with pytest.raises(ValueError, match=said):
+def test_a_network_that_could_not_be_shaped_is_refused(links, narrow, message):
+    with pytest.raises(ValueError, match=message):
         network(
             Shaping(rate="1Mbit", rtt="9ms", buffer="9p"),
             list(map(tuple, links)),

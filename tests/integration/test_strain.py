@@ -55,7 +55,7 @@ IPERF3, STARVED = (0, 0.1, 1.0, 0), (0, 0.1, 0.7, 0.6)
 
 
 @pytest.mark.parametrize(
-    ("shares", "used", "said"),
+    ("shares", "used", "cause"),
     [
         (STOLEN, 0.5, "a hypervisor took 40% of a core of sender"),
         (INTERRUPTS, 0.5, "interrupts took 97% of a core of sender"),
@@ -65,17 +65,18 @@ IPERF3, STARVED = (0, 0.1, 1.0, 0), (0, 0.1, 0.7, 0.6)
         (IDLE, 0.1, ""),
     ],
 )
-def test_a_busy_core_is_a_fault_only_where_the_link_was_not_filled(shares, used, said, tmp_path):
-    """The watchers' output is synthetic."""
+def test_a_busy_core_is_a_fault_only_where_the_link_was_not_filled(shares, used, cause, tmp_path):
+    """Use synthetic output in place of the watchers'."""
     topology = plan_of(STUDY).cells[0].topology
-    for step in (steps := watchers(topology)):
+    steps = watchers(topology)
+    for step in steps:
         queue = [[n / 50, 0, round(used * 2.5e6 * n / 50)] for n in range(200)]
         cores = [[n / 2, *(shares if step.node == "sender" else IDLE)] for n in range(1, 8)]
         queues = {port.name: queue for port in topology.ports(step.node) if port.bottleneck}
         (tmp_path / f"{step.name}.out").write_text(json.dumps({"queues": queues, "cores": cores}))
     job = Job("job", 1, topology, {}, steps, 60, Cost(4))
-    found = "; ".join(real_hosts.strain_faults(job, tmp_path))
-    assert said in found and bool(said) == bool(found)
+    faults = "; ".join(real_hosts.strain_faults(job, tmp_path))
+    assert cause in faults and bool(cause) == bool(faults)
 
     (tmp_path / "router-strain.out").unlink()
     assert list(real_hosts.strain_faults(job, tmp_path)) == ["the load of router was not read back"]
@@ -84,15 +85,16 @@ def test_a_busy_core_is_a_fault_only_where_the_link_was_not_filled(shares, used,
 
 
 @pytest.mark.parametrize(
-    ("times_s", "said"), [([0.5, 1.1, 3.0, 3.6], "sender stood still for 45%"), ([0.5, 1.2, 2.0, 2.7], "")]
+    ("times_s", "cause"), [([0.5, 1.1, 3.0, 3.6], "sender stood still for 45%"), ([0.5, 1.2, 2.0, 2.7], "")]
 )
-def test_a_node_that_was_paused_is_a_fault(times_s, said, tmp_path):
-    """The watchers' output is synthetic."""
+def test_a_node_that_was_paused_is_a_fault(times_s, cause, tmp_path):
+    """Use synthetic output in place of the watchers'."""
     topology = plan_of(STUDY).cells[0].topology
-    for step in (steps := watchers(topology)):
+    steps = watchers(topology)
+    for step in steps:
         queue = [[n / 50, 0, 25_000 * n] for n in range(200)]
         cores = [[at_s, *IDLE] for at_s in (times_s if step.node == "sender" else (0.5, 1, 1.5))]
         queues = {port.name: queue for port in topology.ports(step.node) if port.bottleneck}
         (tmp_path / f"{step.name}.out").write_text(json.dumps({"queues": queues, "cores": cores}))
-    found = "; ".join(real_hosts.strain_faults(Job("job", 1, topology, {}, steps, 60, Cost(4)), tmp_path))
-    assert said in found and bool(said) == bool(found)
+    faults = "; ".join(real_hosts.strain_faults(Job("job", 1, topology, {}, steps, 60, Cost(4)), tmp_path))
+    assert cause in faults and bool(cause) == bool(faults)

@@ -50,10 +50,10 @@ def test_more_processes_than_cores_refute_nothing_and_a_count_still_decides(tmp_
     (tmp_path / "study.yaml").write_text(STUDY)
     (tmp_path / "analysis.py").write_text(ANALYSIS)
     one_core = ["taskset", "-c", str(min(os.sched_getaffinity(0))), sys.executable, "-m", "fabrepro"]
-    said = fabrepro("reproduce", ".", "--yes", "--out=record", cwd=tmp_path, command=one_core).stderr
-    assert "1 core, and other work keeps" in said
+    message = fabrepro("reproduce", ".", "--yes", "--out=record", cwd=tmp_path, command=one_core).stderr
+    assert "1 core, and other work keeps" in message
     quick, *others = verdicts(tmp_path / "record")["claims"]
-    assert [each["verdict"] for each in (quick, *others)] == [
+    assert [claim["verdict"] for claim in (quick, *others)] == [
         "undecided",
         "supported",
         "supported",
@@ -67,8 +67,8 @@ def test_a_secret_that_a_local_command_prints_stays_out_of_the_record(tmp_path, 
     monkeypatch.setenv("MY_API_TOKEN", "made-up-for-this-test")
     workload = "{kind: command, duration: 1s, commands: {show: {run: [printenv, MY_API_TOKEN]}}}"
     (tmp_path / "study.yaml").write_text(f"topology: {{builder: single_node}}\nworkload: {workload}")
-    said = fabrepro("reproduce", ".", "--yes", "--repeats=1", "--out=record", cwd=tmp_path).stderr
-    assert "printed the value of MY_API_TOKEN" in said
+    message = fabrepro("reproduce", ".", "--yes", "--repeats=1", "--out=record", cwd=tmp_path).stderr
+    assert "printed the value of MY_API_TOKEN" in message
     files = (file for file in tmp_path.glob("record/**/*") if file.is_file())
     assert not any(b"made-up-for" in file.read_bytes() for file in files)
 
@@ -90,7 +90,7 @@ def test_other_work_on_a_commands_core_is_measured(tmp_path):
 
 
 def usage(threads, cores=4, load=0.0, **more):
-    """A synthetic second with so many runnable threads, on cores that are shared out evenly."""
+    """Return the usage of one synthetic second with this many runnable threads, on evenly shared cores."""
     cpu_s = threads * min(1, cores / ((threads + load) or 1))
     return replace(
         Usage(cores, cores, 1.0, cpu_s, threads - cpu_s, min(load, cores - cpu_s), 0, {threads: 1.0}), **more
@@ -100,15 +100,15 @@ def usage(threads, cores=4, load=0.0, **more):
 def obstacles(folder, commands, usages, sweep="{}"):
     workload = f"{{kind: command, duration: 1s, commands: {{{commands}}}}}"
     [cell] = plan_of(f"topology: {{builder: single_node}}\nworkload: {workload}\nsweep: {sweep}").cells
-    for name, each in usages.items():
-        line = f"\nfabrepro-usage {json.dumps(asdict(each))}" if each else ""
+    for name, used in usages.items():
+        line = f"\nfabrepro-usage {json.dumps(asdict(used))}" if used else ""
         (folder / f"command-{name}.err").write_text(f"{line}\nfabrepro: took 1.0 s\n")
     job = Job("job", 1, cell.topology, {}, (), 60, Cost(1))
     return with_obstacles(Judgement("valid"), cell.settings, job, Outcome(), folder).obstacles
 
 
 @pytest.mark.parametrize(
-    ("keys", "threads", "used", "said"),
+    ("keys", "threads", "used", "message"),
     [
         ("run: [x]", None, usage(1), ""),
         ("run: [x]", None, usage(2, load=1.5), ""),
@@ -128,10 +128,10 @@ def obstacles(folder, commands, usages, sweep="{}"):
         ("run: [x]", None, usage(8, cores=2, machine_cores=64), "2 cores by its CPU quota"),
     ],
 )
-def test_what_a_command_asked_of_the_cores_decides(keys, threads, used, said, tmp_path):
+def test_what_a_command_asked_of_the_cores_decides(keys, threads, used, message, tmp_path):
     sweep = f"{{threads: [{threads}]}}" if threads else "{}"
     found = obstacles(tmp_path, f"it: {{{keys}}}", {"it": used}, sweep)
-    assert said in found["it_time_s"].cause if said else not found
+    assert message in found["it_time_s"].cause if message else not found
 
 
 def test_a_starved_server_spoils_its_clients_time(tmp_path):
@@ -189,7 +189,7 @@ workload:
 
 
 @pytest.mark.parametrize(
-    ("result", "value", "threads", "used", "said"),
+    ("result", "value", "threads", "used", "message"),
     [
         ("took", 0.5, 1, usage(1), ""),
         ("took", 0.5, 1, usage(1, load=7), "waited for a core"),
@@ -202,7 +202,7 @@ workload:
         ("genes", 2, 16, usage(4), ""),
     ],
 )
-def test_a_stages_timing_needs_its_cores(result, value, threads, used, said, tmp_path):
+def test_a_stages_timing_needs_its_cores(result, value, threads, used, message, tmp_path):
     results = {"took": {"unit": "time"}, "speedup": {}, "genes": {}, "latency_ms": {}}
     results |= {"runtime": {"unit": "time"}, "doubling_time": {"unit": "time"}}
     results["cost"] = {"label": "seconds per loop"}
@@ -211,4 +211,4 @@ def test_a_stages_timing_needs_its_cores(result, value, threads, used, said, tmp
     task |= {"versions": {}, "read": {}, "wrote": {}, "usage": asdict(used), "threads": min(threads, 4)}
     (tmp_path / "stage.json").write_text(json.dumps({"bench": task}))
     found = stages.timing_obstacle(stage, result, [value], [(stage, tmp_path)])
-    assert said in found and bool(said) == bool(found)
+    assert message in found and bool(message) == bool(found)

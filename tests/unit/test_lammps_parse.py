@@ -11,7 +11,8 @@ from decimal import Decimal
 import pytest
 from support import ROOT, SHARED, fabrepro, rows
 
-from fabrepro.workloads.lammps.log import SECTIONS, Loop, is_lammps, parse_log
+from fabrepro.workloads.lammps.log import Loop, is_lammps, parse_log
+from fabrepro.workloads.lammps.log_tables import SECTIONS
 
 VERSION = "22 Jul 2025 - Update 4"
 START = f"""\
@@ -318,11 +319,11 @@ def test_a_cut_log_spares_the_next():
 
 
 def test_damage_never_raises():
-    chance, data = random.Random(1), (LOG + OLD).encode()
+    generator, data = random.Random(1), (LOG + OLD).encode()
     for _ in range(1000):
-        at = chance.randrange(len(data))
-        junk = chance.choice([chance.randbytes(5), b"9" * 5000, b"e+999", b"\n", b"0"])
-        assert parse_log(data[:at] + junk + data[at + chance.randrange(30) :])
+        at = generator.randrange(len(data))
+        junk = generator.choice([generator.randbytes(5), b"9" * 5000, b"e+999", b"\n", b"0"])
+        assert parse_log(data[:at] + junk + data[at + generator.randrange(30) :])
 
 
 @pytest.mark.parametrize("start", ["", "Pair ", "Performance: ", "run 1", "Loop time of ", "ERROR: "])
@@ -418,8 +419,8 @@ def test_public_logs_give_the_known_energies(folder, name, energy):
 
 
 def test_no_cut_of_a_public_log_changes_a_number(folder):
-    chance = random.Random(1)
+    generator = random.Random(1)
     for log in sorted(folder.glob("*/*")):
         data = log.read_bytes()
-        for at in chance.sample(range(len(data)), 50):
+        for at in generator.sample(range(len(data)), 50):
             assert_cut_is_safe(data, at)

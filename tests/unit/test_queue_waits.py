@@ -49,5 +49,5 @@ def test_an_outage_has_no_wait_and_the_time_after_it_has_all():
         return 0 if 2 <= now_s < 4 else 10
 
     samples, _ = simulate(lambda now_s: int(now_s < 3), sends, 6)
-    found = [mean_wait_s(samples, *span, mean_rate(sends)) for span in ((0, 1), (2, 4), (4, 6))]
-    assert found == [0, None, pytest.approx(1.55, rel=0.06)]
+    waits_s = [mean_wait_s(samples, *span, mean_rate(sends)) for span in ((0, 1), (2, 4), (4, 6))]
+    assert waits_s == [0, None, pytest.approx(1.55, rel=0.06)]

@@ -34,30 +34,32 @@ def test_the_lab_refuses_a_time_that_its_tick_would_round_up():
     assert "tcp_rto_min_us of 0.3 ms would act as 1 ms" in Lab().why_unsupported(min_rto(300))
     assert "would act as 2 ms" in Lab().why_unsupported(min_rto(1400))
     assert "tupdate of 0.5 ms" in Lab().why_unsupported(topology("queue: {kind: pie, tupdate: 500us}"))
-    for kept in (
+    for allowed in (
         min_rto(1000),
         min_rto(3000),
         min_rto(200_500),
         topology("queue: {kind: pie, tupdate: 15ms}"),
     ):
-        assert not Lab().why_unsupported(kept)
+        assert not Lab().why_unsupported(allowed)
 
 
 def test_a_real_hosts_tick_is_read_from_its_kernel():
-    said = subprocess.run(congestion.probe(sys.executable), capture_output=True, text=True, check=True).stdout
-    assert pytest.approx(1 / roles.tick_of(by_path(said)), rel=0.01) in (100, 250, 300, 1000)
+    output = subprocess.run(
+        congestion.probe(sys.executable), capture_output=True, text=True, check=True
+    ).stdout
+    assert pytest.approx(1 / roles.tick_of(by_path(output)), rel=0.01) in (100, 250, 300, 1000)
     with pytest.raises(BadInput, match="of 5 ms would act as 8 ms"):
         roles.require_coarse_enough([min_rto(5000)], by_path("timer tick in seconds:0.004"))
 
 
 def test_a_tree_gets_the_tick_without_a_write_through_its_links(tmp_path):
-    own = tmp_path / "own"
-    own.write_text("config HZ\n\tint\n\tdefault 100\n")
+    original = tmp_path / "own"
+    original.write_text("config HZ\n\tint\n\tdefault 100\n")
     (tmp_path / "arch/um").mkdir(parents=True)
-    (tmp_path / "arch/um/Kconfig").symlink_to(own)
+    (tmp_path / "arch/um/Kconfig").symlink_to(original)
     build.set_tick(tmp_path)
     assert (tmp_path / "arch/um/Kconfig").read_text().split()[4] == str(round(1 / roles.LAB_TICK_S))
-    assert own.read_text().split()[4:] == ["100"]
+    assert original.read_text().split()[4:] == ["100"]
     assert "CONFIG_HZ=1000" in build.options_lost("CONFIG_HZ=100\n")
 
 

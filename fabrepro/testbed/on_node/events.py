@@ -16,9 +16,10 @@ _AHEAD_S = 0.05
 _DISCARD_PORT = 9
 
 
-def carry_out(
+def _carry_out(
     listings: dict[str, list[str]], peers: list[str], after_s: float, events: list[tuple[float, str]]
 ) -> None:
+    """List the queues just before each event, and then give tc the event's batch."""
     zero, seen = time.monotonic() + after_s, []
     for at_s, batch in events:
         time.sleep(max(0, zero + at_s - _AHEAD_S - time.monotonic()))
@@ -37,4 +38,4 @@ def carry_out(
 
 if __name__ == "__main__":
     timetable = list(zip(map(float, sys.argv[4::2]), sys.argv[5::2]))
-    carry_out(json.loads(sys.argv[1]), json.loads(sys.argv[2]), float(sys.argv[3]), timetable)
+    _carry_out(json.loads(sys.argv[1]), json.loads(sys.argv[2]), float(sys.argv[3]), timetable)

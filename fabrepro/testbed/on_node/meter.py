@@ -17,9 +17,9 @@ class Meter:
 
     def __init__(self) -> None:
         self._cpus = os.sched_getaffinity(0)
-        # By process id, whether it is the program's.
+        # This says for each process id whether the process belongs to the program.
         self._is_ours = dict.fromkeys(_entries("/proc"), False)
-        # By thread id, its seconds on a core and in a run queue.
+        # This has each thread's seconds on a core and in a run queue, by its id.
         self._threads: dict[str, tuple[float, float]] = {}
         self._runnable_s: dict[int, float] = {}
         self._stopping = threading.Event()
@@ -51,7 +51,7 @@ class Meter:
         cpu_s = max(reaped_s, sum(ran_s for ran_s, _ in self._threads.values()))
         topology = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
         cores = len({_text(topology.format(cpu)) or cpu for cpu in self._cpus})
-        found = {
+        usage = {
             "cores": min([cores, *_quotas()]),
             "machine_cores": cores,
             "wall_s": round(self._wall_s, 6),
@@ -61,7 +61,7 @@ class Meter:
             "stolen_s": round(stolen_s, 4),
             "runnable_s": {n: round(seconds, 4) for n, seconds in sorted(self._runnable_s.items())},
         }
-        return json.dumps(found)
+        return json.dumps(usage)
 
     def _sample_until_stopped(self) -> None:
         # The main thread waits for these.
@@ -85,7 +85,8 @@ class Meter:
         runnable = 0
         for pid in (pid for pid, is_ours in self._is_ours.items() if is_ours):
             for thread in _entries(f"/proc/{pid}/task"):
-                runnable += _status(f"/proc/{pid}/task/{thread}")[:1] == ["R"]
+                if _status(f"/proc/{pid}/task/{thread}")[:1] == ["R"]:
+                    runnable += 1
                 if times := _text(f"/proc/{pid}/task/{thread}/schedstat").split():
                     self._threads[thread] = int(times[0]) / 1e9, int(times[1]) / 1e9
         return runnable
@@ -110,7 +111,7 @@ def _quotas() -> list[int]:
             elif "cpu" in controllers.split(","):
                 files = (f"/sys/fs/cgroup/cpu{above}/cpu.cfs_{name}_us" for name in ("quota", "period"))
                 limits.append([_text(file).strip() for file in files])
-    return [max(1, int(each[0]) // int(each[1])) for each in limits if each and each[0].isdigit()]
+    return [max(1, int(limit[0]) // int(limit[1])) for limit in limits if limit and limit[0].isdigit()]
 
 
 def _status(folder: str) -> list[str]:

@@ -18,7 +18,7 @@ TYPE_CHECKING = False  # Importing typing would slow every command's start.
 if TYPE_CHECKING:
     from fabrepro.testbed.on_node.meter import Meter
 
-MOST_OUTPUT_BYTES = 20_000_000
+_MAX_OUTPUT_BYTES = 20_000_000
 _PR_SET_PDEATHSIG = 1
 
 
@@ -27,17 +27,20 @@ class _Ended(Exception):
 
 
 def supervise(limit_s: float, after_s: float, meter: Meter | None, argv: list[str]) -> tuple[int, str]:
+    """Run the program, and return this script's exit status and the words for how the program ended."""
+
     def stop(*_: object) -> None:
         raise _Ended
 
     def check(*_: object) -> None:
-        if max(os.fstat(stream).st_size for stream in (1, 2)) > MOST_OUTPUT_BYTES:
-            raise _Ended(f"printed over {MOST_OUTPUT_BYTES // 10**6} MB, and was ended")
+        if max(os.fstat(stream).st_size for stream in (1, 2)) > _MAX_OUTPUT_BYTES:
+            raise _Ended(f"printed over {_MAX_OUTPUT_BYTES // 10**6} MB, and was ended")
         if limit_s and time.monotonic() - began > limit_s:
             raise _Ended(f"was ended at its time limit of {limit_s:g} s")
 
     # A host's Python may have another name.
-    if not (program := shutil.which(argv[0]) or (sys.executable if argv[0] == "python3" else "")):
+    program = shutil.which(argv[0]) or (sys.executable if argv[0] == "python3" else "")
+    if not program:
         return 127, f"found no program {argv[0]}"
     child, prctl = None, ctypes.CDLL(None).prctl
     try:
@@ -61,11 +64,9 @@ def supervise(limit_s: float, after_s: float, meter: Meter | None, argv: list[st
             meter.stop()
         status = child.wait()
         check()
-        return (
-            (1, f"ended with status {status if status > 0 else 128 - status}")
-            if status
-            else (0, f"took {took_s:.6f} s")
-        )
+        if status:
+            return 1, f"ended with status {status if status > 0 else 128 - status}"
+        return 0, f"took {took_s:.6f} s"
     except _Ended as ended:
         return (1, str(ended)) if ended.args else (0, "was stopped")
     except OSError as error:
@@ -92,7 +93,7 @@ if __name__ == "__main__":
     if os.getpgid(0) != os.getpid():
         os.setpgid(0, 0)
     meter = Meter() if "Meter" in globals() else None
-    status, said = supervise(float(sys.argv[1]), float(sys.argv[2]), meter, sys.argv[3:])
+    status, ending = supervise(float(sys.argv[1]), float(sys.argv[2]), meter, sys.argv[3:])
     usage = f"\nfabrepro-usage {meter.usage()}" if meter else ""
-    os.write(2, f"{usage}\nfabrepro: {said}\n".encode())
+    os.write(2, f"{usage}\nfabrepro: {ending}\n".encode())
     sys.exit(status)

@@ -1,6 +1,6 @@
-"""Flows of a fixed size, each on a connection of its own.
+"""Send and receive flows of a fixed size, each on a connection of its own.
 
-`receive ADDRESS PORT SIZE` answers each with one byte once all of it has come.
+`receive ADDRESS PORT SIZE` answers each flow with one byte once all of it has arrived.
 `send ADDRESS PORT SIZE CC COUNT GAP SEED FROM TO PATIENCE AFTER` prints a line for each flow: when it was
 due, when it began, how long it took, whether it finished, its retransmissions, and its congestion control.
 """
@@ -19,16 +19,20 @@ _TCP_INFO, _TCP_CONGESTION = 11, 13
 
 
 def arrivals(gap_s: float, seed: int, from_s: float, to_s: float) -> list[float]:
-    """A Poisson process, or without a gap one arrival at the start."""
+    """Return the times of a Poisson process with this mean gap, or only `from_s` if the gap is 0."""
+    if not gap_s:
+        return [from_s]
     draw, times = _random.Random(), []
     draw.seed(seed)
-    while gap_s and (from_s := from_s - gap_s * math.log(1 - draw.random())) < to_s:
-        times.append(from_s)
-    return times if gap_s else [from_s]
+    time_s = from_s
+    while (time_s := time_s - gap_s * math.log(1 - draw.random())) < to_s:
+        times.append(time_s)
+    return times
 
 
-def receive(address: str, port: int, size: int) -> None:
-    listener, poll, room = _socket.socket(), select.epoll(), bytearray(1 << 20)
+def _receive(address: str, port: int, size: int) -> None:
+    """Accept flows for ever, and answer each with one byte once all of it has arrived."""
+    listener, poll, buffer = _socket.socket(), select.epoll(), bytearray(1 << 20)
     listener.setsockopt(_socket.SOL_SOCKET, _socket.SO_REUSEADDR, 1)
     listener.bind((address, port))
     listener.listen(4096)
@@ -43,12 +47,13 @@ def receive(address: str, port: int, size: int) -> None:
             else:
                 link, left = waiting.pop(number)
                 try:
-                    got = link.recv_into(room, 0, _socket.MSG_TRUNC | _socket.MSG_DONTWAIT)
-                    if (left := left - got) <= 0:
+                    received = link.recv_into(buffer, 0, _socket.MSG_TRUNC | _socket.MSG_DONTWAIT)
+                    left -= received
+                    if left <= 0:
                         link.send(b"k")
                 except OSError:
-                    got = 0
-                if left <= 0 or not got:
+                    received = 0
+                if left <= 0 or not received:
                     link.close()
                     continue
             # It is woken once for each block, and not for each packet.
@@ -64,13 +69,14 @@ class _Flow:
         self.link.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_NODELAY, 1)
         self.link.setblocking(False)
 
-    def go_on(self, poll: select.epoll) -> bool | None:
-        """Whether it finished, once it is over."""
+    def advance(self, poll: select.epoll) -> bool | None:
+        """Send more or read the answer. Return whether the flow finished, or None if it is not over."""
         try:
             if not self.left:
                 return self.link.recv(1) == b"k"
             while self.left:
-                self.left -= self.link.send(_BLOCK[: self.left], _socket.MSG_MORE * (self.left > len(_BLOCK)))
+                flags = _socket.MSG_MORE if self.left > len(_BLOCK) else 0
+                self.left -= self.link.send(_BLOCK[: self.left], flags)
             poll.modify(self.link, select.EPOLLIN)
         except BlockingIOError:
             pass
@@ -81,6 +87,7 @@ class _Flow:
         return None
 
     def end(self, now_s: float, has_finished: bool) -> str:
+        """Close the connection, and return the flow's line of output."""
         info = self.link.getsockopt(_socket.IPPROTO_TCP, _TCP_INFO, 104)
         cc = self.link.getsockopt(_socket.IPPROTO_TCP, _TCP_CONGESTION, 16).partition(b"\0")[0].decode()
         self.link.close()
@@ -88,7 +95,8 @@ class _Flow:
         return f"{times} {has_finished:d} {int.from_bytes(info[100:], sys.byteorder)} {cc}"
 
 
-def send(to: tuple[str, int], size: int, cc: str, due: list[float], until_s: float, after_s: float) -> None:
+def _send(to: tuple[str, int], size: int, cc: str, due: list[float], until_s: float, after_s: float) -> None:
+    """Start a flow at each time in `due`, and print a line for each when all are over or time is up."""
     zero, poll, lines = time.monotonic() + after_s, select.epoll(), []
     flows: dict[int, _Flow] = {}
     due = due[::-1]
@@ -100,27 +108,28 @@ def send(to: tuple[str, int], size: int, cc: str, due: list[float], until_s: flo
             flows[flow.link.fileno()] = flow
             continue
         for number, _ in poll.poll((due[-1] if due else until_s) - now_s):
-            if (has_finished := flows[number].go_on(poll)) is not None:
+            if (has_finished := flows[number].advance(poll)) is not None:
                 lines.append(flows.pop(number).end(time.monotonic() - zero, has_finished))
     print("\n".join([*lines, *(flow.end(until_s, False) for flow in flows.values())]))
 
 
-def main(task: str, address: str, port: str, size: str, *more: str) -> None:
+def _main(task: str, address: str, port: str, size: str, *more: str) -> None:
     import resource
 
     # Every flow may be open at once.
-    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    wanted = max(hard_limit, 20_000)
     try:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(most, 20_000),) * 2)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, wanted))
     except ValueError:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
     if task == "receive":
-        receive(address, int(port), int(size))
+        _receive(address, int(port), int(size))
     cc, count, gap_s, seed, from_s, to_s, patience_s, after_s = more
     times = arrivals(float(gap_s), int(seed), float(from_s), float(to_s))
     due = [time_s for time_s in times for _ in range(int(count))]
-    send((address, int(port)), int(size), cc, due, float(to_s) + float(patience_s), float(after_s))
+    _send((address, int(port)), int(size), cc, due, float(to_s) + float(patience_s), float(after_s))
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    _main(*sys.argv[1:])

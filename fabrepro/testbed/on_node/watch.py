@@ -14,7 +14,7 @@ import time
 
 _GET_QDISC, _GET_SOCKETS, _SOCK_DIAG, _DUMP, _DONE = 38, 20, 4, 0x301, 3
 _KIND, _STATS, _SENT, _QUEUE, _OWN, _TCP_INFO = 1, 7, 1, 3, 4, 2
-# Where each queue's own statistics count its marks. linux/pkt_sched.h has their layout.
+# Each queue's own statistics count its marks at these offsets. linux/pkt_sched.h has their layout.
 _MARKS_AT = {b"codel": (24, 32), b"fq_codel": (12, 28), b"pie": (36,), b"red": (12,), b"fq": (80,)}
 _CAKE_TINS, _CAKE_MARKS = 10, 8
 # These drop packets that they have queued. The others refuse a packet as it arrives, as a full codel does.
@@ -27,33 +27,33 @@ def _number(data: bytes, at: int, size: int = 4) -> int:
 
 
 def _dump(link: _socket.socket, kind: int, request: bytes) -> list[bytes]:
-    """By netlink, since starting `tc` or `ss` for each sample would cost more than the run."""
+    """Return the answers to a netlink request. Starting `tc` or `ss` for each sample would cost too much."""
     header = ((16 + len(request), 4), (kind, 2), (_DUMP, 2), (0, 8))
     link.send(b"".join(n.to_bytes(size, sys.byteorder) for n, size in header) + request)
-    found: list[bytes] = []
+    messages: list[bytes] = []
     while True:
         data, at = link.recv(65536), 0
         while at < len(data):
             if _number(data, at + 4, 2) <= _DONE:
-                return found
-            found.append(data[at + 16 : at + _number(data, at)])
+                return messages
+            messages.append(data[at + 16 : at + _number(data, at)])
             at += _number(data, at)
 
 
 def _fields(data: bytes, at: int = 0) -> dict[int, bytes]:
-    found = {}
+    """Return the netlink attributes that begin at this offset, by their type."""
+    fields = {}
     while (size := _number(data, at, 2)) >= 4:
-        found[_number(data, at + 2, 2) & 0x3FFF] = data[at + 4 : at + size]
+        fields[_number(data, at + 2, 2) & 0x3FFF] = data[at + 4 : at + size]
         at += (size + 3) & ~3
-    return found
+    return fields
 
 
-def _queue(link: _socket.socket, device: int) -> tuple[int, ...]:
+def _queue_counters(link: _socket.socket, device: int) -> tuple[int, ...]:
     """Return the queued packets and bytes, and so far the drops, marks, bytes sent and drops from within."""
     # The root's count would include what a netem holds back. The bottleneck's queue is 3:.
-    [message] = (
-        m for m in _dump(link, _GET_QDISC, bytes(20)) if (_number(m, 4), _number(m, 8)) == (device, 3 << 16)
-    )
+    messages = _dump(link, _GET_QDISC, bytes(20))
+    [message] = (m for m in messages if _number(m, 4) == device and _number(m, 8) == 3 << 16)
     fields = _fields(message, 20)
     kind, stats = fields[_KIND].rstrip(b"\0"), _fields(fields[_STATS])
     marks = sum(_number(stats[_OWN], at) for at in _MARKS_AT.get(kind, ()))
@@ -67,13 +67,15 @@ def _queue(link: _socket.socket, device: int) -> tuple[int, ...]:
     return packets, size, drops, marks, _number(stats[_SENT], 0, 8), from_within
 
 
-def queue(device: str, after_s: float, for_s: float) -> None:
-    link, zero = _socket.socket(_socket.AF_NETLINK, _socket.SOCK_RAW), time.monotonic() + after_s
+def _watch_queue(device: str, after_s: float, for_s: float) -> None:
+    """Sample a bottleneck's queue in the middle of each tenth of a second, and print the samples."""
+    link = _socket.socket(_socket.AF_NETLINK, _socket.SOCK_RAW)
+    zero = time.monotonic() + after_s
     index, lines = _socket.if_nametoindex(device), []
     packet_bytes, dropped, dropped_bytes = 1514, 0, 0
     for tenth in range(round(10 * for_s)):
         time.sleep(max(0, zero + (tenth + 0.5) / 10 - time.monotonic()))
-        packets, size, drops, marks, sent_bytes, from_within = _queue(link, index)
+        packets, size, drops, marks, sent_bytes, from_within = _queue_counters(link, index)
         # The kernel counts no dropped bytes, so those packets are taken to be like the queued ones.
         if packets:
             packet_bytes = size // packets
@@ -83,9 +85,10 @@ def queue(device: str, after_s: float, for_s: float) -> None:
     print("\n".join(lines))
 
 
-def tcp(period_s: float, ports: list[int], after_s: float, for_s: float) -> None:
-    """The columns are time, local port, recovery state, cwnd, ssthresh, and losses and marks so far."""
-    link, zero = _socket.socket(_socket.AF_NETLINK, _socket.SOCK_RAW, _SOCK_DIAG), time.monotonic() + after_s
+def _watch_tcp(period_s: float, ports: list[int], after_s: float, for_s: float) -> None:
+    """Print rows of time, local port, recovery state, cwnd, ssthresh, and losses plus marks so far."""
+    link = _socket.socket(_socket.AF_NETLINK, _socket.SOCK_RAW, _SOCK_DIAG)
+    zero = time.monotonic() + after_s
     established = (1 << 1).to_bytes(4, sys.byteorder)
     request = bytes([_socket.AF_INET, _socket.IPPROTO_TCP, 1 << (_TCP_INFO - 1), 0]) + established + bytes(48)
     lines = []
@@ -94,15 +97,16 @@ def tcp(period_s: float, ports: list[int], after_s: float, for_s: float) -> None
         now_s = time.monotonic() - zero
         for message in _dump(link, _GET_SOCKETS, request):
             if int.from_bytes(message[6:8], "big") in ports:
-                info, own_port = _fields(message, 72)[_TCP_INFO], int.from_bytes(message[4:6], "big")
+                info = _fields(message, 72)[_TCP_INFO]
+                local_port = int.from_bytes(message[4:6], "big")
                 signals = _number(info, 100) + _number(info, 196)
-                lines.append(
-                    f"{now_s:.3f} {own_port} {info[1]} {_number(info, 80)} {_number(info, 76)} {signals}"
-                )
+                cwnd, ssthresh = _number(info, 80), _number(info, 76)
+                lines.append(f"{now_s:.3f} {local_port} {info[1]} {cwnd} {ssthresh} {signals}")
     print("\n".join(lines))
 
 
-def port(table_name: str, number: int, count: int, within_s: float) -> None:
+def _watch_port(table_name: str, number: int, count: int, within_s: float) -> None:
+    """Print how long it took until the port had `count` connections, or nothing if it never had."""
     began = time.monotonic()
     while (waited := time.monotonic() - began) < within_s:
         with open(f"/proc/self/net/{table_name}") as table:  # noqa: PTH123
@@ -115,10 +119,9 @@ def port(table_name: str, number: int, count: int, within_s: float) -> None:
 
 if __name__ == "__main__":
     if sys.argv[1] == "queue":
-        queue(sys.argv[2], float(sys.argv[3]), float(sys.argv[4]))
+        _watch_queue(sys.argv[2], float(sys.argv[3]), float(sys.argv[4]))
     elif sys.argv[1] == "tcp":
-        tcp(
-            float(sys.argv[2]), list(map(int, sys.argv[3].split(","))), float(sys.argv[4]), float(sys.argv[5])
-        )
+        watched = [int(number) for number in sys.argv[3].split(",")]
+        _watch_tcp(float(sys.argv[2]), watched, float(sys.argv[4]), float(sys.argv[5]))
     else:
-        port(sys.argv[2], int(sys.argv[3]), int(sys.argv[4]), float(sys.argv[5]))
+        _watch_port(sys.argv[2], int(sys.argv[3]), int(sys.argv[4]), float(sys.argv[5]))

@@ -1,4 +1,4 @@
-"""A user's own programs: their steps, and what became of them."""
+"""Build the steps of a user's own programs, and read how they ended and what they measured."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from fabrepro.workloads.base import Metric, Metrics
 from fabrepro.workloads.common.readings import STDERR, read, unit_of
 from fabrepro.workloads.common.settings import Program, SharedSettings
 
-# The supervisor's own lines.
+# on_node/supervise.py ends a program's stderr with these lines.
 _ENDING = re.compile(r"(?:\nfabrepro-usage (?P<usage>.*))?\nfabrepro: (?P<ending>.*)\n\Z")
 _USAGE = TypeAdapter(Usage)
 _MAX_KEPT_BYTES = 20_000_000
@@ -31,117 +31,123 @@ _MAX_START_S = 60
 
 
 def metrics(written: Mapping[str, Any]) -> Iterator[Metric]:
+    """Yield the metrics that are read from each command's output, and the time of each that ends."""
     for command, block in _blocks(written.get("commands")):
         readings = list(_blocks(block.get("metrics")))
         for number, (name, reading) in enumerate(readings):
             with suppress(ValueError):
                 kind = unit_of(str(reading.get("unit") or "")).kind
-                yield Metric(
-                    name, kind, name.replace("_", " "), headline=number < 3, signed=True, is_users=True
-                )
+                label = name.replace("_", " ")
+                yield Metric(name, kind, label, headline=number < 3, signed=True, is_users=True)
         if not (block.get("listens_on") or block.get("background")):
             yield Metric(f"{command}_time", "time", f"time that {command} took", headline=not readings)
 
 
 def node_of(program: Program, topology: Topology) -> str:
+    """Return the node that a program runs on, which by default is the first."""
     return program.role or topology.nodes[0].name
 
 
 def limit_s(settings: SharedSettings) -> float:
-    """Far past the duration, since a slow run is a measurement."""
+    """Return a command's time limit. It is far past the duration, since a slow run is still a measurement."""
     return max(60, 10 * settings.duration)
 
 
 def why_unsupported(settings: SharedSettings, topology: Topology) -> str:
+    """Return a cause and a hint if a command does not fit this topology, or "" if all do."""
     nodes = [node.name for node in topology.nodes]
     algorithms: dict[str, str] = {}
-    for name, each in settings.commands.items():
-        if (node := node_of(each, topology)) not in nodes:
+    for name, program in settings.commands.items():
+        node = node_of(program, topology)
+        if node not in nodes:
             return f"the command {name} has the role '{node}', which is no node. {suggest(node, nodes)}"
-        if each.cc and algorithms.setdefault(node, each.cc) != each.cc:
-            return (
-                f"two commands on {node} differ in 'cc', and a node has one default. Give them a node each."
-            )
-        known = _names(each, settings, topology, 0)
-        if unknown := next((used for word in each.run for used in names_in(word) if used not in known), None):
-            return f"unknown name ${unknown} in {name}. {suggest(unknown, known)} $$ is a plain $."
+        if program.cc and algorithms.setdefault(node, program.cc) != program.cc:
+            return f"two commands on {node} differ in 'cc', but a node has one default. Give each a node."
+        known = _names(program, settings, topology, 0)
+        if unknown := [used for word in program.run for used in names_in(word) if used not in known]:
+            return f"unknown name ${unknown[0]} in {name}. {suggest(unknown[0], known)} $$ is a plain $."
     return ""
 
 
 def names_in(argument: str) -> list[str]:
-    found = (each["named"] or each["braced"] for each in Template.pattern.finditer(argument))
-    return [name.lower() for name in found if name]
+    """Return each `$name` that an argument uses, in lower case and without the `$`."""
+    names = (match["named"] or match["braced"] for match in Template.pattern.finditer(argument))
+    return [name.lower() for name in names if name]
 
 
 def sysctls(settings: SharedSettings, topology: Topology, facts: Facts) -> Iterator[tuple[str, str, str]]:
-    for each in (each for each in settings.commands.values() if each.cc):
-        yield node_of(each, topology), congestion.DEFAULT, facts.congestion_controls[each.cc or ""]
+    """Yield the node, sysctl and value that set the default congestion control for each command's `cc`."""
+    for program in settings.commands.values():
+        if program.cc:
+            yield node_of(program, topology), congestion.DEFAULT, facts.congestion_controls[program.cc]
 
 
 def servers(settings: SharedSettings, topology: Topology, seed: int) -> Iterator[Command]:
     """Yield the step that starts each server, and then one that waits until it listens."""
-    for name, each in settings.commands.items():
-        if each.listens_on:
+    for name, program in settings.commands.items():
+        if program.listens_on:
             yield _start(name, settings, topology, seed)(0.0)
-            node = node_of(each, topology)
-            wait = watching.on_node(_wait_step(name), node, "listens", each.listens_on, _MAX_START_S)
+            node = node_of(program, topology)
+            wait = watching.on_node(_wait_step(name), node, "listens", program.listens_on, _MAX_START_S)
             yield replace(wait, background=False, is_users=True)
 
 
 def absent_servers(settings: SharedSettings, outcome: Outcome, folder: pathlib.Path) -> Iterator[str]:
     """Describe each server that never listened on its port."""
-    for name, each in settings.commands.items():
+    for name, program in settings.commands.items():
         if not outcome.exit_statuses.get(_wait_step(name)):
             continue
-        said, ending = _stderr(name, folder)
+        stderr, ending = _stderr(name, folder)
         if instead := output_of(folder, _wait_step(name)).strip():
             cause = f"the run's programs had opened only {instead}"
         elif ending == "was stopped":
-            cause = f"it opened no port in {_MAX_START_S} s{_last_line(said)}"
+            cause = f"it opened no port in {_MAX_START_S} s{_last_line(stderr)}"
         else:
-            how = "ended with status 0" if ending.startswith("took ") else ending or "was killed"
-            cause = f"it {how}{_last_line(said)}"
-        what = f"the command {name} ({shlex.join(each.run)[:100]})"
+            how = "ended with status 0" if ending.startswith("took ") else ending
+            cause = f"it {how or 'was killed'}{_last_line(stderr)}"
+        what = f"the command {name} ({shlex.join(program.run)[:100]})"
         hint = "Correct 'run' or 'listens_on', or give a server without a TCP port background: true"
-        yield f"{what} never listened on TCP port {each.listens_on}: {cause}. {hint}"
+        yield f"{what} never listened on TCP port {program.listens_on}: {cause}. {hint}"
 
 
 def others(settings: SharedSettings, topology: Topology, seed: int) -> list[watching.StepAt]:
-    return [
-        _start(name, settings, topology, seed)
-        for name, each in settings.commands.items()
-        if not each.listens_on
-    ]
+    """Return the steps that start the commands which are not servers."""
+    names = [name for name, program in settings.commands.items() if not program.listens_on]
+    return [_start(name, settings, topology, seed) for name in names]
 
 
 def keep_files(settings: SharedSettings, topology: Topology) -> Iterator[Command]:
-    for name, each in settings.commands.items():
-        for number, file in enumerate(each.kept, 1):
+    """Yield the steps that copy the files which metrics are read from into the record."""
+    for name, program in settings.commands.items():
+        for number, file in enumerate(program.kept, 1):
             argv = ("head", "-c", str(_MAX_KEPT_BYTES + 1), file)
-            yield Command(f"{_step(name)}-file{number}", node_of(each, topology), argv, is_users=True)
+            yield Command(f"{_step(name)}-file{number}", node_of(program, topology), argv, is_users=True)
 
 
 def failures(settings: SharedSettings, outcome: Outcome, folder: pathlib.Path) -> Iterator[str]:
-    for name, each in settings.commands.items():
-        said, ending = _stderr(name, folder)
+    """Describe each command that failed, or that was stopped when it should have ended by itself."""
+    for name, program in settings.commands.items():
+        stderr, ending = _stderr(name, folder)
         if outcome.exit_statuses.get(_step(name)) != 0 or not ending:
-            yield f"{name} {ending or 'was killed'}{_last_line(said)}"
-        elif ending == "was stopped" and not each.is_stopped:
+            yield f"{name} {ending or 'was killed'}{_last_line(stderr)}"
+        elif ending == "was stopped" and not program.is_stopped:
             yield f"{name} was stopped from outside"
 
 
 def measured(settings: SharedSettings, folder: pathlib.Path) -> tuple[dict[str, float], list[str]]:
-    """By column, and why the run is invalid."""
+    """Return the commands' metrics by column, and the reasons why their output makes the run invalid."""
     values, faults = {}, []
-    for name, each in settings.commands.items():
-        said, ending = _stderr(name, folder)
-        if not each.is_stopped:
+    for name, program in settings.commands.items():
+        stderr, ending = _stderr(name, folder)
+        if not program.is_stopped:
             values[f"{name}_time_s"] = float(ending.split()[1])
-        texts = {None: output_of(folder, _step(name)), STDERR: said}
-        texts |= {file: output_of(folder, f"{_step(name)}-file{n}") for n, file in enumerate(each.kept, 1)}
-        for metric, reading in each.metrics.items():
+        texts = {None: output_of(folder, _step(name)), STDERR: stderr}
+        for number, file in enumerate(program.kept, 1):
+            texts[file] = output_of(folder, f"{_step(name)}-file{number}")
+        for metric, reading in program.metrics.items():
             try:
-                if len((text := texts[reading.file]).encode()) > _MAX_KEPT_BYTES:
+                text = texts[reading.file]
+                if len(text.encode()) > _MAX_KEPT_BYTES:
                     raise ValueError(f"is over {_MAX_KEPT_BYTES // 10**6} MB")
                 values[metric + SUFFIX[unit_of(reading.unit).kind]] = read(reading, metric, text)
             except ValueError as error:
@@ -151,26 +157,27 @@ def measured(settings: SharedSettings, folder: pathlib.Path) -> tuple[dict[str, 
 
 def usages(settings: SharedSettings, folder: pathlib.Path) -> dict[str, Usage]:
     """Return what each command asked of the cores. The lab's runs, and stored ones, may have nothing."""
-    found = {}
+    by_command = {}
     for name in settings.commands:
         if (ending := _ending(output_of(folder, _step(name), "err"))) and ending["usage"]:
             with suppress(ValueError):
-                found[name] = _USAGE.validate_json(ending["usage"])
-    return found
+                by_command[name] = _USAGE.validate_json(ending["usage"])
+    return by_command
 
 
 def is_in_the_lab(topology: Topology) -> bool:
+    """Return whether a topology is a network in the lab, and not real machines."""
     return bool(topology.links) and not topology.is_real
 
 
-def broken_rule(settings: SharedSettings, found: Metrics) -> Iterator[str]:
-    """Where all that `valid` names was found."""
+def broken_rule(settings: SharedSettings, given: Metrics) -> Iterator[str]:
+    """Yield a fault if the metrics do not meet `valid`. It is not tested if one of them is missing."""
     if not (rule := settings.valid):
         return
     values = {}
     for name in rule.names:
         kind = unit_of(settings.readings[name].unit).kind
-        if (value := found.get(name + SUFFIX[kind])) is None:
+        if (value := given.get(name + SUFFIX[kind])) is None:
             return
         values[name] = Quantity(value, kind)
     with suppress(ValueError):
@@ -181,6 +188,7 @@ def broken_rule(settings: SharedSettings, found: Metrics) -> Iterator[str]:
 
 
 def _start(name: str, settings: SharedSettings, topology: Topology, seed: int) -> watching.StepAt:
+    """Return the step that runs a command under the supervisor, with its `$name`s filled in."""
     program = settings.commands[name]
     known = _names(program, settings, topology, seed)
     argv = [
@@ -189,7 +197,8 @@ def _start(name: str, settings: SharedSettings, topology: Topology, seed: int) -
     ]
 
     def start(after_s: float) -> Command:
-        limit, node = 0.0 if program.is_stopped else limit_s(settings), node_of(program, topology)
+        limit = 0.0 if program.is_stopped else limit_s(settings)
+        node = node_of(program, topology)
         command = watching.on_node(_step(name), node, "supervise", limit, after_s + program.start, *argv)
         if not is_in_the_lab(topology):
             command = watching.with_meter(command)
@@ -199,6 +208,7 @@ def _start(name: str, settings: SharedSettings, topology: Topology, seed: int) -
 
 
 def _names(program: Program, settings: SharedSettings, topology: Topology, seed: int) -> dict[str, str]:
+    """Return the value of each `$name` that a program's arguments may use."""
     addresses = {node.name: topology.address(node.name) for node in topology.nodes}
     # Many programs take no seed of over 31 bits.
     return {**addresses, "seed": str(seed % 2**31), "duration": f"{settings.duration:.0f}", **program.values}
@@ -212,17 +222,17 @@ def _wait_step(name: str) -> str:
     return f"listens-{name}"
 
 
-def _last_line(said: str) -> str:
+def _last_line(stderr: str) -> str:
     """Return the end of a program's stderr in brackets, to follow a message."""
-    last = "".join(c if c.isprintable() else " " for c in said.strip().rpartition("\n")[2][:200])
+    last = "".join(c if c.isprintable() else " " for c in stderr.strip().rpartition("\n")[2][:200])
     return f" ({last})" if last else ""
 
 
 def _stderr(name: str, folder: pathlib.Path) -> tuple[str, str]:
-    """The program's own, and how it ended."""
+    """Return what the program itself printed on stderr, and the supervisor's words for how it ended."""
     text = output_of(folder, _step(name), "err")
-    found = _ending(text)
-    return (text[: found.start()], found["ending"]) if found else (text, "")
+    match = _ending(text)
+    return (text[: match.start()], match["ending"]) if match else (text, "")
 
 
 def _ending(text: str) -> re.Match[str] | None:

@@ -18,21 +18,23 @@ from fabrepro.workloads.base import Judgement, Metric, Problem, Workload
 from fabrepro.workloads.common import commands, path, timing
 from fabrepro.workloads.common.settings import SharedSettings
 
-# In the lab these hold for all nodes at once, so the study's value on one must not meet another on the next.
-_OF_A_WHOLE_KERNEL = {"net.core.rmem_max", "net.core.wmem_max", "net.ipv4.tcp_mem"}
+# All nodes of the lab share these. So if a study sets one on any node, no other node gets a default for it.
+_KERNEL_WIDE = {"net.core.rmem_max", "net.core.wmem_max", "net.ipv4.tcp_mem"}
 # A user's program may need any amount, and the lab takes only what is used.
 _COMMAND_MEMORY_BYTES = 1 << 30
-# Raise it with any change in how logs become figures, and keep the old way for jobs of earlier revisions.
+# Raise this with any change in how logs become metrics, and keep the old way for jobs of earlier revisions.
 REVISION = 2
 
-# Steps that are taken at a time on the run's clock, with a name for the wait before them.
+# A launch has a time on the run's clock, a name for the wait before it, and the steps to take then.
 Launch = tuple[float, str, Sequence[Step]]
 
 
 @dataclass(frozen=True)
 class Traffic:
+    """What a workload adds to the steps that every network run has."""
+
     time_limit_s: float
-    # For both ends of every path.
+    # These are set on both ends of every path.
     sysctls: Mapping[str, str] = field(default_factory=dict)
     servers: Sequence[Command] = ()
     launches: Sequence[Launch] = ()
@@ -40,149 +42,8 @@ class Traffic:
     needs_counters: bool = False
 
 
-def job(
-    key: str,
-    seed: int,
-    settings: SharedSettings,
-    topology: Topology,
-    facts: Facts,
-    traffic: Traffic,
-    cost: Cost,
-) -> Job:
-    sysctls = _sysctls(settings, topology, facts, traffic.sysctls)
-    counted = topology.ends if traffic.needs_counters or asks_for_ecn(topology) else ()
-    steps: list[Step] = [
-        *shaping.set_up(topology),
-        *shaping.measure_rtts(topology),
-        *shaping.check_mtu(topology),
-        *shaping.begin_noise(topology),
-        *(Read(f"{node}-counters-before", node, readback.COUNTERS) for node in counted),
-        *traffic.servers,
-        *commands.servers(settings, topology, seed),
-        *_timetable(settings, topology, seed, traffic),
-        Wait(),
-        *commands.keep_files(settings, topology),
-        *shaping.read_back(topology),
-        *(Read(f"{node}-counters", node, readback.COUNTERS) for node in counted),
-        *(
-            Read(f"{node}-settings", node, (*map(sysctl_path, own), *congestion.FILES))
-            for node, own in sysctls.items()
-        ),
-    ]
-    limit_s = traffic.time_limit_s + commands.limit_s(settings) * bool(settings.commands)
-    return Job(key, seed, topology, sysctls, tuple(steps), limit_s, cost, facts.kernel, revision=REVISION)
-
-
-def cost_beside(settings: SharedSettings, topology: Topology) -> Cost:
-    """Of the probes and commands. A sample costs the lab about as much as 50 packets."""
-    samples = sum(
-        settings.duration / period_s
-        for period_s in (settings.ping_period_s, settings.tcp_period_s)
-        if period_s
-    )
-    packets = 50 * samples + 20_000 * len(topology.events)
-    if settings.commands and topology.path:
-        # They may fill the link, and wake for each packet.
-        packets += 10 * topology.path.most_bps / 8 / topology.frame_bytes * settings.duration
-    disk = 30 * samples + 3000 * len(topology.events) + 16_000 * len(settings.commands)
-    return Cost(settings.duration, packets, _COMMAND_MEMORY_BYTES * bool(settings.commands), round(disk))
-
-
-def why_unsupported(settings: SharedSettings, topology: Topology) -> str:
-    if settings.probes and not topology.path:
-        return "a probe needs a path, and this topology has one node. Use builder: line."
-    if topology.events and (last_s := topology.events[-1].at_s) >= settings.duration:
-        return f"an event comes at {show(last_s, 'time')}, when the run is over. Lengthen 'duration'."
-    if cause := why_too_short(topology):
-        return f"{cause}. Lengthen it."
-    return commands.why_unsupported(settings, topology)
-
-
-def asks_for_ecn(topology: Topology) -> bool:
-    return any((name, value) == (ECN, "1") for _, name, value in topology.sysctls)
-
-
-def failures(settings: SharedSettings, job: Job, outcome: Outcome, folder: pathlib.Path) -> Iterator[str]:
-    # Whatever else went wrong follows from that.
-    if absent := list(commands.absent_servers(settings, outcome, folder)):
-        yield from absent
-        return
-    if outcome.timed_out:
-        yield f"the run was ended at its time limit of {job.time_limit_s:.0f} s"
-    yield from commands.failures(settings, outcome, folder)
-    yield from (said for step, said in _unsuccessful(job, outcome, folder) if not _is_read_back(step))
-
-
-def failed(
-    settings: SharedSettings, outcome: Outcome, folder: pathlib.Path, reasons: Sequence[str]
-) -> Judgement:
-    """Return the judgement of a run that failed for these reasons."""
-    is_mistake = any(commands.absent_servers(settings, outcome, folder))
-    return Judgement("failed", "; ".join(reasons), is_mistake=is_mistake)
-
-
-def faults(job: Job, outcome: Outcome, folder: pathlib.Path) -> list[str]:
-    refused = (said for step, said in _unsuccessful(job, outcome, folder) if step.name.endswith("-shape"))
-    return [*readback.network_faults(job, folder), *real_hosts.strain_faults(job, folder), *refused]
-
-
-def _unsuccessful(job: Job, outcome: Outcome, folder: pathlib.Path) -> Iterator[tuple[Command, str]]:
-    for step in (*outcome.preparation, *job.steps):
-        if (
-            isinstance(step, Command)
-            and not step.background
-            and (status := outcome.exit_statuses.get(step.name)) != 0
-        ):
-            said = output_of(folder, step.name, "err").partition("\n")[0]
-            yield step, f"{step.name} ended with status {status}" + (f" ({said})" if said else "")
-
-
-def _is_read_back(step: Command) -> bool:
-    """Then the run was made, though not as it was asked for."""
-    return step.name.rpartition("-")[2] in ("shape", "full")
-
-
-def _sysctls(
-    settings: SharedSettings, topology: Topology, facts: Facts, usual: Mapping[str, str]
-) -> dict[str, dict[str, str]]:
-    own = [*topology.sysctls, *commands.sysctls(settings, topology, facts)]
-    taken = _OF_A_WHOLE_KERNEL.intersection(name for _, name, _ in own)
-    by_node = {
-        node: {name: value for name, value in usual.items() if name not in taken} for node in topology.ends
-    }
-    for node, name, value in own:
-        by_node.setdefault(node, {})[name] = value
-    return by_node
-
-
-def _timetable(settings: SharedSettings, topology: Topology, seed: int, traffic: Traffic) -> Iterator[Step]:
-    first = topology.nodes[0].name
-    timed = [
-        *watching.sample_queues(topology, settings.duration),
-        *real_hosts.watch_strain(topology, settings.duration),
-        *watching.carry_out_events(topology),
-        *path.ping(settings, topology),
-        *traffic.timed,
-        *commands.others(settings, topology, seed),
-    ]
-    launches = sorted(traffic.launches, key=lambda launch: launch[0])
-    now_s = min([0.0, *(launch[0] for launch in launches)])
-    # The first real host starts the others' programs one by one, and each answer takes an RTT to reach it.
-    remote = [start(0.0).node != first for start in timed] if topology.is_real else []
-    rtt_s = (topology.path.rtt_s or topology.path.base_rtt_s) if topology.path else 0.0
-    started = [start(rtt_s * sum(remote[n:]) - now_s) for n, start in enumerate(timed)]
-    yield from started
-    if not launches and all(each.outlasts for each in started):
-        launches = [(settings.duration, "end", ())]
-    for at_s, name, steps in launches:
-        if at_s - now_s >= 0.001:
-            yield Command(f"{name}-turn", first, ("sleep", f"{at_s - now_s:.3f}"))
-            now_s = at_s
-        yield from steps
-
-
 class SharedWorkload(Workload):
-    """This is the part that the iperf3 and command workloads have in common."""
+    """The part that the iperf3 and command workloads have in common."""
 
     programs = MappingProxyType(
         {"iperf3": ("--version",), "ip": ("-V",), "tc": ("-V",), "ping": ("-V",), "ethtool": ("--version",)}
@@ -206,9 +67,9 @@ class SharedWorkload(Workload):
 
     def analysis_fingerprint(self, settings: SharedSettings) -> str:
         """Return the phases, and how the commands' output is read and checked."""
-        readings = {name: each.model_dump(exclude_defaults=True) for name, each in settings.readings.items()}
+        readings = {name: how.model_dump(exclude_defaults=True) for name, how in settings.readings.items()}
         parts: list[object] = [settings.phases, readings, settings.valid and settings.valid.text]
-        if cores := {name: each.cores for name, each in settings.commands.items() if each.cores}:
+        if cores := {name: program.cores for name, program in settings.commands.items() if program.cores}:
             parts.append(cores)
         return json.dumps(parts, sort_keys=True) if any(parts) else ""
 
@@ -225,4 +86,147 @@ class SharedWorkload(Workload):
     def cores_asked(self, settings: SharedSettings) -> int:
         """Return the most cores that a command names, with `cores` or a swept value such as `threads`."""
         asked = (timing.cores_asked(program) for program in settings.commands.values())
-        return max((found[1] for found in asked if found), default=0)
+        return max((cores for _, cores in filter(None, asked)), default=0)
+
+
+def job(
+    key: str,
+    seed: int,
+    settings: SharedSettings,
+    topology: Topology,
+    facts: Facts,
+    traffic: Traffic,
+    cost: Cost,
+) -> Job:
+    """Return the job that shapes the network, runs the traffic and commands, and reads everything back."""
+    sysctls = _sysctls(settings, topology, facts, traffic.sysctls)
+    counted = topology.ends if traffic.needs_counters or asks_for_ecn(topology) else ()
+    steps: list[Step] = [
+        *shaping.set_up(topology),
+        *shaping.measure_rtts(topology),
+        *shaping.check_mtu(topology),
+        *shaping.begin_noise(topology),
+        *(Read(f"{node}-counters-before", node, readback.COUNTERS) for node in counted),
+        *traffic.servers,
+        *commands.servers(settings, topology, seed),
+        *_timetable(settings, topology, seed, traffic),
+        Wait(),
+        *commands.keep_files(settings, topology),
+        *shaping.read_back(topology),
+        *(Read(f"{node}-counters", node, readback.COUNTERS) for node in counted),
+        *(
+            Read(f"{node}-settings", node, (*map(sysctl_path, names), *congestion.FILES))
+            for node, names in sysctls.items()
+        ),
+    ]
+    limit_s = traffic.time_limit_s + (commands.limit_s(settings) if settings.commands else 0)
+    return Job(key, seed, topology, sysctls, tuple(steps), limit_s, cost, facts.kernel, revision=REVISION)
+
+
+def cost_beside(settings: SharedSettings, topology: Topology) -> Cost:
+    """Estimate the cost of the probes and commands. A sample costs the lab about as much as 50 packets."""
+    periods_s = (settings.ping_period_s, settings.tcp_period_s)
+    samples = sum(settings.duration / period_s for period_s in periods_s if period_s)
+    packets = 50 * samples + 20_000 * len(topology.events)
+    if settings.commands and topology.path:
+        # They may fill the link, and wake for each packet.
+        packets += 10 * topology.path.most_bps / 8 / topology.frame_bytes * settings.duration
+    disk = 30 * samples + 3000 * len(topology.events) + 16_000 * len(settings.commands)
+    return Cost(settings.duration, packets, _COMMAND_MEMORY_BYTES if settings.commands else 0, round(disk))
+
+
+def why_unsupported(settings: SharedSettings, topology: Topology) -> str:
+    """Return a cause and a hint if the probes, events or commands do not fit, or "" if they do."""
+    if settings.probes and not topology.path:
+        return "a probe needs a path, and this topology has one node. Use builder: line."
+    if topology.events and (last_s := topology.events[-1].at_s) >= settings.duration:
+        return f"an event comes at {show(last_s, 'time')}, when the run is over. Lengthen 'duration'."
+    if cause := why_too_short(topology):
+        return f"{cause}. Lengthen it."
+    return commands.why_unsupported(settings, topology)
+
+
+def asks_for_ecn(topology: Topology) -> bool:
+    """Return whether any node is set to ask for ECN."""
+    return any((name, value) == (ECN, "1") for _, name, value in topology.sysctls)
+
+
+def failures(settings: SharedSettings, job: Job, outcome: Outcome, folder: pathlib.Path) -> Iterator[str]:
+    """Yield the reasons why a run did not finish, such as a step that failed."""
+    # If a server never listened, whatever else went wrong follows from that.
+    if absent := list(commands.absent_servers(settings, outcome, folder)):
+        yield from absent
+        return
+    if outcome.timed_out:
+        yield f"the run was ended at its time limit of {job.time_limit_s:.0f} s"
+    yield from commands.failures(settings, outcome, folder)
+    yield from (reason for step, reason in _unsuccessful(job, outcome, folder) if not _is_read_back(step))
+
+
+def failed(
+    settings: SharedSettings, outcome: Outcome, folder: pathlib.Path, reasons: Sequence[str]
+) -> Judgement:
+    """Return the judgement of a run that failed for these reasons."""
+    is_mistake = any(commands.absent_servers(settings, outcome, folder))
+    return Judgement("failed", "; ".join(reasons), is_mistake=is_mistake)
+
+
+def faults(job: Job, outcome: Outcome, folder: pathlib.Path) -> list[str]:
+    """Return the reasons why a finished run's network or hosts were not as the study asked."""
+    refused = (reason for step, reason in _unsuccessful(job, outcome, folder) if step.name.endswith("-shape"))
+    return [*readback.network_faults(job, folder), *real_hosts.strain_faults(job, folder), *refused]
+
+
+def _unsuccessful(job: Job, outcome: Outcome, folder: pathlib.Path) -> Iterator[tuple[Command, str]]:
+    """Yield each foreground command that did not succeed, with a reason that quotes its error."""
+    for step in (*outcome.preparation, *job.steps):
+        if isinstance(step, Command) and not step.background and outcome.exit_statuses.get(step.name) != 0:
+            reason = f"{step.name} ended with status {outcome.exit_statuses.get(step.name)}"
+            error = output_of(folder, step.name, "err").partition("\n")[0]
+            yield step, f"{reason} ({error})" if error else reason
+
+
+def _is_read_back(step: Command) -> bool:
+    """Return whether this step's failure makes the run invalid, and not failed, since it still took place."""
+    return step.name.rpartition("-")[2] in ("shape", "full")
+
+
+def _sysctls(
+    settings: SharedSettings, topology: Topology, facts: Facts, defaults: Mapping[str, str]
+) -> dict[str, dict[str, str]]:
+    """Return each node's sysctls, which are the workload's defaults and then the study's own."""
+    asked = [*topology.sysctls, *commands.sysctls(settings, topology, facts)]
+    taken = _KERNEL_WIDE.intersection(name for _, name, _ in asked)
+    by_node = {
+        node: {name: value for name, value in defaults.items() if name not in taken} for node in topology.ends
+    }
+    for node, name, value in asked:
+        by_node.setdefault(node, {})[name] = value
+    return by_node
+
+
+def _timetable(settings: SharedSettings, topology: Topology, seed: int, traffic: Traffic) -> Iterator[Step]:
+    """Yield the steps that start the watchers and commands, and then each launch at its time."""
+    first = topology.nodes[0].name
+    timed = [
+        *watching.sample_queues(topology, settings.duration),
+        *real_hosts.watch_strain(topology, settings.duration),
+        *watching.carry_out_events(topology),
+        *path.ping(settings, topology),
+        *traffic.timed,
+        *commands.others(settings, topology, seed),
+    ]
+    launches = sorted(traffic.launches, key=lambda launch: launch[0])
+    now_s = min([0.0, *(launch[0] for launch in launches)])
+    # The first real host starts the others' programs one by one, and each answer takes an RTT to reach it.
+    remote = [start(0.0).node != first for start in timed] if topology.is_real else []
+    rtt_s = (topology.path.rtt_s or topology.path.base_rtt_s) if topology.path else 0.0
+    started = [start(rtt_s * sum(remote[n:]) - now_s) for n, start in enumerate(timed)]
+    yield from started
+    if not launches and all(command.outlasts for command in started):
+        launches = [(settings.duration, "end", ())]
+    for at_s, name, steps in launches:
+        if at_s - now_s >= 0.001:
+            yield Command(f"{name}-turn", first, ("sleep", f"{at_s - now_s:.3f}"))
+            now_s = at_s
+        yield from steps

@@ -1,4 +1,4 @@
-"""A metric in the output of a user's program."""
+"""Read a metric from the output of a user's program."""
 
 from __future__ import annotations
 
@@ -21,14 +21,17 @@ from fabrepro.study.units import Quantity, parse_quantity
 STDERR = "stderr"
 # These words mark the reason of a run whose output has a place for a value, and no value in it.
 INCOMPLETE = "is incomplete"
-# This stands for such a value. To skip it would count only the requests that succeeded, say.
+# This stands for such a value. Skipping it could bias a metric, such as by counting only successful requests.
 _GAP = object()
+_Take = Literal["first", "last", "mean", "median", "min", "max", "sum", "count", "p95", "p99"]
+_JSON_START = re.compile(r"^[ \t]*(?=[{\[])", re.MULTILINE)
 _ERROR_KEYS = ("error", "err", "errors", "exception", "failed", "timeout")
 
 
 def percentile(values: Sequence[float], share: float) -> float:
-    """Between the two nearest values, as NumPy has it."""
-    ordered, place = sorted(values), share * (len(values) - 1)
+    """Return a percentile, interpolated between the two nearest values as NumPy does."""
+    ordered = sorted(values)
+    place = share * (len(values) - 1)
     below, above = ordered[math.floor(place)], ordered[math.ceil(place)]
     return below + (above - below) * (place % 1)
 
@@ -48,7 +51,7 @@ _TAKES: dict[str, Callable[[Sequence[float]], float]] = {
 
 
 def unit_of(text: str) -> Quantity:
-    """What the program's 1 is."""
+    """Return the quantity that a program's number 1 stands for, given the text of its unit."""
     if text.lower().replace(" ", "") in ("bytes/s", "byte/s"):
         return Quantity(8.0, "rate")
     try:
@@ -67,15 +70,13 @@ def _unit(text: str) -> str:
 
 def _pattern(text: str) -> str:
     try:
-        groups = re.compile(text)
+        compiled = re.compile(text)
     except (re.error, RecursionError, OverflowError) as error:
-        raise ValueError(
-            f"this is no regular expression: {error}. Correct it, inside single quotes."
-        ) from None
-    if groups.groups != 1 and not groups.groupindex:
-        raise ValueError(
-            "this does not mark the number. Put it in a named group, as in 'took (?P<took>\\S+) s'."
-        )
+        hint = "Correct it, inside single quotes."
+        raise ValueError(f"this is no regular expression: {error}. {hint}") from None
+    if compiled.groups != 1 and not compiled.groupindex:
+        hint = "Put it in a named group, as in 'took (?P<took>\\S+) s'."
+        raise ValueError(f"this does not mark the number. {hint}")
     return text
 
 
@@ -92,13 +93,8 @@ class MetricSource(Model):
     """A file that the program writes in its working folder, or `stderr`. By default, what it prints."""
     unit: Annotated[str, AfterValidator(_unit)] = ""
     """The unit of the program's number, such as ms, Mbit, bytes/s, KB or %."""
-    take: (
-        Annotated[
-            Literal["first", "last", "mean", "median", "min", "max", "sum", "count", "p95", "p99"], LowerCase
-        ]
-        | None
-    ) = None
-    """What to make of several values. Without it, a run that has more than one is invalid."""
+    take: Annotated[_Take, LowerCase] | None = None
+    """How to combine several values. Without it, a run that has more than one is invalid."""
 
     @model_validator(mode="after")
     def _has_one_source(self) -> MetricSource:
@@ -110,36 +106,39 @@ class MetricSource(Model):
 
 
 def group_of(pattern: str, name: str) -> int | None:
+    """Return the group that holds a metric: the one with its name, the only one, or the only named one."""
     compiled = re.compile(pattern)
     named = {key.lower(): number for key, number in compiled.groupindex.items()}
-    return named.get(name) or (
-        1 if compiled.groups == 1 else next(iter(named.values())) if len(named) == 1 else None
-    )
+    if name in named:
+        return named[name]
+    if len(named) == 1:
+        return next(iter(named.values()))
+    return 1 if compiled.groups == 1 else None
 
 
 def read(reading: MetricSource, name: str, text: str) -> float:
-    """In base units. A ValueError says what the output has instead."""
-    found = list(_found(reading, name, text.removeprefix("\ufeff").replace("\r\n", "\n")))
-    gaps = found.count(_GAP)
+    """Return a metric's value in base units, or raise a ValueError that says what the output has instead."""
+    entries = list(_entries(reading, name, text.removeprefix("\ufeff").replace("\r\n", "\n")))
+    gaps = entries.count(_GAP)
     if reading.take == "count":
-        return len(found) - gaps
-    if len(found) == gaps:
+        return len(entries) - gaps
+    if len(entries) == gaps:
         raise ValueError(f"has no {name}")
-    if _GAP in {"first": found[:1], "last": found[-1:]}.get(reading.take or "", found):
-        raise ValueError(f"{INCOMPLETE}: {gaps} of its {len(found)} entries have no {name}")
-    found = [each for each in found if each is not _GAP]
-    if len(found) > 1 and not reading.take:
-        raise ValueError(f"has {len(found)} values of {name}, and no 'take' says which counts")
-    values = [_number(each, name) for each in found]
+    if _GAP in {"first": entries[:1], "last": entries[-1:]}.get(reading.take or "", entries):
+        raise ValueError(f"{INCOMPLETE}: {gaps} of its {len(entries)} entries have no {name}")
+    entries = [entry for entry in entries if entry is not _GAP]
+    if len(entries) > 1 and not reading.take:
+        raise ValueError(f"has {len(entries)} values of {name}, and no 'take' says which counts")
+    values = [_number(entry, name) for entry in entries]
     return _TAKES[reading.take or "first"](values) * unit_of(reading.unit).value
 
 
-def _found(reading: MetricSource, name: str, text: str) -> Iterator[object]:
+def _entries(reading: MetricSource, name: str, text: str) -> Iterator[object]:
+    """Yield each value that the output has for a metric, and a gap for each that is missing."""
     if reading.pattern:
         group = group_of(reading.pattern, name) or 0
-        yield from (
-            m[group] for m in re.finditer(reading.pattern, text, re.MULTILINE) if m[group] is not None
-        )
+        matches = re.finditer(reading.pattern, text, re.MULTILINE)
+        yield from (match[group] for match in matches if match[group] is not None)
     elif reading.column:
         yield from _in_column(text, reading.column)
     else:
@@ -151,31 +150,30 @@ def _found(reading: MetricSource, name: str, text: str) -> Iterator[object]:
             # A log may mix several kinds of document, and only one kind has the value.
             is_lost = document is _GAP or (isinstance(document, dict) and any(map(document.get, _ERROR_KEYS)))
             values = list(_at(document, path))
-            yield from [_GAP] if is_lost and not values else values
+            if is_lost and not values:
+                yield _GAP
+            yield from values
 
 
-def _number(found: object, name: str) -> float:
-    with suppress(ValueError, OverflowError):
-        if (
-            isinstance(found, str | int | float)
-            and "_" not in str(found)
-            and math.isfinite(value := float(found))
-        ):
-            return value
-    shown = "".join(letter if letter.isprintable() else " " for letter in str(found)[:40])
+def _number(entry: object, name: str) -> float:
+    if isinstance(entry, str | int | float):
+        with suppress(ValueError, OverflowError):
+            if "_" not in str(entry) and math.isfinite(float(entry)):
+                return float(entry)
+    shown = "".join(character if character.isprintable() else " " for character in str(entry)[:40])
     raise ValueError(f"has '{shown}' for {name}, which is not a number")
 
 
 def _documents(text: str, path: Sequence[str]) -> Iterator[Any]:
     """Yield each JSON document that begins a line, or a gap for a broken one that has a key of the path."""
-    decoder, at, start = json.JSONDecoder(), 0, re.compile(r"^[ \t]*(?=[{\[])", re.MULTILINE)
-    while found := start.search(text, at):
+    decoder, at = json.JSONDecoder(), 0
+    while start := _JSON_START.search(text, at):
         try:
-            document, at = decoder.raw_decode(text, found.end())
+            document, at = decoder.raw_decode(text, start.end())
         except json.JSONDecodeError as error:
-            # Past all that was read, so that no inner part of a broken document passes for a whole one.
-            at = max(error.pos, found.end() + 1)
-            broken = text[found.end() : at] + text[at : at + 1000].partition("\n")[0]
+            # Skip all that was read, so that no inner part of a broken document passes for a whole one.
+            at = max(error.pos, start.end() + 1)
+            broken = text[start.end() : at] + text[at : at + 1000].partition("\n")[0]
             if broken.startswith("{") and any(f'"{key}"' in broken for key in path):
                 yield _GAP
         except (ValueError, RecursionError):
@@ -185,27 +183,33 @@ def _documents(text: str, path: Sequence[str]) -> Iterator[Any]:
 
 
 def _at(node: Any, path: Sequence[str]) -> Iterator[object]:
+    """Yield the values at a path in a JSON document, and a gap for each list item that lacks one."""
     if not path:
         yield from node if isinstance(node, list) else [node]
     elif isinstance(node, dict):
         # A key may hold dots, as a percentile's does.
-        for length in (n for n in range(1, len(path) + 1) if ".".join(path[:n]) in node):
-            yield from _at(node[".".join(path[:length])], path[length:])
-    elif isinstance(node, list):
-        is_place = re.fullmatch(r"-?\d{1,9}", path[0]) and -len(node) <= int(path[0]) < len(node)
-        for item in node if path[0] == "*" else [node[int(path[0])]] if is_place else ():
+        for length in range(1, len(path) + 1):
+            if (key := ".".join(path[:length])) in node:
+                yield from _at(node[key], path[length:])
+    elif isinstance(node, list) and path[0] == "*":
+        for item in node:
             yield from list(_at(item, path[1:])) or [_GAP]
+    elif isinstance(node, list):
+        is_index = re.fullmatch(r"-?\d{1,9}", path[0])
+        if is_index and -len(node) <= int(path[0]) < len(node):
+            yield from list(_at(node[int(path[0])], path[1:])) or [_GAP]
 
 
 def _in_column(text: str, heading: str) -> Iterator[object]:
-    """Lines above the headings are skipped."""
+    """Yield the values below a CSV heading. Unlike core.table, this takes no row below it for a comment."""
     heading = heading.strip().lower()
     for delimiter in ",;\t":
         place = None
         with suppress(csv.Error):
             for row in csv.reader(io.StringIO(text), delimiter=delimiter):
                 cells = [cell.strip() for cell in row]
-                if heading in (lowered := [cell.lower().lstrip("# ") for cell in cells]):
+                lowered = [cell.lower().lstrip("# ") for cell in cells]
+                if heading in lowered:
                     if lowered.count(heading) > 1:
                         raise ValueError(f"{INCOMPLETE} or ambiguous: it has two columns '{heading}'")
                     place, width = lowered.index(heading), len(cells)

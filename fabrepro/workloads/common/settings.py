@@ -25,7 +25,7 @@ from fabrepro.study.fields import (
 from fabrepro.study.units import Quantity, parse_value
 from fabrepro.workloads.common.readings import STDERR, MetricSource, group_of, unit_of
 
-USUAL_PERIOD = "100ms"
+_DEFAULT_PERIOD = "100ms"
 MAX_SAMPLES = 200_000
 
 
@@ -33,9 +33,8 @@ def _congestion_control(name: str) -> str:
     if name == "bbr":
         raise ValueError("'bbr' means version 1 on some kernels and 3 on others. Write bbr1, bbr2 or bbr3.")
     if not re.fullmatch(r"[a-z][a-z0-9_]{0,14}", name):
-        raise ValueError(
-            f"unknown congestion control '{name[:50]}'. Name it as the kernel does, as in cubic."
-        )
+        hint = "Name it as the kernel does, as in cubic."
+        raise ValueError(f"unknown congestion control '{name[:50]}'. {hint}")
     return name
 
 
@@ -49,6 +48,7 @@ def _arguments(given: object) -> object:
 
 
 def _in_base_units(text: str) -> str:
+    """Return a quantity as a plain number in base units, and any other text as it is."""
     if not isinstance(value := parse_value(text), Quantity):
         return text
     if value.kind == "bdp":
@@ -67,15 +67,16 @@ def _span(given: object) -> tuple[float, float]:
 
 
 def _probes(given: object) -> object:
+    """Expand a name or a list of names into a block, and give each probe without a period the default."""
     listed = [given] if isinstance(given, str) else given
     if isinstance(listed, list) and all(isinstance(name, str) for name in listed):
-        return {name.lower(): USUAL_PERIOD for name in listed}
-    return (
-        {name: period or USUAL_PERIOD for name, period in given.items()} if isinstance(given, dict) else given
-    )
+        return {name.lower(): _DEFAULT_PERIOD for name in listed}
+    if isinstance(given, dict):
+        return {name: period or _DEFAULT_PERIOD for name, period in given.items()}
+    return given
 
 
-# Editors offer these, and take any other name.
+# Editors suggest these, and accept any other name too.
 _USUAL = Literal["cubic", "reno", "bbr1", "bbr2", "bbr3"]
 _AS_CC = Written(
     _USUAL, Pattern(r"(?![bB][bB][rR]$)[A-Za-z]\w{0,14}", "Write, say, cubic or bbr1."), called="name"
@@ -117,7 +118,7 @@ class Program(Model):
     """The default congestion control of its node."""
     # It changes how a run is judged, and not the run, so it is no part of its key.
     cores: Annotated[int | None, Field(ge=1, le=65536, exclude=True)] = None
-    """How many it is meant to have. On fewer, its times decide no claim."""
+    """How many cores it is meant to have. On fewer, its times decide no claim."""
     # They can be read anew from a run's output, so they are no part of its key.
     metrics: Annotated[dict[Name, MetricSource], Field(exclude=True, max_length=50)] = Field(
         default_factory=dict
@@ -127,29 +128,27 @@ class Program(Model):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def kept(self) -> list[str]:
-        """The files that a run keeps."""
-        return sorted({each.file for each in self.metrics.values() if each.file and each.file != STDERR})
+        """Return the files that a run keeps, because metrics are read from them."""
+        return sorted({source.file for source in self.metrics.values() if source.file} - {STDERR})
 
     @property
     def is_stopped(self) -> bool:
+        """Return whether it is stopped at the end of a run, and need not end by itself."""
         return self.background or bool(self.listens_on)
 
     @model_validator(mode="after")
     def _can_be_run_and_read(self) -> Program:
         if self.listens_on and self.start:
-            raise ValueConflict(
-                "start", "a server listens before the run begins. Remove 'start', or 'listens_on'."
-            )
+            hint = "Remove 'start', or 'listens_on'."
+            raise ValueConflict("start", f"a server listens before the run begins. {hint}")
         for word in self.run:
-            if any(found["invalid"] is not None for found in Template.pattern.finditer(word)):
-                raise ValueConflict(
-                    "run", f"'{word[:70]}' has a '$' that starts no name. Write $$ for the sign itself."
-                )
-        for name, each in self.metrics.items():
-            if each.pattern and not group_of(each.pattern, name):
-                raise ValueConflict(
-                    "metrics", f"the pattern has several groups, and none named {name}. Name one so."
-                )
+            if any(match["invalid"] is not None for match in Template.pattern.finditer(word)):
+                hint = "Write $$ for the sign itself."
+                raise ValueConflict("run", f"'{word[:70]}' has a '$' that starts no name. {hint}")
+        for name, source in self.metrics.items():
+            if source.pattern and not group_of(source.pattern, name):
+                cause = f"the pattern has several groups, and none named {name}"
+                raise ValueConflict("metrics", f"{cause}. Give one of them that name.")
         return self
 
 
@@ -167,29 +166,32 @@ class SharedSettings(Model):
 
     @property
     def ping_period_s(self) -> float | None:
+        """Return the period of the ping probe, or None if there is no such probe."""
         return self.probes.ping if self.probes else None
 
     @property
     def tcp_period_s(self) -> float | None:
+        """Return the period of the tcp probe, or None if there is no such probe."""
         return self.probes.tcp if self.probes else None
 
     @property
     def readings(self) -> dict[str, MetricSource]:
-        return {name: reading for each in self.commands.values() for name, reading in each.metrics.items()}
+        """Return where each metric of any command is read from, by the metric's name."""
+        return dict(pair for program in self.commands.values() for pair in program.metrics.items())
 
     @model_validator(mode="after")
     def _fits_the_duration(self) -> SharedSettings:
-        for name in (name for name, (_, end) in self.phases.items() if end > self.duration):
-            raise ValueConflict(
-                "phases", f"{name} ends after the run's {self.duration:g} s. Shorten it, or lengthen the run."
-            )
-        for name in (name for name, each in self.commands.items() if each.start >= self.duration):
-            raise ValueConflict("commands", f"{name} starts when the run is over. Lengthen 'duration'.")
+        for name, (_, end) in self.phases.items():
+            if end > self.duration:
+                cause = f"{name} ends after the run's {self.duration:g} s"
+                raise ValueConflict("phases", f"{cause}. Shorten it, or lengthen the run.")
+        for name, program in self.commands.items():
+            if program.start >= self.duration:
+                raise ValueConflict("commands", f"{name} starts when the run is over. Lengthen 'duration'.")
         for period_s in filter(None, (self.ping_period_s, self.tcp_period_s)):
             if not 2 <= self.duration / period_s <= MAX_SAMPLES:
-                raise ValueConflict(
-                    "probes", f"a probe must take 2 to {MAX_SAMPLES:,} samples. Change its period."
-                )
+                cause = f"a probe must take 2 to {MAX_SAMPLES:,} samples"
+                raise ValueConflict("probes", f"{cause}. Change its period.")
         return self
 
     @model_validator(mode="after")
@@ -200,7 +202,7 @@ class SharedSettings(Model):
             if not self.readings:
                 raise ValueError("no command has metrics for this to test. Add 'metrics' to one.")
             self.valid.check_names(self.readings, ())
-            self.valid.holds({name: unit_of(each.unit) for name, each in self.readings.items()})
+            self.valid.holds({name: unit_of(source.unit) for name, source in self.readings.items()})
         except ValueError as error:
             if "divides by zero" not in str(error):
                 raise ValueConflict("valid", str(error)) from None

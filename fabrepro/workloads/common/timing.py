@@ -1,4 +1,4 @@
-"""Whether the times of a user's commands measure the commands, and not the machine that they ran on.
+"""Check that the times of a user's commands measure the commands, and not the machine that they ran on.
 
 The runs stay valid, since a claim may read only what the commands computed. Timed metrics get an obstacle.
 """
@@ -19,7 +19,6 @@ from fabrepro.workloads.common import commands
 from fabrepro.workloads.common.readings import unit_of
 from fabrepro.workloads.common.settings import Program, SharedSettings
 
-# MERGED: Tell from a result's name or label whether it depends on how fast a program ran.
 _SPEED = re.compile(
     r"speed|run.?time|elapsed|latency|throughput|bandwidth|flops|(wall|cpu).?(time|clock)"
     r"|(parallel|scaling).?efficiency|(?<![a-z])(i?ops|[fqrt]ps|per.s(ec(ond)?)?)(?![a-z])|/s(ec)?\b",
@@ -27,23 +26,12 @@ _SPEED = re.compile(
 )
 _DURATION = re.compile(r"seconds?|(?<![a-z])(time|secs?|[mnuµ]s)(?![a-z])", re.IGNORECASE)
 
-
-def names_a_speed(text: str) -> bool:
-    """Return whether the text has a word for a program's speed, such as `runtime` or `speedup`."""
-    return bool(_SPEED.search(text))
-
-
-def names_a_duration(text: str) -> bool:
-    """Return whether the text has a word for any length of time, such as `time` or `ms`."""
-    return bool(_DURATION.search(text))
-
-
 _COUNTS_CORES = re.compile(
     r"(?:\w*_)?(?:n|num)?(?:threads?|cores?|cpus?|procs?|processes|workers|ranks|jobs)|np|j"
 )
-# A scheduler's ordinary delay in starting a program.
+# This is a scheduler's ordinary delay in starting a program.
 _NOISE_S = 0.003
-# What it takes to set a guest up, and again to start each command, with room to spare.
+# It takes less than this to set up a guest, and again to start each command.
 _START_S = 0.25
 # A guest's clock moves by less than this while a program computes.
 _INSTANT_S = 20e-6
@@ -53,7 +41,7 @@ _DECLARE = "or if that is as meant, give the command 'cores'"
 
 @dataclass(frozen=True)
 class _Shortage:
-    # The same for every run that it befell, so that a report can count them.
+    # This text is the same for every run with this shortage, so that a report can count them.
     flag: str
     cause: str
     lost_s: float
@@ -68,7 +56,7 @@ def with_obstacles(
     if commands.is_in_the_lab(job.topology):
         return replace(judgement, obstacles=dict(_in_the_lab(settings, job, outcome, judgement)))
     usages = commands.usages(settings, folder)
-    nodes = {name: commands.node_of(each, job.topology) for name, each in settings.commands.items()}
+    nodes = {name: commands.node_of(program, job.topology) for name, program in settings.commands.items()}
     shortages = {}
     for name, usage in usages.items():
         beside_s = sum(
@@ -76,14 +64,14 @@ def with_obstacles(
             for other_name, other in usages.items()
             if other_name != name and nodes[other_name] == nodes[name]
         )
-        if found := _shortage(name, settings.commands[name], nodes[name], usage, beside_s / usage.wall_s):
-            shortages[name] = found
+        if shortage := _shortage(name, settings.commands[name], nodes[name], usage, beside_s / usage.wall_s):
+            shortages[name] = shortage
     obstacles: dict[str, Obstacle] = {}
     flags = [judgement.reason] if judgement.reason else []
     for name, usage in usages.items():
         # A starved server slows its client. A helper's few lost milliseconds do not.
-        felt = [each for each in shortages.values() if each.lost_s > MAX_CONTENTION * usage.wall_s]
-        if shortage := shortages.get(name) or next(iter(felt), None):
+        serious = [other for other in shortages.values() if other.lost_s > MAX_CONTENTION * usage.wall_s]
+        if shortage := shortages.get(name) or next(iter(serious), None):
             flags.append(shortage.flag)
             columns = _columns(name, settings.commands[name])
             obstacles |= {column: Obstacle(shortage.cause, is_timed) for column, is_timed in columns.items()}
@@ -102,15 +90,28 @@ def cores_asked(program: Program) -> tuple[str, int] | None:
     return max(named, key=lambda pair: pair[1], default=None)
 
 
+def names_a_speed(text: str) -> bool:
+    """Return whether the text has a word for a program's speed, such as `runtime` or `speedup`."""
+    return bool(_SPEED.search(text))
+
+
+def names_a_duration(text: str) -> bool:
+    """Return whether the text has a word for any length of time, such as `time` or `ms`."""
+    return bool(_DURATION.search(text))
+
+
 def _shortage(name: str, program: Program, node: str, usage: Usage, own_load: float) -> _Shortage | None:
-    machine, cores = usage.machine(node), count(usage.cores, "core")
+    """Return how a command lacked cores, or None. The run's other commands kept `own_load` cores busy."""
+    machine = usage.machine(node)
+    cores = count(usage.cores, "core")
     too_few = f"{name} had too few cores ({node} has {usage.cores})"
     asked = cores_asked(program)
     if asked and asked[1] > usage.cores and (program.cores or usage.computes):
         hint = "Use a larger machine" if program.cores else f"Use a larger machine, {_DECLARE}"
         return _Shortage(too_few, f"{name} has {asked[0]} {asked[1]}, but {machine}. {hint}", usage.wall_s)
     share = usage.contention_with(program.cores, own_load) if program.cores else usage.contention
-    if share > MAX_CONTENTION and (lost_s := share * usage.wall_s) > _NOISE_S:
+    lost_s = share * usage.wall_s
+    if share > MAX_CONTENTION and lost_s > _NOISE_S:
         waited = f"{name} waited for a core for {share:.0%} of its time"
         if usage.threads > usage.cores and not program.cores:
             cause = f"{waited}, with {usage.threads} threads: {machine}. Use a larger machine, {_DECLARE}"
@@ -131,8 +132,8 @@ def _in_the_lab(
     """Yield the obstacles of commands that never waited for the network, or that mostly computed."""
     took_s: Mapping[str, float] = {
         name: judgement.metrics[f"{name}_time_s"] or 0.0
-        for name, each in settings.commands.items()
-        if not each.is_stopped
+        for name, program in settings.commands.items()
+        if not program.is_stopped
     }
     one_way_s = min(path.rtt_s or 0 for path in job.topology.paths) / 2
     computed_s = outcome.computed_s - _START_S * (1 + len(settings.commands))
@@ -153,7 +154,7 @@ def _in_the_lab(
             ]
         else:
             cause = f"{name} timed something that is too quick to involve the network, and {_IN_THE_LAB}"
-            columns = [each for each in _columns(name, program) if _is_instant(each, judgement, job)]
+            columns = [column for column in _columns(name, program) if _is_instant(column, judgement, job)]
         yield from ((column, Obstacle(cause, is_timed=True)) for column in columns)
 
 
@@ -175,11 +176,7 @@ def _columns(name: str, program: Program) -> dict[str, bool]:
     for metric, reading in program.metrics.items():
         kind = unit_of(reading.unit).kind
         # A plain number with such a name is timed, even where it is rounded to the same in every repeat.
-        has_timed_name = (
-            names_a_speed(metric)
-            or names_a_duration(metric)
-            or "efficiency" in metric
-            or "rate" in metric.split("_")
-        )
+        names_a_rate = "efficiency" in metric or "rate" in metric.split("_")
+        has_timed_name = names_a_rate or names_a_speed(metric) or names_a_duration(metric)
         columns[metric + SUFFIX[kind]] = kind in ("time", "rate") or has_timed_name
     return columns

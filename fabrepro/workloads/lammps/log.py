@@ -1,4 +1,4 @@
-"""LAMMPS logs and screen output of any version, as loops."""
+"""Parse LAMMPS logs and screen output of any version into loops."""
 
 from __future__ import annotations
 
@@ -8,24 +8,16 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from fabrepro.core.text import join
 from fabrepro.workloads.iperf3.parse import decode
 from fabrepro.workloads.iperf3.result import printable
-from fabrepro.workloads.lammps.log_tables import (
-    LOOP_TIME,
-    SECTIONS,
-    Summary,
-    Thermo,
-    open_summary,
-    read_summary,
-    read_thermo,
-)
-
-__all__ = ["SECTIONS", "Loop", "is_lammps", "parse_log"]
+from fabrepro.workloads.lammps import log_tables
+from fabrepro.workloads.lammps.log_tables import LOOP_TIME, Summary, Thermo
 
 _TIMED_OUT = "timed out: the limit set by `timer timeout` was reached"
 _CUT_SUMMARY = "cut off: the timing summary is incomplete"
 _NO_END = "the log has no `Total wall time`, so it does not show whether LAMMPS went on after this loop"
-_LONGEST_LINE = 100_000
+_MAX_LINE_LENGTH = 100_000
 
 _LINE = re.compile(r"[^\r\n]+")
 _RANK_LABEL = re.compile(r"(?:\[\d+\]|\[[\d,]+\]<std(?:out|err)>:|\d+:(?!\S)) ?")  # MPICH, Open MPI, srun
@@ -66,6 +58,7 @@ class _Log:
 
     version: str = ""
     modern: bool = False  # ends with "Total wall time"
+    is_lammps: bool = False  # some line has shown that LAMMPS printed this
     ended: bool = False
     loops: list[Loop] = field(default_factory=list)
     grid_ranks: int = 0
@@ -86,7 +79,7 @@ class _Log:
 
 
 def is_lammps(data: bytes) -> bool:
-    """Whether this holds a LAMMPS log or screen output, even a failed or partial one."""
+    """Return whether the data hold a LAMMPS log or screen output, even a failed or partial one."""
     text = decode(data)
     if not any(mark in text for mark in ("LAMMPS (", "Loop time of", "lammps.cpp:")):
         return False
@@ -94,51 +87,54 @@ def is_lammps(data: bytes) -> bool:
 
 
 def parse_log(data: bytes) -> list[Loop]:
-    """One result for each loop, in order, and at least one. Bad input is a failed loop."""
+    """Return one result for each loop, in order, and at least one. Bad input gives a failed loop."""
     text = decode(data)
     loops: list[Loop] = []
-    log, known = _Log(), False
+    log = _Log()
     for line, is_indented in _lines(text):
         if banner := _banner(line):
-            loops += _finish(log) if known else []
-            log, known = _Log(printable(banner[1]), modern=int(banner[2]) > 2015), True
+            loops += _finish(log)
+            log = _Log(printable(banner[1]), modern=int(banner[2]) > 2015, is_lammps=True)
             continue
-        known = known or _begins_log(line)
+        log.is_lammps = log.is_lammps or _begins_log(line)
         _read(log, line, is_indented)
         if log.ended:
-            loops += _finish(log) if known else []
-            log, known = _Log(), False
-    loops += _finish(log) if known else []
+            loops += _finish(log)
+            log = _Log()
+    loops += _finish(log)
     return loops or [Loop(reason="not a LAMMPS log" if text.strip() else "empty: there is no output")]
 
 
 def _lines(text: str) -> Iterator[tuple[str, bool]]:
     """Yield each line that may be LAMMPS's own, without a launcher's label, and whether it is indented."""
     echoed_print = ""
-    for found in _LINE.finditer(text):
-        line = found[0].rstrip().replace("\xa0", " ")  # as in a log copied from a web page
+    for match in _LINE.finditer(text):
+        line = match[0].rstrip().replace("\xa0", " ")  # as in a log copied from a web page
         if label := _RANK_LABEL.match(line.lstrip()):
             line = line.lstrip()[label.end() :]
-        is_indented, line = line.startswith("  "), line.strip()
-        if 0 < len(line) <= _LONGEST_LINE:
+        is_indented = line.startswith("  ")
+        line = line.strip()
+        if 0 < len(line) <= _MAX_LINE_LENGTH:
             if line not in echoed_print:
                 yield line, is_indented
             echoed_print = line if line.startswith("print") else ""
 
 
 def _banner(line: str) -> re.Match[str] | None:
+    """Return the match of the line with which LAMMPS starts, unless that is in a comment."""
     # After a log that was cut off, the next one begins in the middle of a line.
-    found = _BANNER.search(line)
-    before = line[: found.start()] if found else ""
-    return None if "#" in before and before.endswith(("#", " ", "\t")) else found
+    match = _BANNER.search(line)
+    before = line[: match.start()] if match else ""
+    return None if "#" in before and before.endswith(("#", " ", "\t")) else match
 
 
 def _begins_log(line: str) -> bool:
-    """The `log` command opens a file with no banner, and a bad command line fails before it."""
+    """Return whether a line shows LAMMPS without a banner, as after `log` or a bad command line."""
     return bool(LOOP_TIME.match(line) or (_ERROR.match(line) and "lammps.cpp:" in line))
 
 
 def _read(log: _Log, line: str, is_indented: bool) -> None:
+    """Update the state of the log with its next line."""
     if _ERROR.match(line):
         if not log.error_is_own:  # every rank may repeat it
             log.error, log.error_is_own = line, bool(_SOURCE.search(line))
@@ -148,7 +144,7 @@ def _read(log: _Log, line: str, is_indented: bool) -> None:
         _close_summary(log)
         _close_error(log)
         log.thermo.halted = log.thermo.halted or log.halts_silently
-        log.summary = open_summary(loop_time, log.thermo)
+        log.summary = log_tables.open_summary(loop_time, log.thermo)
         if re.search(r"\spost\s+no\b", log.command):
             _close_summary(log)
         log.thermo, log.command = Thermo(), ""
@@ -183,13 +179,13 @@ def _read(log: _Log, line: str, is_indented: bool) -> None:
     elif "Fix halt condition" in line and not line.startswith("#"):
         log.thermo.halted = True
     elif not _read_setting(log, line) and not line.startswith(("#", "WARNING")):
-        read_thermo(log.thermo, line, is_indented)
+        log_tables.read_thermo(log.thermo, line, is_indented)
         if log.thermo.started:
             _close_summary(log)
         elif log.summary and line == "Stopping criterion = walltime limit reached":
             log.summary.problem = _TIMED_OUT
         elif log.summary:
-            read_summary(log.summary, line)
+            log_tables.read_summary(log.summary, line)
 
 
 def _read_setting(log: _Log, line: str) -> bool:
@@ -198,12 +194,12 @@ def _read_setting(log: _Log, line: str) -> bool:
         log.grid_ranks = math.prod(map(int, grid.groups()))
     elif _OPENMP.match(line):
         log.openmp = True
-    elif found := _ACCELERATOR.match(line):
-        log.accelerator = "kokkos" if found[0].startswith("KOKKOS") else "gpu"
-    elif found := _PARTITIONS.match(line):
-        log.partitions = int(found[1])
-    elif found := _FIX_PRINT.match(line):
-        log.printed_widths.add(len(found[2].split()))
+    elif match := _ACCELERATOR.match(line):
+        log.accelerator = "kokkos" if match[0].startswith("KOKKOS") else "gpu"
+    elif match := _PARTITIONS.match(line):
+        log.partitions = int(match[1])
+    elif match := _FIX_PRINT.match(line):
+        log.printed_widths.add(len(match[2].split()))
     elif _FIX_HALT.match(line):
         log.halts_silently = True
     elif line.startswith(("Setting up ", "Neighbor list info")):
@@ -220,6 +216,7 @@ def _fail(log: _Log, reason: str) -> None:
 
 
 def _close_summary(log: _Log) -> None:
+    """Add the loop whose timing summary was being read, if there is one."""
     summary, log.summary = log.summary, None
     if summary is None:
         return
@@ -229,7 +226,8 @@ def _close_summary(log: _Log) -> None:
         return
     ranks, threads = summary.ranks, summary.threads
     if ranks is None and log.grid_ranks and summary.procs % log.grid_ranks == 0:
-        ranks, threads = log.grid_ranks, summary.procs // log.grid_ranks if log.openmp else None
+        ranks = log.grid_ranks
+        threads = summary.procs // log.grid_ranks if log.openmp else None
     log.loops.append(
         Loop(
             status="valid",
@@ -249,7 +247,7 @@ def _close_summary(log: _Log) -> None:
 
 
 def _close_untimed(log: _Log) -> None:
-    """LAMMPS has moved on, so a loop that is still without `Loop time` will get none."""
+    """Fail a loop that has no `Loop time` yet. LAMMPS has moved on, so it will get none."""
     if log.error_is_own:
         _close_error(log)
     elif log.thermo.is_loop:
@@ -260,13 +258,16 @@ def _close_untimed(log: _Log) -> None:
 
 
 def _close_error(log: _Log) -> None:
-    """An ERROR that LAMMPS outlived counts only if it is its own, as when Python drives it."""
+    """Record an ERROR that LAMMPS survived, as when Python drives it, but only if LAMMPS printed it."""
     if log.error_is_own:
         _fail(log, log.error)
     log.error, log.error_is_own = "", False
 
 
 def _finish(log: _Log) -> list[Loop]:
+    """Return the loops of one start of LAMMPS, with a failed one at the end if its output was cut off."""
+    if not log.is_lammps:
+        return []
     if log.ended or log.error_is_own or (log.partitions and not log.error):
         _close_summary(log)
         if log.partitions and not log.error_is_own:
@@ -290,7 +291,7 @@ def _finish(log: _Log) -> list[Loop]:
         if log.modern and log.loops[-1].status == "valid":
             log.loops[-1] = replace(log.loops[-1], reason=_NO_END)
         return log.loops
-    _fail(log, "; ".join(part for part in (cause, problem, log.error) if part))
+    _fail(log, join((cause, problem, log.error), "; "))
     return log.loops
 
 

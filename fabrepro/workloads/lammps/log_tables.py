@@ -71,9 +71,8 @@ class Summary:
     shares: dict[str, float] = field(default_factory=dict)
     in_table: bool = False
     past_table: bool = False
-    in_other_table: bool = (
-        False  # `prd`, `tad` and `hyper` print their own first, with some of the same names
-    )
+    # `prd`, `tad` and `hyper` first print a table of their own, with some of the same names.
+    in_other_table: bool = False
     modern: bool = False  # in the format that came with "Total wall time", in 2015
 
 
@@ -114,11 +113,10 @@ def _add_row(thermo: Thermo, values: list[float], layout: str) -> None:
 
 def _is_header(thermo: Thermo, words: list[str]) -> bool:
     if thermo.last_step is not None or thermo.energies or "#" in words:
-        return False  # between the rows, it is something that the input prints
+        return False  # Text between the rows is something that the input prints.
     # `thermo_style custom` may name neither column; then the header is what follows the set-up.
-    return (
-        "Step" in words or "TotEng" in words or "PotEng" in words or (thermo.started and not thermo.columns)
-    )
+    follows_set_up = thermo.started and not thermo.columns
+    return follows_set_up or "Step" in words or "TotEng" in words or "PotEng" in words
 
 
 def _numbers(words: list[str]) -> list[float]:
@@ -132,8 +130,8 @@ def _record(thermo: Thermo, values: list[float], names: list[str]) -> None:
     thermo.started = True
     for name, value in zip(names, values, strict=False):
         if not math.isfinite(value):
-            found = "NaN" if math.isnan(value) else "infinite"
-            thermo.problem = thermo.problem or f"unstable: {name} is {found} in the thermo output"
+            problem = "NaN" if math.isnan(value) else "infinite"
+            thermo.problem = thermo.problem or f"unstable: {name} is {problem} in the thermo output"
         elif name in _ENERGIES:
             thermo.energies[name] = value
         elif name == "Step":
@@ -142,7 +140,7 @@ def _record(thermo: Thermo, values: list[float], names: list[str]) -> None:
 
 
 def open_summary(loop_time: re.Match[str], thermo: Thermo) -> Summary:
-    """The summary that a match of LOOP_TIME begins."""
+    """Return the summary that begins with this match of LOOP_TIME."""
     seconds, procs, ranks, threads, steps, atoms = loop_time.groups()
     # If the last row is garbled, or `fix halt` left it out, the energy at hand is an earlier step's.
     first, last = thermo.first_step, thermo.last_step
@@ -164,7 +162,7 @@ def open_summary(loop_time: re.Match[str], thermo: Thermo) -> Summary:
 def read_summary(summary: Summary, line: str) -> None:
     """Take in a line that follows `Loop time`. One that is no part of the summary changes nothing."""
     if summary.past_table:
-        return  # the per-thread table repeats the rows' names
+        return  # The per-thread table repeats the rows' names.
     if rate := _RATE.match(line):
         summary.timesteps_per_s = float(rate[1])
     elif use := _CPU_USE.match(line):
@@ -183,6 +181,7 @@ def read_summary(summary: Summary, line: str) -> None:
         if name in summary.shares:
             summary.problem = "garbled: two timing tables are mixed, as when programs share one output"
         if name in SECTIONS:
-            summary.in_table, summary.past_table = name != "other", name == "other"
+            summary.past_table = name == "other"
+            summary.in_table = not summary.past_table
             if row[2]:
                 summary.shares[name] = float(Decimal(row[2]) / 100)

@@ -1,4 +1,4 @@
-"""The keys of a LAMMPS `workload:` block."""
+"""The keys of a LAMMPS `workload:` block, and the stock benchmarks that it can name."""
 
 from __future__ import annotations
 
@@ -11,32 +11,39 @@ from pydantic import BeforeValidator, Field, model_validator
 from fabrepro.study.fields import AsSpelt, FileName, LowerCase, Model, ValueConflict, matching, quantity
 from fabrepro.testbed.topology import Demand
 
-# MERGED: LAMMPS's stock benchmarks. Their files are GPL-2.0, so they are read where LAMMPS is installed.
-STEPS = 100
-Box = tuple[int, int, int]
+_STOCK_STEPS = 100
+_MAX_ATOMS = 2_000_000_000
+_Atoms = Annotated[int, Field(ge=1, le=_MAX_ATOMS)]
+_Variable = Annotated[str, matching(r"\w{1,64}", "Use letters, digits and '_'.")]
+_Word = Annotated[str, matching(r"[\w.+][\w.+-]{0,99}|-\d[\d.eE+-]{0,30}", "Give a number or a plain word.")]
 
 
 @dataclass(frozen=True)
 class Benchmark:
+    """A stock benchmark. Its files are GPL-2.0, so they are read where LAMMPS is installed."""
+
     script: str
     data: tuple[str, ...]
     atoms: int
     # Any size is a multiple of this.
     block_atoms: int
-    # TotEng at the last step, by atoms. docs/lammps.md says where these come from.
+    # This is TotEng at the last step, by number of atoms. docs/lammps.md says where these come from.
     energies: Mapping[int, float]
-    # How far a larger size's energy per atom may be from the stock size's.
+    # A larger size's energy per atom may differ from the stock size's by this share.
     spread: float
-    # Rough, for `plan` and the time limit.
+    # These two are rough estimates, for `plan` and the time limit.
     core_s_per_atom: float
     bytes_per_atom: int
     is_energy_per_atom: bool = False
 
     def tolerance(self, atoms: int) -> float:
-        # Fewer atoms average over less.
-        return 1e-6 if atoms in self.energies else self.spread * (3 if atoms < self.atoms else 1)
+        """Return the relative error allowed in the energy. It is larger for fewer atoms, which vary more."""
+        if atoms in self.energies:
+            return 1e-6
+        return 3 * self.spread if atoms < self.atoms else self.spread
 
     def energy(self, atoms: int) -> float:
+        """Return the final energy at this size, scaled from the stock size if it is not known."""
         scale = 1 if self.is_energy_per_atom else atoms / self.atoms
         return self.energies.get(atoms, self.energies[self.atoms] * scale)
 
@@ -57,32 +64,16 @@ BENCHMARKS = {
 }
 
 
-def box(name: str, atoms: int) -> Box:
-    """Blocks along x, y and z, as near to a cube as they go."""
-    blocks = atoms // BENCHMARKS[name].block_atoms
-    if name == "spce" and atoms == BENCHMARKS[name].atoms:
-        return 2, 4, 1
-    divisors = [n for n in range(1, int(blocks**0.5) + 1) if blocks % n == 0]
-    boxes = ((x, y, blocks // (x * y)) for x in divisors for y in divisors if blocks % (x * y) == 0)
-    return min(boxes, key=lambda sides: (sum(sides), sides))
-
-
-_MAX_ATOMS = 2_000_000_000
-Atoms = Annotated[int, Field(ge=1, le=_MAX_ATOMS)]
-Variable = Annotated[str, matching(r"\w{1,64}", "Use letters, digits and '_'.")]
-Word = Annotated[str, matching(r"[\w.+][\w.+-]{0,99}|-\d[\d.eE+-]{0,30}", "Give a number or a plain word.")]
-
-
 class Settings(Model):
     benchmark: Annotated[Literal["lj", "eam", "rhodo", "spce"], LowerCase] | None = None
     """A stock benchmark. Give this or `input`."""
     input: FileName | None = None
     """One of the study's `files`. Its last `run` is the one that is timed."""
-    variables: Annotated[dict[Variable, Word], AsSpelt] = Field(default_factory=dict)
+    variables: Annotated[dict[_Variable, _Word], AsSpelt] = Field(default_factory=dict)
     """For an `input`: passed with `-var`, in their own letter case."""
-    atoms: Atoms | None = None
+    atoms: _Atoms | None = None
     """The size in all, for strong scaling. By default the stock size. An `input` must turn out to have it."""
-    atoms_per_rank: Atoms | None = None
+    atoms_per_rank: _Atoms | None = None
     """In the place of `atoms`, for weak scaling."""
     steps: Annotated[int, Field(ge=1)] | None = None
     """For an `input`: the steps that its last run must turn out to have."""
@@ -91,7 +82,7 @@ class Settings(Model):
     energy_within: Annotated[float, BeforeValidator(quantity("fraction", 0, 0.1))] = 1e-6
     """For an `input`: how near a run must come to `energy`."""
     time_limit: Annotated[float, BeforeValidator(quantity("time", 1, 7 * 86400))] | None = None
-    """After which a run is ended. By default 5 min plus 30 times the expected time, or 1 h for an `input`."""
+    """A run's time limit. By default 5 min plus 30 times the expected time, or 1 h for an `input`."""
 
     ranks: Annotated[int, Field(ge=1, le=4096)] | None = None
     """MPI ranks, which fill the nodes in order. By default 1."""
@@ -108,19 +99,21 @@ class Settings(Model):
 
     @property
     def demand(self) -> Demand:
-        return Demand(
-            self.gpus * self.ranks_per_gpu if self.gpus else self.ranks or 1, self.threads, self.gpus or 0
-        )
+        """Return the ranks, threads and GPUs that a run takes."""
+        ranks = self.gpus * self.ranks_per_gpu if self.gpus else self.ranks
+        return Demand(ranks or 1, self.threads, self.gpus or 0)
 
     @property
     def total_atoms(self) -> int:
+        """Return the number of atoms that a run must have, on all ranks together."""
         if self.atoms_per_rank:
             return self.atoms_per_rank * self.demand.ranks
         return self.atoms or BENCHMARKS[str(self.benchmark)].atoms
 
     @property
     def total_steps(self) -> int:
-        return self.steps or STEPS
+        """Return the number of steps that the timed loop must have."""
+        return self.steps or _STOCK_STEPS
 
     @model_validator(mode="after")
     def _one_problem(self) -> Settings:
@@ -131,20 +124,15 @@ class Settings(Model):
         if not self.benchmark:
             given = {"atoms": self.atoms or self.atoms_per_rank, "steps": self.steps, "energy": self.energy}
             if absent := [key for key, value in given.items() if value is None]:
-                raise ValueConflict(
-                    "input",
-                    f"an input of your own needs its known answer. Add {' and '.join(absent)},"
-                    " as `fabrepro parse` shows them for a run that you trust.",
-                )
+                hint = f"Add {' and '.join(absent)}, as `fabrepro parse` shows them for a run that you trust."
+                raise ValueConflict("input", f"an input of your own needs its known answer. {hint}")
             return self
-        for key in {"variables", "steps", "energy", "energy_within"} & self.model_fields_set:
-            raise ValueConflict(
-                key, f"a stock benchmark fixes its {key}. Leave it out, or give your own 'input'."
-            )
-        block, key = (
-            BENCHMARKS[self.benchmark].block_atoms,
-            "atoms_per_rank" if self.atoms_per_rank else "atoms",
-        )
+        for key in ("variables", "steps", "energy", "energy_within"):
+            if key in self.model_fields_set:
+                hint = "Leave it out, or give your own 'input'."
+                raise ValueConflict(key, f"a stock benchmark fixes its {key}. {hint}")
+        block = BENCHMARKS[self.benchmark].block_atoms
+        key = "atoms_per_rank" if self.atoms_per_rank else "atoms"
         if self.total_atoms % block or self.total_atoms > _MAX_ATOMS:
             cause = f"{self.benchmark} cannot have {self.total_atoms:,} atoms"
             raise ValueConflict(key, f"{cause}. Give a multiple of {block}, up to {_MAX_ATOMS:,} in all.")
@@ -155,7 +143,16 @@ class Settings(Model):
         if bool(self.accelerator) != bool(self.gpus) or (self.ranks_per_gpu > 1 and not self.gpus):
             raise ValueError("a run on GPUs is half described. Give both 'accelerator' and 'gpus'.")
         if self.gpus and self.ranks:
-            raise ValueConflict(
-                "ranks", "on GPUs the ranks follow from 'gpus'. Give 'ranks_per_gpu' instead."
-            )
+            hint = "Give 'ranks_per_gpu' instead."
+            raise ValueConflict("ranks", f"on GPUs the ranks follow from 'gpus'. {hint}")
         return self
+
+
+def box(name: str, atoms: int) -> tuple[int, int, int]:
+    """Return how many blocks lie along x, y and z, in a box that is as close to a cube as possible."""
+    blocks = atoms // BENCHMARKS[name].block_atoms
+    if name == "spce" and atoms == BENCHMARKS[name].atoms:
+        return 2, 4, 1
+    divisors = [n for n in range(1, int(blocks**0.5) + 1) if blocks % n == 0]
+    boxes = ((x, y, blocks // (x * y)) for x in divisors for y in divisors if blocks % (x * y) == 0)
+    return min(boxes, key=lambda sides: (sum(sides), sides))

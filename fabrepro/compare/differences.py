@@ -1,4 +1,4 @@
-"""Whether a cell differs between two records. docs/compare.md explains the method."""
+"""Test whether a cell differs between two records. docs/compare.md explains the method."""
 
 from __future__ import annotations
 
@@ -21,8 +21,9 @@ Finding = Literal[
     "flagged",
     "too few repeats",
 ]
-# The binomial tail beyond which a number of cells is not put down to luck.
-_LUCK = ALPHA / 2
+Obstacle = Literal["", "same runs", "flagged"]
+# If chance gives so many differing cells less often than this, they are not taken for false positives.
+_TAIL_PROBABILITY = ALPHA / 2
 
 
 @dataclass(frozen=True)
@@ -31,11 +32,12 @@ class Samples:
 
     reference: Sequence[float]
     other: Sequence[float]
-    # Why the cell may not be called, whatever its values.
-    obstacle: Literal["", "same runs", "flagged"] = ""
+    # This says why the cell must not be tested, whatever its values are.
+    obstacle: Obstacle = ""
 
     @property
     def on_logs(self) -> bool:
+        """Return whether logarithms are compared, which needs every value to be positive."""
         return min(*self.reference, *self.other) > 0
 
     @property
@@ -45,9 +47,16 @@ class Samples:
 
     @property
     def varies(self) -> bool:
+        """Return whether the repeats differ from each other in either record."""
         return len(set(self.reference)) > 1 or len(set(self.other)) > 1
 
+    @property
+    def is_testable(self) -> bool:
+        """Return whether the cell has no obstacle, and enough repeats in both records."""
+        return not self.obstacle and self.repeats >= MIN_REPEATS
+
     def typical(self, values: Sequence[float]) -> float:
+        """Return the mean of one record's values, which is geometric if logarithms are compared."""
         if len(set(values)) == 1:
             return values[0]
         return statistics.geometric_mean(values) if self.on_logs else statistics.fmean(values)
@@ -55,33 +64,39 @@ class Samples:
 
 @dataclass(frozen=True)
 class Difference:
+    """The result for one cell. The intervals are for the other record minus the reference."""
+
     samples: Samples
     finding: Finding
-    # Other minus reference, in the metric's unit: at 95%, and allowing for the number of comparisons.
+    # Both are in the metric's unit. The first is at 95%, and the second allows for the number of tests.
     interval: Interval
-    wide: Interval
+    adjusted: Interval
 
     @property
     def fraction(self) -> Interval:
-        """The 95% interval as a share of the reference's typical run, which 0 does not have."""
-        base, found = self.samples.typical(self.samples.reference), self.interval
+        """Return the 95% interval as a fraction of the reference's typical value, if that is positive."""
+        base, interval = self.samples.typical(self.samples.reference), self.interval
         if base <= 0:
-            return Interval(0.0, found.low, found.high) if self.finding == "identical" else UNKNOWN
-        return Interval(found.estimate / base, found.low / base, found.high / base)
+            return Interval(0.0, interval.low, interval.high) if self.finding == "identical" else UNKNOWN
+        return Interval(interval.estimate / base, interval.low / base, interval.high / base)
 
 
 def differences(families: Sequence[Sequence[Samples]]) -> list[list[Difference]]:
-    """A family is one metric in the cells that two records share. The error rate is over all families."""
-    callable_ = [[each for each in family if _may_be_called(each)] for family in families]
-    alpha = ALPHA / max(1, sum(map(len, callable_)))
-    groups = sum(len({each.repeats for each in family}) for family in callable_)
-    return [_family(family, alpha, _LUCK / max(1, groups)) for family in families]
+    """Judge every cell, with one error rate for all the families together.
+
+    A family is one metric in the cells that two records share.
+    """
+    testable = [[samples for samples in family if samples.is_testable] for family in families]
+    alpha = ALPHA / max(1, sum(map(len, testable)))
+    groups = sum(len({samples.repeats for samples in family}) for family in testable)
+    return [_test_family(family, alpha, _TAIL_PROBABILITY / max(1, groups)) for family in families]
 
 
 def difference_interval(samples: Samples, alpha: float = ALPHA) -> Interval:
-    """The two t intervals added in quadrature, on logs for positive values, widened to cover every pair.
+    """Add the two t intervals in quadrature, and widen the result to cover every pair of repeats.
 
-    Welch's is narrower, but it calls far too many cells when the noisier record has the fewer repeats.
+    Positive values are compared as logarithms.
+    Welch's interval is narrower, but has far too many false positives if the noisier side has fewer repeats.
     """
     base = samples.typical(samples.reference)
     estimate = samples.typical(samples.other) - base
@@ -89,8 +104,8 @@ def difference_interval(samples: Samples, alpha: float = ALPHA) -> Interval:
         return Interval(estimate, -math.inf, math.inf)
     if not samples.varies:
         return Interval(estimate, estimate, estimate)
-    old, new = samples.reference, samples.other
-    if on_logs := samples.on_logs:
+    old, new, on_logs = samples.reference, samples.other, samples.on_logs
+    if on_logs:
         old, new = [math.log(value) for value in old], [math.log(value) for value in new]
     middle = statistics.fmean(new) - statistics.fmean(old)
     half = math.hypot(_half_width(old, alpha), _half_width(new, alpha))
@@ -100,39 +115,40 @@ def difference_interval(samples: Samples, alpha: float = ALPHA) -> Interval:
     return Interval(estimate, min(low, estimate), max(high, estimate))
 
 
-def by_luck(family: Sequence[Samples]) -> int:
-    """Return how many of these cells luck alone could well set apart."""
-    return sum(_allowances(family, _LUCK).values())
+def max_false_positives(family: Sequence[Samples]) -> int:
+    """Return how many of these cells could plausibly seem to differ by chance alone."""
+    return sum(_false_positives_by_repeats(family, _TAIL_PROBABILITY).values())
 
 
-def _may_be_called(samples: Samples) -> bool:
-    return not samples.obstacle and samples.repeats >= MIN_REPEATS
-
-
-def _family(family: Sequence[Samples], alpha: float, tail: float) -> list[Difference]:
-    wide = [difference_interval(each, alpha) if _may_be_called(each) else UNKNOWN for each in family]
-    apart = [found.low > 0 or found.high < 0 for found in wide]
-    # No interval from a few repeats can see a second hump that they all missed. Only the number of cells can.
-    counted = Counter(each.repeats for each, is_apart in zip(family, apart, strict=True) if is_apart)
-    allowances = _allowances(family, tail)
+def _test_family(family: Sequence[Samples], alpha: float, tail: float) -> list[Difference]:
+    """Judge each cell of a family. `alpha` and `tail` already allow for the number of tests."""
+    tests = [(cell, difference_interval(cell, alpha) if cell.is_testable else UNKNOWN) for cell in family]
+    # A few repeats can all miss the second mode of a distribution, and no interval can show that. So a cell
+    # is called different only if more cells differ than such misses would explain.
+    differing = Counter(samples.repeats for samples, adjusted in tests if _excludes_zero(adjusted))
+    by_chance = _false_positives_by_repeats(family, tail)
     results = []
-    for samples, found, is_apart in zip(family, wide, apart, strict=True):
+    for samples, adjusted in tests:
         finding: Finding
-        usual = difference_interval(samples)
+        interval = difference_interval(samples)
         if samples.obstacle:
             finding = samples.obstacle
-        elif not _may_be_called(samples):
+        elif not samples.is_testable:
             finding = "too few repeats"
-        elif is_apart and counted[samples.repeats] > allowances[samples.repeats]:
+        elif _excludes_zero(adjusted) and differing[samples.repeats] > by_chance[samples.repeats]:
             finding = "different"
-        elif usual.low > 0 or usual.high < 0:
+        elif _excludes_zero(interval):
             finding = "possibly different"
         else:
             finding = "no clear difference" if samples.varies else "identical"
         if finding == "same runs":
-            usual = Interval(usual.estimate, -math.inf, math.inf)
-        results.append(Difference(samples, finding, usual, found))
+            interval = Interval(interval.estimate, -math.inf, math.inf)
+        results.append(Difference(samples, finding, interval, adjusted))
     return results
+
+
+def _excludes_zero(interval: Interval) -> bool:
+    return interval.low > 0 or interval.high < 0
 
 
 def _half_width(values: Sequence[float], alpha: float) -> float:
@@ -143,24 +159,24 @@ def _half_width(values: Sequence[float], alpha: float) -> float:
     return float(stdtrit(count - 1, 1 - alpha / 2)) * deviation / math.sqrt(count)
 
 
-def _allowances(family: Sequence[Samples], tail: float) -> dict[int, int]:
-    """Return, by the number of repeats, how many cells luck could set apart."""
-    cells = Counter(each.repeats for each in family if _may_be_called(each))
+def _false_positives_by_repeats(family: Sequence[Samples], tail: float) -> dict[int, int]:
+    """Return, for each number of repeats, how many cells could seem to differ by chance."""
+    cells = Counter(samples.repeats for samples in family if samples.is_testable)
     if cells.total() == 1:
-        # A single cell is held to the level of a verdict on one cell.
+        # A single cell has the same error rate as a verdict on one cell.
         tail = 2 * ONE_SIDED_ERROR
-    return {repeats: _most_by_luck(number, repeats, tail) for repeats, number in cells.items()}
+    return {repeats: _max_by_chance(number, repeats, tail) for repeats, number in cells.items()}
 
 
 @cache
-def _most_by_luck(cells: int, repeats: int, tail: float) -> int:
+def _max_by_chance(cells: int, repeats: int, tail: float) -> int:
     from scipy.special import bdtrc
 
-    # The chance that so many repeats all lie on one side of their median. It is enough to set them apart
-    # from a quieter record with the same median, however many repeats that one has.
+    # This is the chance that all the repeats lie on one side of their true median. That is enough to make
+    # them differ from a less noisy record with the same median, however many repeats that one has.
     chance = 2 * 0.5**repeats
-    for most in range(cells):
-        # Rounding must not decide where the chance equals the level.
-        if round(float(bdtrc(most, cells, chance)), 12) <= tail:
-            return most
+    for number in range(cells):
+        # A rounding error must not decide the result when the probability equals the tail.
+        if round(float(bdtrc(number, cells, chance)), 12) <= tail:
+            return number
     return cells

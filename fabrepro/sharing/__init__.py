@@ -1,1 +1,1 @@
-"""Packages for other people: making one from a record, and checking one."""
+"""Export a record as a package for other people, and verify a package or a record."""

@@ -1,4 +1,4 @@
-"""Make a package of a record."""
+"""Make a package from a record's raw data, and leave out the user's own files."""
 
 from __future__ import annotations
 
@@ -12,12 +12,13 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 
+from fabrepro.claims.findings import Findings
 from fabrepro.core.downloads import sha256_of
 from fabrepro.core.errors import BadInput, Failure, suggest
 from fabrepro.core.files import put_in_place
 from fabrepro.plan.plan import Plan
 from fabrepro.record.assessment import CALLS
-from fabrepro.record.contents import table_file
+from fabrepro.record.contents import Contents, table_file
 from fabrepro.record.ledger import read_ledger
 from fabrepro.record.manifest import TABLE, Manifest
 from fabrepro.record.published import kept_file
@@ -28,60 +29,25 @@ from fabrepro.report.build import STAMP, read_stamp
 from fabrepro.report.layout import Extent
 from fabrepro.run.kinds import judge, stored_plan
 from fabrepro.run.reproduce import write_report
-from fabrepro.sharing import anonymous, appendix, archive, layout, metadata, names, older_rules
-from fabrepro.sharing.derive import Derived, derive, extent_of, first
-from fabrepro.sharing.differences import DAMAGE
-from fabrepro.sharing.layout import RECORD, STUDY, files_in, places_of_study, write_study
-from fabrepro.sharing.metadata import write_software
+from fabrepro.sharing import anonymous, appendix, archive, layout, metadata, older_rules
+from fabrepro.sharing.derive import Derived, derive, extent_of, first_few
+from fabrepro.sharing.differences import DAMAGE_ERRORS
+from fabrepro.sharing.layout import RECORD, STUDY, files_in
+from fabrepro.sharing.names import Names, find_names
 from fabrepro.sharing.notebook import notebook, write_weave
 from fabrepro.sharing.secrets import refuse_secrets
 from fabrepro.study import analysis
 from fabrepro.study.analysis import Functions
 
-# MERGED: Tell the files of a record that go into a package from the user's own.
-_AUDIT = ("audit.md", "audit.json")
-
-
-def evidence_files(record: Record, plan: Plan) -> set[Path]:
-    """Return the raw data, and what `assess` and `audit` added. record.json is not among them."""
-    folder = record.folder
-    files = {folder / "assessment.json", *folder.glob(f"{CALLS}/[0-9][0-9][0-9]*-*.json")}
-    if (manifest := record.manifest()) and manifest.imported:
-        files.add(folder / TABLE)
-    files.update(kept_file(record, plan, about) for about in plan.source.study.published)
-    for run in record.stored_runs():
-        files.update(files_of_run(record.runs / run.job.key, run))
-    if audit := read_ledger(folder / AUDIT_LEDGER):
-        present = (folder / name for name in _AUDIT if (folder / name).is_file())
-        files.update(file for file in present if sha256_of(file) == audit.get(file.name))
-    elif all((folder / name).is_file() for name in _AUDIT):
-        files.update(folder / name for name in _AUDIT)
-    return {file for file in files if file.is_file()}
-
-
-def stray_files(record: Record, evidence: set[Path]) -> list[str]:
-    """Name what is neither evidence nor derived from it. A folder with nothing else in it is named whole."""
-    stamp = read_stamp(record.folder)
-    derived = stamp.files if stamp else unstamped_files(record.folder)
-    known = evidence | {record.folder / name for name in (*derived, MANIFEST, STAMP)}
-    parents = {parent for file in known for parent in file.parents}
-
-    def strays(folder: Path) -> Iterator[Path]:
-        for path in sorted(path for path in folder.iterdir() if not path.name.startswith(".")):
-            if path in parents and path.is_dir():
-                yield from strays(path)
-            elif path not in known and (not path.is_dir() or any(path.iterdir())):
-                yield path
-
-    return [path.relative_to(record.folder).as_posix() for path in strays(record.folder)]
-
-
-# What FABRIC's Artifact Manager takes.
+# FABRIC's Artifact Manager accepts no larger file.
 MAX_BYTES = 75_000_000
+_AUDIT_FILES = ("audit.md", "audit.json")
 
 
 @dataclass(frozen=True)
 class Wishes:
+    """The options of `fabrepro export`."""
+
     weave: bool = False
     anonymous: bool = False
     hide: Sequence[str] = ()
@@ -96,68 +62,100 @@ class Wishes:
 
 @dataclass(frozen=True)
 class Exported:
+    """What the user is told about a finished package."""
+
     files: int
     size_bytes: int
     fingerprint: str
     notes: Sequence[str]
 
 
-def export(record: Record, manifest: Manifest, functions: Functions, out: Path, wishes: Wishes) -> Exported:
-    """Package the raw data with a report that is made afresh. `out` appears whole or not at all."""
-    refuse_existing(out, wishes.force)
+def export(record: Record, manifest: Manifest, functions: Functions, out: Path, options: Wishes) -> Exported:
+    """Package the raw data with a newly made report. `out` appears whole or not at all."""
+    _refuse_existing(out, options.force)
     out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=out.parent, prefix=".fabrepro-") as name:
-        (folder := Path(name, "package")).mkdir()
-        strays = _copy_evidence(record, manifest, folder / RECORD)
-        studies = places_of_study(record.folder, manifest, wishes.study)
-        write_study(manifest, studies, folder / STUDY)
-        _refuse_secrets(folder, wishes.throwaway)
+    with tempfile.TemporaryDirectory(dir=out.parent, prefix=".fabrepro-") as scratch:
+        folder, packed = Path(scratch, "package"), Path(scratch, ".archive")
+        folder.mkdir()
+        strays = _copy_raw_data(record, manifest, folder / RECORD)
+        studies = layout.study_folders(record.folder, manifest, options.study)
+        layout.write_study(manifest, studies, folder / STUDY)
+        _refuse_secrets(folder, options.throwaway)
         copy, notes = Record(folder / RECORD), list[str]()
         derived = derive(copy, manifest, stored_plan(manifest, copy.folder), functions)
-        if wishes.anonymous:
-            found = names.gather(
-                record,
-                derived.findings,
-                files_in(folder),
-                studies,
-                wishes.hide,
-                wishes.spare,
-                wishes.credit.authors,
-            )
-            derived, notes = _anonymise(folder, derived, found)
-        is_whole = extent_of(record.folder, read_stamp(record.folder)) == "all series"
-        _report(copy, derived, "all series" if is_whole else "usual")
-        if not wishes.anonymous:
-            notes += _changes(record, copy, derived)
+        if options.anonymous:
+            hide, spare, authors = options.hide, options.spare, options.credit.authors
+            names = find_names(record, derived.findings, files_in(folder), studies, hide, spare, authors)
+            derived, notes = _anonymise(folder, derived.findings, names)
+        has_all_series = extent_of(record.folder, read_stamp(record.folder)) == "all series"
+        _write_report(copy, derived.findings, "all series" if has_all_series else "usual")
+        if not options.anonymous:
+            notes += _report_changes(record, copy, derived)
         if strays:
-            notes.append(f"Left out, as no part of the evidence: {', '.join(first(strays, 20))}.")
-        sums = _describe(folder, derived, wishes)
+            listed = ", ".join(first_few(strays, 20))
+            notes.append(f"Left out, since they are neither raw data nor derived from it: {listed}.")
+        checksums = _write_descriptions(folder, derived.findings, options)
         # LoomAI refuses a name with two dots in a row.
-        top = re.sub(r"\.+", ".", re.sub(r"[^\w.-]", "-", derived.findings.manifest.study.name)).strip(".-")
-        folder = folder.rename(folder.with_name(top or folder.name))
-        packed = Path(name, ".archive")
+        name = re.sub(r"\.+", ".", re.sub(r"[^\w.-]", "-", derived.findings.manifest.study.name)).strip(".-")
+        folder = folder.rename(folder.with_name(name or folder.name))
         archive.pack(folder, packed, int(datetime.fromisoformat(manifest.updated).timestamp()))
-        if (size := packed.stat().st_size) > MAX_BYTES and not wishes.any_size:
+        size = packed.stat().st_size
+        if size > MAX_BYTES and not options.any_size:
             raise _too_large(folder, size)
-        refuse_existing(out, wishes.force)
+        _refuse_existing(out, options.force)
         put_in_place(packed, out)
-    return Exported(len(sums) + 1, size, archive.fingerprint(sums), notes)
+    return Exported(len(checksums) + 1, size, archive.fingerprint(checksums), notes)
 
 
-def refuse_existing(out: Path, force: bool) -> None:
+def evidence_files(record: Record, plan: Plan) -> set[Path]:
+    """Return the raw data, and what `assess` and `audit` added. record.json is not included."""
+    folder, manifest = record.folder, record.manifest()
+    files = {folder / "assessment.json", *folder.glob(f"{CALLS}/[0-9][0-9][0-9]*-*.json")}
+    if manifest and manifest.imported:
+        files.add(folder / TABLE)
+    files.update(kept_file(record, plan, published) for published in plan.source.study.published)
+    for run in record.stored_runs():
+        files.update(files_of_run(record.runs / run.job.key, run))
+    audit_files = [folder / name for name in _AUDIT_FILES if (folder / name).is_file()]
+    if ledger := read_ledger(folder / AUDIT_LEDGER):
+        files.update(file for file in audit_files if sha256_of(file) == ledger.get(file.name))
+    elif len(audit_files) == len(_AUDIT_FILES):
+        files.update(audit_files)
+    return {file for file in files if file.is_file()}
+
+
+def stray_files(record: Record, raw_files: set[Path]) -> list[str]:
+    """Name the files that are neither raw nor derived. A folder that has only such files is named once."""
+    stamp = read_stamp(record.folder)
+    derived = stamp.files if stamp else unstamped_files(record.folder)
+    known = raw_files | {record.folder / name for name in (*derived, MANIFEST, STAMP)}
+    parents = {parent for file in known for parent in file.parents}
+
+    def strays(folder: Path) -> Iterator[Path]:
+        for path in sorted(path for path in folder.iterdir() if not path.name.startswith(".")):
+            if path in parents and path.is_dir():
+                yield from strays(path)
+            elif path not in known and (not path.is_dir() or any(path.iterdir())):
+                yield path
+
+    return [path.relative_to(record.folder).as_posix() for path in strays(record.folder)]
+
+
+def _refuse_existing(out: Path, force: bool) -> None:
     if os.path.lexists(out) and not force:
         raise BadInput("this already exists", "Choose another name, or add --force to replace it.", str(out))
 
 
-def _copy_evidence(record: Record, manifest: Manifest, into: Path) -> list[str]:
+def _copy_raw_data(record: Record, manifest: Manifest, into: Path) -> list[str]:
     """Copy the raw data, and return the names of the user's own files, which stay behind."""
-    # Nobody is writing to one that cannot be locked.
+    # A read-only record cannot be locked, but then nobody is writing to it.
     with locked(record.folder) if os.access(record.folder, os.W_OK) else nullcontext():
         layout.refuse_links(record.folder)
-        if not (found := record.manifest_and_file()) or found[0] != manifest:
-            raise Failure("the record has just changed", "Give the command again.", str(record.folder))
+        current = record.manifest_and_file()
+        if not current or current[0] != manifest:
+            raise Failure("the record has just changed", "Run the command again.", str(record.folder))
         into.mkdir()
-        shutil.copyfile(found[1], into / MANIFEST)
+        shutil.copyfile(current[1], into / MANIFEST)
         files = evidence_files(record, stored_plan(manifest, record.folder))
         for file in sorted(files):
             name = file.relative_to(record.folder)
@@ -173,78 +171,76 @@ def _copy_evidence(record: Record, manifest: Manifest, into: Path) -> list[str]:
 
 
 def _refuse_secrets(folder: Path, throwaway: Sequence[str]) -> None:
-    own = {file.relative_to(folder / STUDY).as_posix(): file for file in files_in(folder / STUDY)}
+    """Refuse a package that has a secret, unless it comes from one of the `throwaway` files."""
+    study_files = {file.relative_to(folder / STUDY).as_posix(): file for file in files_in(folder / STUDY)}
     allowed = []
-    for given in throwaway:
-        # It may be named as in the study, or by its path on this machine.
-        fitting = [name for name in own if f"/{given}".endswith(f"/{name}")]
-        if not fitting:
-            raise BadInput(f"the study has no file '{given}'", suggest(given, own), "--throwaway")
-        allowed.append(own[max(fitting, key=len)].read_bytes())
-    # The study comes first, so that a key which a command printed is refused where it can be named.
-    files = [*own.values(), *files_in(folder / RECORD)]
+    for path in throwaway:
+        # The user may give the file's name in the study, or its path on this machine.
+        matching = [name for name in study_files if f"/{path}".endswith(f"/{name}")]
+        if not matching:
+            raise BadInput(f"the study has no file '{path}'", suggest(path, study_files), "--throwaway")
+        allowed.append(study_files[max(matching, key=len)].read_bytes())
+    # The study comes first. If a command printed a key from it, the error names the file for --throwaway.
+    files = [*study_files.values(), *files_in(folder / RECORD)]
     refuse_secrets(((str(file.relative_to(folder)), file.read_bytes()) for file in files), throwaway=allowed)
 
 
-def _report(record: Record, derived: Derived, extent: Extent) -> None:
-    found = derived.findings
+def _write_report(record: Record, findings: Findings, extent: Extent) -> None:
+    contents, functions = Contents(list(findings.runs), list(findings.notes)), findings.measured.functions
     with writing(record.folder):
-        findings = judge(
-            found.manifest, found.plan, derived.contents, found.data_sets, found.measured.functions
-        )
-        write_report(record, findings, extent)
+        judged = judge(findings.manifest, findings.plan, contents, findings.data_sets, functions)
+        write_report(record, judged, extent)
 
 
-def _changes(record: Record, copy: Record, derived: Derived) -> list[str]:
+def _report_changes(record: Record, copy: Record, derived: Derived) -> Iterator[str]:
     """Say how the package's report differs from the record's."""
-    stamp, notes = read_stamp(copy.folder), []
-    made = stamp.files if stamp else {}
-    stored = (record.folder / name for name in made if (record.folder / name).is_file())
-    if archive.of_files(record.folder, stored) != made:
-        notes.append(
-            "The record's report is not what its raw data gives today, so the package has a new one."
-        )
-    with suppress(*DAMAGE, FileNotFoundError):
-        for claim, then, now in older_rules.side_by_side(record.folder, derived):
-            if then != now:
-                notes.append(f"{claim}: the record says '{then}', and the package '{now}'.")
-    return notes
+    stamp = read_stamp(copy.folder)
+    packaged = stamp.files if stamp else {}
+    stored = (record.folder / name for name in packaged if (record.folder / name).is_file())
+    if archive.checksums_of(record.folder, stored) != packaged:
+        yield "The record's report is not what its raw data gives today, so the package has a new one."
+    with suppress(*DAMAGE_ERRORS, FileNotFoundError):
+        for claim, old, new in older_rules.side_by_side(record.folder, derived):
+            if old != new:
+                yield f"{claim}: the record says '{old}', and the package says '{new}'."
 
 
-def _anonymise(folder: Path, before: Derived, found: names.Names) -> tuple[Derived, list[str]]:
+def _anonymise(folder: Path, before: Findings, names: Names) -> tuple[Derived, list[str]]:
+    """Remove the names from the package, and judge it again. Return the result, and notes for the user."""
     record = Record(folder / RECORD)
-    manifest, remaining = anonymous.anonymise(folder, before.findings.manifest, before.findings.plan, found)
+    manifest, warnings = anonymous.anonymise(folder, before.manifest, before.plan, names)
     plan = stored_plan(manifest, record.folder)
-    # It is the code that has had consent, less the names.
+    # The user has consented to this code. Only the names in it have changed.
     after = derive(record, manifest, plan, analysis.run(plan.source))
-    anonymous.require_same_results(before.findings, after.findings, found)
-    notes = [
-        f"Hidden: {', '.join([*found.told, 'the paths of folders'])} and e-mail addresses.",
-        *[f"Hidden only where they must be names, being short or the study's words: {', '.join(found.kept)}."]
-        * bool(found.kept),
-        *(["Removed: the imported table's unused columns."] if manifest.imported else []),
-        *(f"Warning: {each}." for each in remaining),
+    anonymous.require_same_results(before, after.findings, names)
+    notes = [f"Hidden: {', '.join([*names.hidden, 'the paths of folders'])} and e-mail addresses."]
+    if names.kept:
+        reason = "These are short, spared or used by the study"
+        notes.append(f"{reason}, so they are hidden only where they must be names: {', '.join(names.kept)}.")
+    if manifest.imported:
+        notes.append("Removed: the imported table's unused columns.")
+    notes += [f"Warning: {warning}" for warning in warnings]
+    notes.append(
         "Not removed: other names in the study's prose, code and cited repositories; text in pictures that"
         " a stage drew; times, hardware, kernel releases, FABRIC sites and experiment addresses."
-        f" Read {STUDY}/ before you send it, and add --hide NAME for what is left.",
-    ]
+        f" Read {STUDY}/ before you send the package, and add --hide NAME for any name that is left."
+    )
     return after, notes
 
 
-def _describe(folder: Path, derived: Derived, wishes: Wishes) -> archive.Sums:
-    """Add all that is about the record."""
-    findings = derived.findings
-    credit = replace(wishes.credit, authors=()) if wishes.anonymous else wishes.credit
-    write_software(folder)
+def _write_descriptions(folder: Path, findings: Findings, options: Wishes) -> archive.Checksums:
+    """Add the software, appendix, notebook, Weave, metadata and SHA256SUMS. Return the checksums."""
+    credit = replace(options.credit, authors=()) if options.anonymous else options.credit
+    metadata.write_software(folder)
     (folder / layout.APPENDIX).write_text(blocks.to_markdown(appendix.blocks(findings, credit)), "utf-8")
     (folder / layout.NOTEBOOK).write_text(notebook(findings), "utf-8")
-    if wishes.weave:
+    if options.weave:
         write_weave(findings, folder)
-    sums = archive.of_files(folder, [*files_in(folder), *folder.glob(".*")])
-    (folder / layout.CRATE).write_text(metadata.crate(findings, credit, sums), "utf-8")
-    sums |= archive.of_files(folder, [folder / layout.CRATE])
-    archive.write(folder, sums)
-    return sums
+    checksums = archive.checksums_of(folder, [*files_in(folder), *folder.glob(".*")])
+    (folder / layout.CRATE).write_text(metadata.crate(findings, credit, checksums), "utf-8")
+    checksums |= archive.checksums_of(folder, [folder / layout.CRATE])
+    archive.write_checksums(folder, checksums)
+    return checksums
 
 
 def _too_large(folder: Path, size: int) -> Failure:
@@ -252,8 +248,6 @@ def _too_large(folder: Path, size: int) -> Failure:
     sizes = {part: sum(file.stat().st_size for file in files_in(part)) for part in parts}
     largest = sorted(sizes, key=lambda part: -sizes[part])[:3]
     listed = ", ".join(f"{part.relative_to(folder)} ({sizes[part] / 1e6:,.1f} MB)" for part in largest)
-    return Failure(
-        f"the package would be {size / 1e6:,.1f} MB,"
-        f" and FABRIC's Artifact Manager takes {MAX_BYTES / 1e6:g} MB",
-        f"Before compression its largest parts are {listed}. For another repository, add --any-size.",
-    )
+    limit = f"FABRIC's Artifact Manager takes {MAX_BYTES / 1e6:g} MB at most"
+    hint = f"Before compression, its largest parts are {listed}. To publish it elsewhere, add --any-size."
+    return Failure(f"the package would be {size / 1e6:,.1f} MB, and {limit}", hint)

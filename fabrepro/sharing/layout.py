@@ -1,4 +1,4 @@
-"""Where things lie in a package."""
+"""Name the parts of a package, list its files safely, and write and check its study folder."""
 
 from __future__ import annotations
 
@@ -19,36 +19,25 @@ CHECKSUMS = "SHA256SUMS"
 CRATE = "ro-crate-metadata.json"
 NOTEBOOK = "explore.ipynb"
 REQUIREMENTS = "requirements.txt"
-# Where the package's own commands put their record.
-RERUN = "rerun"
-COMPARISON = "comparison"
-WEAVE_LOG = "weave.log"
+# The commands in the appendix, the notebook and the Weave write to these.
+RERUN, COMPARISON, WEAVE_LOG = "rerun", "comparison", "weave.log"
 
-_EVIDENCE = (
-    "record.json",
-    "runs",
-    "imported",
-    "published",
-    "assessment.json",
-    "calls",
-    "audit.md",
-    "audit.json",
-)
 TABLES = ("runs.csv", "flows.csv", "series.csv", "cells.csv", "results.csv", "comparison.csv")
 DERIVED = (*TABLES, "verdicts.json", "report.html", "report.md", "figures", "derived.json")
+_RAW = ("record.json", "runs", "imported", "published", "assessment.json", "calls", "audit.md", "audit.json")
+_STUDY_FILE, _STUDY_README = "study.yaml", "README.md"
 
 
 def is_left_by_use(name: str) -> bool:
-    """At the top of an unpacked package."""
+    """Return whether using an unpacked package can leave a file or folder of this name at its top."""
     return name in (RERUN, COMPARISON, WEAVE_LOG, "reports") or name.startswith((".", f"{RERUN}-"))
 
 
 def files_in(path: Path, refuses_links: bool = True) -> Iterator[Path]:
-    """Yield the files in order, less hidden ones. A link could stand for any file, so none is followed."""
+    """Yield the files that are not hidden, in order. A link could point to any file, so none is followed."""
     if path.is_symlink() or (path.exists() and not (path.is_dir() or path.is_file())):
         if refuses_links:
-            hint = "Put a plain file or folder in its place."
-            raise BadInput("this is a link or a device", hint, str(path))
+            raise BadInput("this is a link or a device", "Replace it with a plain file or folder.", str(path))
     elif path.is_file():
         yield path
     elif path.is_dir():
@@ -59,76 +48,72 @@ def files_in(path: Path, refuses_links: bool = True) -> Iterator[Path]:
 
 def refuse_links(record: Path) -> None:
     """Refuse a link among the files that fabrepro reads in a record. The user's own figures may be links."""
-    names = (*_EVIDENCE, *(name for name in DERIVED if name != "figures"))
-    for name in names:
-        list(files_in(record / name))
+    for name in (*_RAW, *DERIVED):
+        if name != "figures":
+            list(files_in(record / name))
 
 
-# MERGED: A record's study as a folder again. The record has its text, but only the checksums of its files.
-_FILE, _README = "study.yaml", "README.md"
-
-
-def places_of_study(record: Path, manifest: Manifest, given: Path | None) -> list[Path]:
-    """It was named from some folder, which is likely this one or one above the record."""
-    named = [
-        start / name for start in (Path(), *record.absolute().parents) for name in manifest.arguments[:1]
-    ]
-    others = [record.absolute().with_name(STUDY), *sorted(environment.bundled("studies").glob("*"))]
-    found = (path for path in ([given] if given else [*named, *others]) if path.exists())
-    return list(dict.fromkeys(path if path.is_dir() else path.parent for path in found))
+def study_folders(record: Path, manifest: Manifest, given: Path | None) -> list[Path]:
+    """Return the folders that may have the study's files, of which a record stores only the checksums."""
+    # The stored path is relative to an unknown folder, probably the current one or one above the record.
+    starts = (Path(), *record.absolute().parents)
+    guesses = [start / path for start in starts for path in manifest.arguments[:1]]
+    guesses += [record.absolute().with_name(STUDY), *sorted(environment.bundled("studies").glob("*"))]
+    existing = (path for path in ([given] if given else guesses) if path.exists())
+    return list(dict.fromkeys(path if path.is_dir() else path.parent for path in existing))
 
 
 def write_study(manifest: Manifest, folders: Sequence[Path], into: Path) -> None:
-    """Of the files in `folders`, it takes only the very ones that the runs had."""
+    """Write a record's study as a folder. A file is taken from `folders` only if its checksum is right."""
     into.mkdir()
     for name, sha256 in manifest.study.files.items():
-        found = (folder / name for folder in folders if _is(folder, name, sha256))
-        if not (file := next(found, None)):
+        file = next((folder / name for folder in folders if _has_checksum(folder, name, sha256)), None)
+        if not file:
             cause = f"the study's file '{name}' was not found as the record had it (SHA-256 {sha256[:12]}…)"
             raise BadInput(cause, "Name the study's folder with --study. If you edited it, reproduce again.")
         (into / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, into / name)
     write_texts(manifest, into)
     for folder in folders:
-        is_its_own = (folder / _FILE).is_file() and _text(folder / _FILE) == manifest.study.text
-        if is_its_own and _is_plain(folder, _README) and not (into / _README).exists():
-            shutil.copyfile(folder / _README, into / _README)
+        file = folder / _STUDY_FILE
+        is_same_study = file.is_file() and file.read_text("utf-8-sig", "replace") == manifest.study.text
+        if is_same_study and _is_safe_file(folder, _STUDY_README) and not (into / _STUDY_README).exists():
+            shutil.copyfile(folder / _STUDY_README, into / _STUDY_README)
 
 
 def write_texts(manifest: Manifest, into: Path) -> None:
-    for name, text in _texts(manifest).items():
+    """Write the parts of the study that the record stores whole: its text, its code and its approval."""
+    for name, text in _stored_texts(manifest).items():
         (into / name).write_bytes(text.encode())
     if manifest.approval:
-        approval_file(into / _FILE).write_text(manifest.approval.model_dump_json(indent=1) + "\n", "utf-8")
+        approval = manifest.approval.model_dump_json(indent=1) + "\n"
+        approval_file(into / _STUDY_FILE).write_text(approval, "utf-8")
 
 
-def differences(manifest: Manifest, folder: Path) -> Iterator[str]:
-    """A reviewer reads and reruns the folder, while the verdicts come from the record's copy."""
+def study_differences(manifest: Manifest, folder: Path) -> list[str]:
+    """Compare the study folder, which a reviewer reads, with the record's copy, which gives the verdicts."""
     wrong = [
         name
-        for name, text in _texts(manifest).items()
-        if not _is_plain(folder, name) or (folder / name).read_bytes() != text.encode()
+        for name, text in _stored_texts(manifest).items()
+        if not _is_safe_file(folder, name) or (folder / name).read_bytes() != text.encode()
     ]
-    wrong += [name for name, sha256 in manifest.study.files.items() if not _is(folder, name, sha256)]
-    return (f"{STUDY}/{name}: it is not the one that the record was made with" for name in wrong)
+    wrong += [name for name, sha in manifest.study.files.items() if not _has_checksum(folder, name, sha)]
+    return [f"{STUDY}/{name}: it is not the one that the record was made with" for name in wrong]
 
 
-def _texts(manifest: Manifest) -> dict[str, str]:
+def _stored_texts(manifest: Manifest) -> dict[str, str]:
     study = manifest.study
-    has_own = study.analysis is not None and ANALYSIS not in study.files
-    return {_FILE: study.text, **({ANALYSIS: study.analysis or ""} if has_own else {})}
+    if study.analysis is None or ANALYSIS in study.files:
+        return {_STUDY_FILE: study.text}
+    return {_STUDY_FILE: study.text, ANALYSIS: study.analysis}
 
 
-def _text(file: Path) -> str:
-    return file.read_text("utf-8-sig", "replace")
+def _has_checksum(folder: Path, name: str, sha256: str) -> bool:
+    return _is_safe_file(folder, name) and sha256_of(folder / name) == sha256
 
 
-def _is(folder: Path, name: str, sha256: str) -> bool:
-    return _is_plain(folder, name) and sha256_of(folder / name) == sha256
-
-
-def _is_plain(folder: Path, name: str) -> bool:
-    """A record may come from anybody, and name any path."""
+def _is_safe_file(folder: Path, name: str) -> bool:
+    """Return whether this is a file inside the folder, and not too large. A record can name any path."""
     file, path = folder / name, PurePosixPath(name)
     if path.is_absolute() or ".." in path.parts or not name.isprintable() or not file.is_file():
         return False

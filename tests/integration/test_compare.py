@@ -1,4 +1,4 @@
-"""Comparisons of real lab records, and the error rates of their method on synthetic data."""
+"""Test comparisons of real lab records, and the error rates of the method on synthetic data."""
 
 import json
 import math
@@ -13,12 +13,12 @@ from scipy.stats import ttest_ind
 from support import HOSTILE, LOSS_STUDY, fabrepro, opened, rows
 
 from fabrepro.cli.records import compare, write_comparison
-from fabrepro.compare.cells import _shown
+from fabrepro.compare.cells import _show_difference
 from fabrepro.compare.differences import Samples, difference_interval, differences
 from fabrepro.core.errors import BadInput
 from fabrepro.record.store import writing
 
-# The same cells under other names, in another order, and with the buffer of 2bdp in bytes.
+# This study has the same cells under other names, in another order, and with the buffer of 2bdp in bytes.
 RESPELLED = (
     LOSS_STUDY.replace("2bdp", "200KB")
     .replace("[cubic, bbr1]", "[bbr1, cubic]")
@@ -52,8 +52,8 @@ def copied(record, to, study=None, analysis=None, **changes):
 
 
 def runs_of(record, **values):
-    found = rows(record / "runs.csv")
-    return [record / "runs" / run["key"] for run in found if values.items() <= run.items()]
+    runs = rows(record / "runs.csv")
+    return [record / "runs" / run["key"] for run in runs if values.items() <= run.items()]
 
 
 def compared(out, *folders):
@@ -69,20 +69,20 @@ def test_cells_are_matched_by_their_set_up_and_the_records_left_alone(record, re
     (record / "verdicts.json").write_text("stale")
     with writing(record):
         before = snapshot(record)
-        said = CliRunner().invoke(compare, [str(respelled), str(record), "--out", str(tmp_path / "out")])
+        result = CliRunner().invoke(compare, [str(respelled), str(record), "--out", str(tmp_path / "out")])
         assert snapshot(record) == before
-    assert said.stdout.splitlines()[-1] == f"Report: {tmp_path / 'out/report.html'}"
-    assert re.search("cubic-shrugs +not supported +not supported +agree\n", said.stdout)
+    assert result.stdout.splitlines()[-1] == f"Report: {tmp_path / 'out/report.html'}"
+    assert re.search("cubic-shrugs +not supported +not supported +agree\n", result.stdout)
 
-    found = [row for row in rows(tmp_path / "out/comparison.csv") if row["metric"] == "goodput_bps"]
-    assert len(found) == 4 and not {row["finding"] for row in found} & {"different", "same runs"}
-    for row in found:
-        own = [
+    results = [row for row in rows(tmp_path / "out/comparison.csv") if row["metric"] == "goodput_bps"]
+    assert len(results) == 4 and not {row["finding"] for row in results} & {"different", "same runs"}
+    for row in results:
+        goodputs = [
             float(run["goodput_bps"])
             for run in rows(record / "runs.csv")
             if (run["cc"], run["loss_fraction"]) == (row["cc"], row["swept_low_fraction"])
         ]
-        assert float(row["estimate"]) == pytest.approx(statistics.geometric_mean(own))
+        assert float(row["estimate"]) == pytest.approx(statistics.geometric_mean(goodputs))
         assert (row["record"], row["reference"]) == ("B: seed 1", "A: seed 2")
         assert (row["repeats"], row["reference_repeats"]) == ("3", "4")
         assert row["origin"].startswith("measured: lab, Linux")
@@ -93,7 +93,7 @@ def test_cells_are_matched_by_their_set_up_and_the_records_left_alone(record, re
 def test_a_contradiction_is_on_the_first_screen_and_text_stays_text(browser, finished_record, tmp_path):
     hosts = {"base RTT": "1 ms", "kernel source": "/home/someone/linux"}
     other = copied(finished_record, tmp_path / "other", site=HOSTILE, hosts=hosts)
-    # As if CUBIC had shrugged off the loss there.
+    # Make it look as if the loss had not slowed CUBIC in the other record.
     lossy, clean = (runs_of(other, cc="cubic", loss_fraction=loss) for loss in ("0.02", "0"))
     for to, source in zip(lossy, clean, strict=True):
         for file in source.glob("*.out"):
@@ -133,7 +133,7 @@ def test_another_test_under_one_id_is_another_claim(finished_record, tmp_path):
     assert "The verdicts differ on none of 1 shared claim." in text
 
 
-def test_unfinished_and_flagged_cells_are_not_called_and_contradict_nothing(record, respelled, tmp_path):
+def test_unfinished_and_flagged_cells_are_not_judged_and_contradict_nothing(record, respelled, tmp_path):
     shutil.rmtree(runs_of(record, cc="bbr1", loss_fraction="0.02")[0])
     for file in runs_of(record, cc="cubic", loss_fraction="0.02")[0].glob("*.out"):
         file.write_text("")
@@ -209,9 +209,9 @@ def test_the_interval_is_on_logs_holds_welchs_and_covers_every_pair():
     old, new = [10, 11, 12.5, 9], [20, 26, 23]
     logs = ([math.log(value) for value in side] for side in (new, old))
     low, high = map(math.expm1, ttest_ind(*logs, equal_var=False).confidence_interval())
-    [[found]] = differences([[Samples(old, new)]])
-    assert found.fraction.estimate == pytest.approx(math.expm1((math.log1p(low) + math.log1p(high)) / 2))
-    assert 0 < found.fraction.low < low and high < found.fraction.high
+    [[difference]] = differences([[Samples(old, new)]])
+    assert difference.fraction.estimate == pytest.approx(math.expm1((math.log1p(low) + math.log1p(high)) / 2))
+    assert 0 < difference.fraction.low < low and high < difference.fraction.high
     # With a constant on one side, it is the other's t interval: 4.303 standard errors at 3 repeats.
     assert difference_interval(Samples([0] * 5, [9, 10, 11])).high == pytest.approx(10 + 4.303 / 3**0.5, 1e-4)
     assert difference_interval(Samples([0] * 20, [0] * 19 + [50])).high == 50
@@ -232,27 +232,30 @@ def test_the_interval_is_on_logs_holds_welchs_and_covers_every_pair():
     ],
 )
 def test_zeros_identical_and_few_repeats(old, new, finding):
-    [[found]] = differences([[Samples(old, new)]])
-    assert found.finding == finding
-    assert found.interval.low <= found.interval.estimate <= found.interval.high
+    [[difference]] = differences([[Samples(old, new)]])
+    assert difference.finding == finding
+    assert difference.interval.low <= difference.interval.estimate <= difference.interval.high
 
 
 def test_a_difference_of_percentages_is_in_points_and_a_relative_one_is_not():
     with_zeros, without = Samples([0] * 3, [0.02] * 3), Samples([0.01] * 3, [0.02] * 3)
-    [found] = differences([[with_zeros, without]])
-    assert [_shown(each, "fraction") for each in found] == ["+2 points", "+100%"]
+    [results] = differences([[with_zeros, without]])
+    assert [_show_difference(result, "fraction") for result in results] == ["+2 points", "+100%"]
 
 
 def rate(noise, cells, repeats, trials, shifted=0, spreads=(1, 1), findings=("different",)):
-    """The share of synthetic comparisons that call a cell: one of the shifted ones, if there are any."""
+    """Return the share of synthetic comparisons in which a cell differs: a shifted one, if there are any."""
     rng, hits = random.Random(1), 0
 
     def side(which, shift=0):
         return [100 + shift + spreads[which] * NOISE[noise](rng) for _ in range(repeats[which])]
 
     for _ in range(trials):
-        [found] = differences([[Samples(side(0), side(1, 10 * (cell < shifted))) for cell in range(cells)]])
-        hits += found[0].finding in findings if shifted else any(each.finding in findings for each in found)
+        shifts = [10 if cell < shifted else 0 for cell in range(cells)]
+        [results] = differences([[Samples(side(0), side(1, shift)) for shift in shifts]])
+        watched = results[:1] if shifted else results
+        if any(result.finding in findings for result in watched):
+            hits += 1
     return hits / trials
 
 
@@ -274,7 +277,7 @@ def test_a_clear_difference_is_found():
 
 
 if __name__ == "__main__":
-    # The rates in docs/compare.md.
+    # Print the rates that docs/compare.md gives.
     print("cells, repeats, spreads:", *NOISE, sep="\t")
     for cells, repeats in [
         (1, (5, 5)),

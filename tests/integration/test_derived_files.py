@@ -1,4 +1,4 @@
-"""What verify and export make of a record's derived files, under this code and under a later release's."""
+"""Test how `verify` and `export` treat derived files, under this code and under a later release's."""
 
 import gzip
 import json
@@ -28,7 +28,7 @@ def record(reported, tmp_path):
 
 
 def restamp(record, **changes):
-    """Mend the stamp's checksums, as a forger would."""
+    """Rewrite the stamp's checksums, as a forger would."""
     data = json.loads((record / build.STAMP).read_text())
     data["files"] = {name: sha256_of(record / name) for name in data["files"]}
     (record / build.STAMP).write_text(json.dumps(data | changes))
@@ -53,20 +53,20 @@ def test_a_swapped_figure_and_an_edited_table_are_named_whatever_the_stamp_says(
     swap_figures(record, "png")
     swap_figures(record, "pdf")
     edit_measurements(record)
-    said = run("verify", record, status=1)
-    assert "figures/goodput.pdf: it has changed" in said and "report.md: it has changed" in said
+    output = run("verify", record, status=1)
+    assert "figures/goodput.pdf: it has changed" in output and "report.md: it has changed" in output
     restamp(record)
-    said = run("verify", record, status=1)
-    assert "under 'Measurements', is '" in said
-    assert all(f"figures/goodput.{kind}: it is not the figure" in said for kind in ("png", "pdf"))
+    output = run("verify", record, status=1)
+    assert "under 'Measurements', is '" in output
+    assert all(f"figures/goodput.{kind}: it is not the figure" in output for kind in ("png", "pdf"))
 
 
 def test_under_reworded_code_the_wording_is_unchecked_and_all_else_is_checked(record, monkeypatch):
     monkeypatch.setattr(derived_files, "code_digest", lambda: "later")
     monkeypatch.setattr(summary, "evidence_of_sweep", lambda findings: "Other words.")
-    said = run("verify", record)
-    assert re.search("NOT CHECKED +The report's wording", said) and "DIFFERS" not in said
-    assert "Verified: the numbers and verdicts." in said
+    output = run("verify", record)
+    assert re.search("NOT CHECKED +The report's wording", output) and "DIFFERS" not in output
+    assert "Verified: the numbers and verdicts." in output
     edit_measurements(record)
     assert "report.md: it has changed" in run("verify", record, status=1)
     edit_verdict(record)
@@ -111,8 +111,9 @@ def test_a_package_has_only_what_follows_from_the_raw_data(record, reported, tmp
     for name in strays:
         (record / name).parent.mkdir(exist_ok=True)
         (record / name).write_text("private")
-    said = run("export", record, "--out", package := tmp_path / "p.tgz")
-    assert "Left out, as no part of the evidence: audit.md, figures/draft.png, imported/original.xlsx" in said
+    package = tmp_path / "p.tgz"
+    output = run("export", record, "--out", package)
+    assert "nor derived from it: audit.md, figures/draft.png, imported/original.xlsx" in output
     (tmp_path / "unpacked").mkdir()
     packed = archive.unpack(package, tmp_path / "unpacked") / "record"
     assert not any((packed / name).exists() for name in strays)
@@ -126,15 +127,23 @@ def test_a_package_has_only_what_follows_from_the_raw_data(record, reported, tmp
 
 def test_report_keeps_the_users_files_in_a_record_of_any_release(record, tmp_path):
     for folder in (record, stored("import", tmp_path)):
-        own = ["figures/mine.png", "figures/talk/slide.pdf", "figures/goodput.svg", "series.csv", "notes.md"]
-        for name in (*own, "figures/goodput.png"):
+        user_files = [
+            "figures/mine.png",
+            "figures/talk/slide.pdf",
+            "figures/goodput.svg",
+            "series.csv",
+            "notes.md",
+        ]
+        for name in (*user_files, "figures/goodput.png"):
             (folder / name).parent.mkdir(exist_ok=True)
             (folder / name).write_text("mine")
         (folder / "report.md").write_text((folder / "report.md").read_text() + "My own remark.")
         # The claim's figure is then no longer made.
         edit(folder / "record.json", "id: wins", "id: beats")
         run("report", folder)
-        assert all((folder / name).read_text() == "mine" for name in (*own, "set-aside/figures/goodput.png"))
+        assert all(
+            (folder / name).read_text() == "mine" for name in (*user_files, "set-aside/figures/goodput.png")
+        )
         assert any("My own remark." in file.read_text() for file in folder.glob("set-aside/report*.md"))
         assert (folder / "figures/claim-beats.png").exists() and not list(folder.glob("figures/claim-wins.*"))
     assert "Not made by fabrepro, and not checked: series.csv, figures/goodput.svg" in run("verify", record)
@@ -155,7 +164,8 @@ def test_a_package_can_have_a_throwaway_key_and_no_unused_column_or_home_folder(
     lines += ["# Ask Okonkwo", r"Ibarra;cubic;;failed;no file D:\Users\mhabib\a.json;"]
     (tmp_path / "rows.csv").write_bytes("\r\n".join(lines).encode("utf-8-sig"))
     run("import", tmp_path / "mine.yaml", tmp_path / "rows.csv", "--out", tmp_path / "theirs")
-    export = ["export", tmp_path / "theirs", "--out", package := tmp_path / "p.tgz", "--anonymous"]
+    package = tmp_path / "p.tgz"
+    export = ["export", tmp_path / "theirs", "--out", package, "--anonymous"]
     assert "add --throwaway key.pem" in run(*export, status=2) and not package.exists()
     run(*export, "--throwaway", "key.pem")
     content = gzip.decompress(package.read_bytes())

@@ -1,4 +1,4 @@
-"""Packages: what they hold, what verify catches, and that their notebook and Weave run."""
+"""Test what a package holds, what `verify` catches, and that the notebook and the Weave run."""
 
 import getpass
 import gzip
@@ -25,8 +25,8 @@ from fabrepro.backends.lab.backend import Lab
 from fabrepro.sharing import archive, export, metadata
 from fabrepro.sharing.layout import files_in
 
-# It names its author in its text, its code and its output, and leaves a trace of any code that runs.
-OWN = {
+# This study names its author in its text, its code and its output. Its code leaves a trace when it runs.
+PERSONAL_STUDY = {
     "study.yaml": """\
 title: Sizes, by Quillfeather
 topology: {builder: single_node}
@@ -67,22 +67,23 @@ def edit(file, old, new):
     file.write_text(text.replace(old, new, 1))
 
 
-def mend(folder, crate_too=True):
-    """As a forger would."""
+def rewrite_checksums(folder, crate_too=True):
+    """Make the checksums match the edited files, as a forger would."""
     files = [file for file in (*files_in(folder), *folder.glob(".*")) if file.name != "SHA256SUMS"]
     if crate_too:
         data = json.loads((folder / "ro-crate-metadata.json").read_text())
-        parts = metadata._parts(archive.of_files(folder, files))
-        for entity in (each for each in data["@graph"] if "identifier" in each):
+        parts = metadata._parts(archive.checksums_of(folder, files))
+        for entity in (entity for entity in data["@graph"] if "identifier" in entity):
             entity["identifier"] = f"sha256:{parts.get(entity['name'])}"
         (folder / "ro-crate-metadata.json").write_text(json.dumps(data))
-    archive.write(folder, archive.of_files(folder, files))
+    archive.write_checksums(folder, archive.checksums_of(folder, files))
 
 
 def differing(folder, *options):
-    said = run("verify", folder, *options, status=1)
-    assert "Verified" not in said
-    return "\n".join(line for line in said.splitlines() if line.startswith("DIFFERS"))
+    """Return the DIFFERS lines of a verification that must fail."""
+    output = run("verify", folder, *options, status=1)
+    assert "Verified" not in output
+    return "\n".join(line for line in output.splitlines() if line.startswith("DIFFERS"))
 
 
 @pytest.fixture(scope="module")
@@ -99,18 +100,21 @@ def package(exported, tmp_path):
 
 
 @pytest.fixture(scope="module")
-def own(tmp_path_factory):
+def personal(tmp_path_factory):
+    """Return a record of the study that names its author."""
     folder = tmp_path_factory.mktemp("own") / "zebrafinch-grant"
     folder.mkdir()
-    for name, text in OWN.items():
+    for name, text in PERSONAL_STUDY.items():
         (folder / name).write_text(text)
     run("approve", folder, "--by", "Jo Quillfeather", "--yes")
     return fabrepro.reproduce(folder, folder / "record", yes=True).folder
 
 
 @pytest.fixture(scope="module")
-def anonymous(own):
-    return shares(own, "--anonymous", "--hide", "zebrafinch", "--hide", "zanzibar", "--author", "Q. Feather")
+def anonymous(personal):
+    return shares(
+        personal, "--anonymous", "--hide", "zebrafinch", "--hide", "zanzibar", "--author", "Q. Feather"
+    )
 
 
 def test_a_package_holds_the_record_and_nothing_that_lay_beside_it(package, exported, finished_record):
@@ -123,37 +127,38 @@ def test_a_package_holds_the_record_and_nothing_that_lay_beside_it(package, expo
     assert "\npandas==" in (package / "requirements.txt").read_text()
 
     graph = {
-        each["@id"]: each for each in json.loads((package / "ro-crate-metadata.json").read_text())["@graph"]
+        entity["@id"]: entity
+        for entity in json.loads((package / "ro-crate-metadata.json").read_text())["@graph"]
     }
     root = graph[graph["ro-crate-metadata.json"]["about"]["@id"]]
     assert root["name"] and root["description"] and root["datePublished"]
     assert graph[root["license"]["@id"]]["name"] == "CC-BY-4.0"
-    assert [graph[each["@id"]]["name"] for each in root["author"]] == ["Ada Lovelace"]
+    assert [graph[link["@id"]]["name"] for link in root["author"]] == ["Ada Lovelace"]
     assert all((package / part["@id"]).exists() and part["@id"] in graph for part in root["hasPart"])
 
 
 def test_the_appendix_gives_a_claims_command_with_what_its_runs_took(package, monkeypatch):
     part = (package / "README.md").read_text().partition("### C1")[2].partition("### C2")[0]
-    keys = [each["key"] for each in rows(package / "record/runs.csv") if each["loss_fraction"] != "0"]
+    keys = [row["key"] for row in rows(package / "record/runs.csv") if row["loss_fraction"] != "0"]
     stored = [json.loads((package / "record/runs" / key / "run.json").read_text()) for key in keys]
-    assert f"6 runs took {sum(each['outcome']['wall_s'] for each in stored):.0f} s" in part
+    assert f"6 runs took {sum(data['outcome']['wall_s'] for data in stored):.0f} s" in part
     monkeypatch.chdir(package)
     [command] = [shlex.split(line) for line in part.splitlines() if line.startswith("    fabrepro")]
     assert json.loads(run("plan", *command[2:], "--json"))["runs"] == 6
 
 
-def test_one_changed_raw_byte_is_named_however_the_checksums_were_mended(package):
+def test_one_changed_raw_byte_is_named_however_the_checksums_were_rewritten(package):
     key = rows(package / "record/runs.csv")[0]["key"]
     file = package / "record/runs" / key / "client1.out"
     raw = bytearray(file.read_bytes())
-    # A digit of the receiver's count of bytes.
+    # Change one digit of the number of bytes received.
     at = raw.index(b'"bytes":', raw.index(b'"sum_received"')) + len(b'"bytes":\t') + 2
     raw[at] = ord("1") if raw[at] != ord("1") else ord("2")
     file.write_bytes(raw)
     assert f"record/runs/{key}/client1.out: its checksum differs" in differing(package)
-    mend(package, crate_too=False)
+    rewrite_checksums(package, crate_too=False)
     assert f"record/runs/{key}/: it has changed since the export" in differing(package)
-    mend(package)
+    rewrite_checksums(package)
     assert f"record/runs.csv: line 2 (the run {key}) has goodput_bps" in differing(package)
 
 
@@ -178,9 +183,9 @@ def test_one_changed_raw_byte_is_named_however_the_checksums_were_mended(package
         ("study/study.yaml", "15Mbit", "1Mbit", "it is not the one"),
     ],
 )
-def test_an_edit_is_named_though_the_checksums_were_mended(file, old, new, named, package):
+def test_an_edit_is_named_though_the_checksums_were_rewritten(file, old, new, named, package):
     edit(package / file, old, new)
-    mend(package)
+    rewrite_checksums(package)
     assert f"{file}: {named}" in differing(package)
 
 
@@ -204,17 +209,21 @@ def test_lost_and_added_files_are_named_but_not_those_of_a_rerun(package):
     (package / "seaborn.py").touch()
     assert "seaborn.py: it is not in" in differing(package)
     (package / "study/more.py").touch()
-    (lost := next(package.glob("record/runs/*/run.json"))).unlink()
-    found = differing(package)
-    assert "study/more.py: it is not in" in found and f"{lost.relative_to(package)}: it is missing" in found
+    lost = next(package.glob("record/runs/*/run.json"))
+    lost.unlink()
+    differences = differing(package)
+    assert (
+        "study/more.py: it is not in" in differences
+        and f"{lost.relative_to(package)}: it is missing" in differences
+    )
     (package / "SHA256SUMS").unlink()
     assert "SHA256SUMS: it is missing" in differing(package)
 
 
 def test_a_run_that_was_copied_into_another_repeat_is_named(record):
-    key, other = (each["key"] for each in rows(record / "runs.csv")[3:5])
-    seed, its_seed = (each["seed"] for each in rows(record / "runs.csv")[3:5])
-    with_output_of(record / "runs" / key, record / "runs" / other)
+    key, other = (row["key"] for row in rows(record / "runs.csv")[3:5])
+    seed, its_seed = (row["seed"] for row in rows(record / "runs.csv")[3:5])
+    copy_iperf3_output(record / "runs" / key, record / "runs" / other)
     edit(record / "runs" / other / "run.json", its_seed, seed)
     run("report", record)
     assert f"{other} (cc cubic, loss 2%, repeat 2): its seed does not follow" in differing(record)
@@ -230,25 +239,25 @@ def test_a_record_in_mid_sweep_has_no_series_and_verifies(record):
     assert "There is no series.csv" in run("verify", record)
 
 
-def reruns(record, keys):
-    """What one rerun among these runs shows. The tables no longer fit, which is beside the point."""
+def rerun_one_of(record, keys):
+    """Keep only these runs, and return the output of one rerun. The tables then differ too, as expected."""
     for folder in record.glob("runs/*"):
         if folder.name not in keys:
             shutil.rmtree(folder)
     return run("verify", record, "--rerun=1", status=1)
 
 
-def with_output_of(source, folder):
+def copy_iperf3_output(source, folder):
     """Copy only iperf3's output. The queues that another run read back have its own ACK bursts."""
     for file in (*source.glob("client*"), *source.glob("server*")):
         shutil.copy(file, folder)
 
 
 def test_a_rerun_catches_raw_data_that_was_forged_throughout(record, finished_record):
-    key, other = (each["key"] for each in rows(record / "runs.csv")[3:5])
+    key, other = (row["key"] for row in rows(record / "runs.csv")[3:5])
     # Another repeat's output is valid in every way, but is not what this seed gives.
-    with_output_of(finished_record / "runs" / other, record / "runs" / key)
-    assert f"the run {key} (cc cubic, loss 2%, repeat 1): goodput_bps is" in reruns(record, [key])
+    copy_iperf3_output(finished_record / "runs" / other, record / "runs" / key)
+    assert f"the run {key} (cc cubic, loss 2%, repeat 1): goodput_bps is" in rerun_one_of(record, [key])
 
 
 @pytest.mark.parametrize(
@@ -259,24 +268,25 @@ def test_a_rerun_with_other_software_is_held_to_the_spread_of_the_repeats(
 ):
     for file in record.glob(files):
         file.write_text(re.sub(f'"{what}": ?"', r"\g<0>Another ", file.read_text()))
-    keys = [each["key"] for each in rows(record / "runs.csv")[3:6]]
+    keys = [row["key"] for row in rows(record / "runs.csv")[3:6]]
     for key, other in zip(keys, keys[1:] + keys[:1], strict=True):
-        with_output_of(finished_record / "runs" / other, record / "runs" / key)
-    assert "1 rerun, with another kernel or other tools, fell within the spread" in reruns(record, keys)
+        copy_iperf3_output(finished_record / "runs" / other, record / "runs" / key)
+    assert "1 rerun, with another kernel or other tools, fell within the spread" in rerun_one_of(record, keys)
     for key in keys:
-        output = record / "runs" / key / "client1.out"
-        output.write_text(
-            re.sub(r'("sum_received".*?"bytes":\s*)\d+', r"\g<1>99999", output.read_text(), flags=re.S)
+        file = record / "runs" / key / "client1.out"
+        file.write_text(
+            re.sub(r'("sum_received".*?"bytes":\s*)\d+', r"\g<1>99999", file.read_text(), flags=re.S)
         )
-    assert "and its cell's repeats predict" in reruns(record, keys)
+    assert "and its cell's repeats predict" in rerun_one_of(record, keys)
 
 
 def test_a_packages_code_does_not_run_unasked(anonymous, tmp_path, monkeypatch):
-    monkeypatch.setenv("TRACE", str(trace := tmp_path / "trace"))
+    trace = tmp_path / "trace"
+    monkeypatch.setenv("TRACE", str(trace))
     folder = unpacked(anonymous, tmp_path / "unpacked")
-    said = run("verify", folder, status=2)
-    assert "the claims doubled, since analysis.py was not run" in said and "Verified" not in said
-    assert "1 verdict follow" in said
+    output = run("verify", folder, status=2)
+    assert "the claims doubled, since analysis.py was not run" in output and "Verified" not in output
+    assert "1 verdict follow" in output
     assert "no consent" in run("export", folder / "record", "--out", tmp_path / "p.tgz", status=2)
     edit(folder / "record/verdicts.json", '"supported"', '"undecided"')
     assert "the claim large, verdict" in differing(folder)
@@ -288,23 +298,30 @@ def test_a_packages_code_does_not_run_unasked(anonymous, tmp_path, monkeypatch):
 def test_a_rerun_asks_before_a_studys_commands(record, monkeypatch):
     edit(record / "record.json", "duration: 8s,", "duration: 8s, commands: {sly: {run: [touch, trace]}},")
     monkeypatch.setattr(Lab, "acquire", lambda *_: pytest.fail("the lab was started"))
-    said = run("verify", record, "--rerun=1", status=1)
-    assert "touch trace" in said and "The reruns, since the study's commands have no consent" in said
+    output = run("verify", record, "--rerun=1", status=1)
+    assert "touch trace" in output and "The reruns, since the study's commands have no consent" in output
 
 
-def test_an_anonymous_package_names_nobody_and_keeps_its_verdicts(anonymous, own, tmp_path):
+def test_an_anonymous_package_names_nobody_and_keeps_its_verdicts(anonymous, personal, tmp_path):
     folder = unpacked(anonymous, tmp_path)
-    names = ["quillfeather", "feather@", "zebrafinch", "zanzibar", "node7", str(own.parent.parent).lower()]
+    names = [
+        "quillfeather",
+        "feather@",
+        "zebrafinch",
+        "zanzibar",
+        "node7",
+        str(personal.parent.parent).lower(),
+    ]
     names += [name.lower() for name in (getpass.getuser(), socket.gethostname()) if len(name) > 9]
     for file in (file for file in folder.rglob("*") if file.is_file()):
         content = os.fsencode(file.relative_to(tmp_path)) + file.read_bytes()
         assert not [name for name in names if name.encode() in content.lower()], file
     before, after = (
-        [(claim["verdict"], claim["edited"]) for claim in verdicts(each)["claims"]]
-        for each in (own, folder / "record")
+        [(claim["verdict"], claim["edited"]) for claim in verdicts(record)["claims"]]
+        for record in (personal, folder / "record")
     )
     assert before == after == [("supported", False), ("not supported", False)]
-    assert "Quillfeather" in (own / "record.json").read_text()
+    assert "Quillfeather" in (personal / "record.json").read_text()
 
 
 def test_a_smoke_tests_own_table_stays_a_smoke_test_when_imported(record, tmp_path):
@@ -315,29 +332,38 @@ def test_a_smoke_tests_own_table_stays_a_smoke_test_when_imported(record, tmp_pa
     assert "the quick profile is a smoke test" in verdicts(tmp_path / "theirs")["counts"]
 
 
-def test_people_go_in_every_spelling_and_a_credits_plain_words_stay(record, tmp_path):
+def test_people_are_hidden_in_every_spelling_and_a_credits_plain_words_stay(record, tmp_path):
     study = LOSS_STUDY + "# The next step, in 2025: Müller, José; MÜLLER; M\\u00fcller; Okafor. okafor25\n"
     (tmp_path / "mine.yaml").write_text(study)
     credit = ["--credit", "The lab next door (Okafor), 2025"]
     run("import", tmp_path / "mine.yaml", record / "runs.csv", "--out", tmp_path / "theirs", *credit)
-    said = run(
+    output = run(
         "export", tmp_path / "theirs", "--out", tmp_path / "p.tgz", "--anonymous", "--author", "José Müller"
     )
-    assert "study/study.yaml still has okafor within a longer word" in said and "u00fc" not in said
+    assert "study/study.yaml still has okafor within a longer word" in output and "u00fc" not in output
     text = (unpacked(tmp_path / "p.tgz", tmp_path / "unpacked") / "study/study.yaml").read_text()
     assert "# The next step, in 2025: anonymous, anonymous; anonymous; anonymous; anonymous." in text
 
 
-def test_a_name_that_the_results_depend_on_is_not_hidden_silently(own):
-    said = run("export", own, "--out", own.with_name("no.tgz"), "--anonymous", "--hide=size", "-y", status=2)
-    assert "--spare" in said and not own.with_name("no.tgz").exists()
+def test_a_name_that_the_results_depend_on_is_not_hidden_silently(personal):
+    output = run(
+        "export",
+        personal,
+        "--out",
+        personal.with_name("no.tgz"),
+        "--anonymous",
+        "--hide=size",
+        "-y",
+        status=2,
+    )
+    assert "--spare" in output and not personal.with_name("no.tgz").exists()
 
 
-def test_what_must_not_be_published_stops_the_export(record, own, monkeypatch):
+def test_what_must_not_be_published_stops_the_export(record, personal, monkeypatch):
     def refused(folder=record, status=2):
-        said = run("export", folder, "--out", record.with_name("out") / "p.tar.gz", "--yes", status=status)
+        output = run("export", folder, "--out", record.with_name("out") / "p.tar.gz", "--yes", status=status)
         assert not list(record.with_name("out").iterdir())
-        return said
+        return output
 
     monkeypatch.setattr(export, "MAX_BYTES", 100_000)
     assert "Artifact Manager takes 0.1 MB" in refused(status=1)
@@ -345,13 +371,14 @@ def test_what_must_not_be_published_stops_the_export(record, own, monkeypatch):
     leak = next(record.glob("runs/*")) / "client1.out"
     for text in ("made-up-for-this-test", "-----BEGIN OPENSSH PRIVATE KEY-----\nbm90IGEga2V5"):
         leak.write_text(f"\n{text}")
-        assert f"{leak.relative_to(record.parent)}:2: this looks like" in (said := refused())
-        assert text not in said
+        output = refused()
+        assert f"{leak.relative_to(record.parent)}:2: this looks like" in output
+        assert text not in output
     leak.unlink()
     leak.symlink_to(record / "record.json")
     assert "a link" in refused() and "a link" in run("verify", record, status=2)
-    moved = shutil.copytree(own, record.with_name("moved"))
-    edit(moved / "record.json", f'"{own.parent}"', '"gone"')
+    moved = shutil.copytree(personal, record.with_name("moved"))
+    edit(moved / "record.json", f'"{personal.parent}"', '"gone"')
     assert "'tool.sh' was not found" in refused(moved)
 
 
@@ -382,13 +409,15 @@ HOSTILE = {
 @pytest.mark.timeout(60)
 @pytest.mark.parametrize("case", HOSTILE)
 def test_a_hostile_archive_is_refused(case, tmp_path, monkeypatch):
-    content, said = HOSTILE[case]
-    content = entry(f"{tmp_path}/escaped") if case == "absolute" else content
+    content, message = HOSTILE[case]
+    if case == "absolute":
+        content = entry(f"{tmp_path}/escaped")
     (tmp_path / "p.tgz").write_bytes(gzip.compress(content + bytes(1024)))
-    (scratch := tmp_path / "scratch").mkdir()
+    scratch = tmp_path / "scratch"
+    scratch.mkdir()
     monkeypatch.setattr("tempfile.tempdir", str(scratch))
     monkeypatch.setattr(archive, "_ALWAYS_ALLOWED_BYTES", 1_000_000)
-    assert said in run("verify", tmp_path / "p.tgz", status=2)
+    assert message in run("verify", tmp_path / "p.tgz", status=2)
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["p.tgz", "scratch"]
 
 
@@ -398,7 +427,7 @@ def test_the_weave_runs_as_loomai_would_run_it(anonymous, tmp_path):
     assert weave["category"] == "weave" and all(
         5 <= len(weave[key]) <= 255 for key in ("name", "description")
     )
-    given = {each["name"]: each["default"] for each in weave["args"]} | {"REPEATS": "4"}
+    given = {argument["name"]: argument["default"] for argument in weave["args"]} | {"REPEATS": "4"}
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
 
     def started(**more):
@@ -412,7 +441,7 @@ def test_the_weave_runs_as_loomai_would_run_it(anonymous, tmp_path):
     assert not (tmp_path / "trace").exists() and not list(folder.glob("rerun-weave/*/runs"))
     done = started(CONSENT="yes")
     assert done.returncode == 0 and "### PROGRESS: Done" in done.stdout, done.stderr
-    assert [each["size"] for each in rows(folder / "rerun-weave/local/runs.csv")] == ["7"] * 4
+    assert [row["size"] for row in rows(folder / "rerun-weave/local/runs.csv")] == ["7"] * 4
     assert (folder / "rerun-weave/local-comparison/report.html").is_file()
     # The notebook and the appendix need that folder for a record of their own.
     assert not (folder / "rerun").exists()
@@ -433,7 +462,7 @@ def test_the_notebook_runs_on_the_fabrepro_that_the_package_carries(anonymous, t
     unchanged = "import os\nassert not os.path.exists('rerun')"
     notebook.cells += map(nbformat.v4.new_code_cell, (unchanged, trusted, "fabrepro.__file__"))
     NotebookClient(notebook, timeout=300, resources={"metadata": {"path": folder}}).execute()
-    shown = [each.data for cell in notebook.cells for each in cell.get("outputs", ()) if "data" in each]
-    assert "Twice it is small." in shown[0]["text/html"] and any("image/png" in each for each in shown)
+    shown = [out.data for cell in notebook.cells for out in cell.get("outputs", ()) if "data" in out]
+    assert "Twice it is small." in shown[0]["text/html"] and any("image/png" in data for data in shown)
     assert "verdict_again" in shown[-2]["text/plain"] and "carried" in shown[-1]["text/plain"]
     assert verdicts(folder / "rerun")["counts"] == verdicts(folder / "record")["counts"]

@@ -1,4 +1,4 @@
-"""What fabrepro 0.1.0 stored verifies under today's rules, and an edit to it does not."""
+"""Test that the records of fabrepro 0.1.0 verify under today's rules, and that edited ones do not."""
 
 import json
 import re
@@ -10,18 +10,19 @@ from support import rows
 
 
 def differing(folder):
-    said = run("verify", folder, status=1)
-    assert "Verified" not in said
-    return "\n".join(line for line in said.splitlines() if line.startswith("DIFFERS"))
+    """Return the DIFFERS lines of a verification that must fail."""
+    output = run("verify", folder, status=1)
+    assert "Verified" not in output
+    return "\n".join(line for line in output.splitlines() if line.startswith("DIFFERS"))
 
 
 @pytest.mark.parametrize("name", ["sweep", "queue", "import", "lammps", "pipeline", "package"])
 def test_it_verifies_and_says_that_the_rules_changed(name, tmp_path):
-    said = run("verify", stored(name, tmp_path))
-    assert "The rules changed from version 1, in fabrepro 0.1.0" in said
-    assert re.search("NOT CHECKED +The stored verdicts", said)
-    assert re.search("NOT CHECKED +The report's wording", said)
-    assert "DIFFERS" not in said and "edited" not in said and "not checked:" not in said
+    output = run("verify", stored(name, tmp_path))
+    assert "The rules changed from version 1, in fabrepro 0.1.0" in output
+    assert re.search("NOT CHECKED +The stored verdicts", output)
+    assert re.search("NOT CHECKED +The report's wording", output)
+    assert "DIFFERS" not in output and "edited" not in output and "not checked:" not in output
 
 
 @pytest.mark.parametrize(
@@ -42,7 +43,8 @@ def test_it_verifies_and_says_that_the_rules_changed(name, tmp_path):
     ],
 )
 def test_an_edit_is_named(name, file, old, new, named, tmp_path):
-    edit((folder := stored(name, tmp_path)) / file, old, new)
+    folder = stored(name, tmp_path)
+    edit(folder / file, old, new)
     assert named in differing(folder)
 
 
@@ -66,7 +68,7 @@ def test_a_metric_that_the_rules_changed_is_named_and_is_no_edit(tmp_path):
     assert "Today's rules give other values for: queue_delay_s." in run("verify", record)
 
 
-def test_a_verdict_that_was_turned_round_in_every_file_is_named(tmp_path):
+def test_a_verdict_that_was_reversed_in_every_file_is_named(tmp_path):
     record = stored("queue", tmp_path)
     for old, new in (("not supported", "supported"), ("not substantially", "substantially")):
         edit(record / "verdicts.json", old, new, -1)
@@ -80,8 +82,8 @@ def test_a_forged_verdict_that_no_check_can_catch_is_not_confirmed(tmp_path):
     record = stored("sweep", tmp_path)
     for name in ("verdicts.json", "report.md"):
         edit(record / name, "partially supported", "supported", -1)
-    said = run("verify", record)
-    assert re.search(r"Stored, not confirmed.*\nfills +supported +partially supported\n", said)
+    output = run("verify", record)
+    assert re.search(r"Stored, not confirmed.*\nfills +supported +partially supported\n", output)
 
 
 def test_a_swapped_figure_a_lost_run_and_emptied_output_are_named(tmp_path):
@@ -89,11 +91,11 @@ def test_a_swapped_figure_a_lost_run_and_emptied_output_are_named(tmp_path):
     (figures / "goodput.png").write_bytes((figures / "claim-wins.png").read_bytes())
     assert "figures/goodput.png: it is not the picture" in differing(figures.parent)
     record = stored("sweep", tmp_path)
-    first, second, _ = (record / "runs" / each["key"] for each in rows(record / "runs.csv"))
+    first, second, _ = (record / "runs" / row["key"] for row in rows(record / "runs.csv"))
     (first / "client1.out").write_text("")
     second.rename(tmp_path / "elsewhere")
-    found = differing(record)
-    assert "has status 'valid'" in found and "line 3 is not from the raw files" in found
+    differences = differing(record)
+    assert "has status 'valid'" in differences and "line 3 is not from the raw files" in differences
 
 
 def test_a_record_that_later_code_has_touched_cannot_pose_as_the_first_releases(tmp_path):

@@ -1,4 +1,4 @@
-"""Home folders and secrets are found however they are written."""
+"""Test that home folders and secrets are found however they are written."""
 
 import bz2
 import gzip
@@ -15,7 +15,7 @@ from fabrepro.sharing.secrets import refuse_secrets
 
 
 @pytest.mark.parametrize(
-    ("text", "left", "owner"),
+    ("text", "cleaned", "owner"),
     [
         (r"C:\Users\jdoe\runs\a.json", r"~\runs\a.json", "jdoe"),
         (r'"d:\\users\\Jane van Doe\\a"', r'"~\\a"', "Jane van Doe"),
@@ -31,14 +31,14 @@ from fabrepro.sharing.secrets import refuse_secrets
         (r"\\files\homes\jdoe\a", r"\\files~\a", "jdoe"),
     ],
 )
-def test_a_home_folder_goes_with_its_owners_name(text, left, owner):
-    assert names.without_homes(text.encode(), b"~").decode() == left
-    assert names.owners(text.encode()) == [owner]
+def test_a_home_folder_is_replaced_with_its_owners_name(text, cleaned, owner):
+    assert names.replace_home_folders(text.encode(), b"~").decode() == cleaned
+    assert names.home_owners(text.encode()) == [owner]
 
 
 def test_text_that_has_no_home_folder_stays():
     text = b"/usr/bin/python /proc/sys/user/max homework/a https://example.org/u/1 bytes/users"
-    assert names.without_homes(text, b"~") == text
+    assert names.replace_home_folders(text, b"~") == text
 
 
 def key(body):
@@ -46,13 +46,16 @@ def key(body):
 
 
 def test_a_throwaway_key_is_let_through_wherever_it_is_and_no_other_key_is():
-    own = key("dGhyb3dhd2F5").encode()
-    files = [("study/tls/my key.pem", own), ("record/runs/a/tool.out", json.dumps(own.decode()).encode())]
+    throwaway = key("dGhyb3dhd2F5").encode()
+    files = [
+        ("study/tls/my key.pem", throwaway),
+        ("record/runs/a/tool.out", json.dumps(throwaway.decode()).encode()),
+    ]
     with pytest.raises(BadInput, match=r"add --throwaway 'tls/my key\.pem'"):
         refuse_secrets(files)
-    refuse_secrets(files, throwaway=[own])
+    refuse_secrets(files, throwaway=[throwaway])
     with pytest.raises(BadInput, match=r"cat\.out:5: this looks like a private key"):
-        refuse_secrets([("record/runs/a/cat.out", own + key("cmVhbA").encode())], throwaway=[own])
+        refuse_secrets([("record/runs/a/cat.out", throwaway + key("cmVhbA").encode())], throwaway=[throwaway])
 
 
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "utf-32"])
@@ -62,7 +65,8 @@ def test_a_key_in_wide_text_is_found(encoding):
 
 
 def zipped(content):
-    with zipfile.ZipFile(stream := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+    stream = io.BytesIO()
+    with zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("keys.gz", gzip.compress(content))
     return stream.getvalue()
 

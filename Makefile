@@ -13,7 +13,7 @@ REMOTE := $(filter ssh fabric,$(BACKEND))
 SCHEDULER := $(filter --scheduler=%,$(subst --scheduler ,--scheduler=,$(strip $(subst ",,$(subst ',,$(value ARGS))))))
 NO_LAB := $(REMOTE)$(filter-out --scheduler=local,$(SCHEDULER))
 
-.PHONY: help reproduce setup setup-dask check test test-unit test-tools test-vm test-fabric lint reference bench eval
+.PHONY: help reproduce setup setup-dask check test test-unit test-tools test-vm test-fabric lint reference docs bench eval
 
 help:
 	@echo 'make reproduce STUDY=bbr-paper-c [BACKEND=] [PROFILE=] [SITES=] [ARGS=]   set up, then reproduce'
@@ -21,7 +21,8 @@ help:
 	@echo 'make check                                                                lint, and run the quick tests'
 	@echo 'make setup                                                                set up only'
 	@echo 'make setup-dask                                                           set up a Dask worker'
-	@echo 'make reference                                                            write docs/reference.md'
+	@echo 'make reference                                                            write the reference pages'
+	@echo 'make docs                                                                 build the docs as a site, in build/site'
 	@echo 'make bench                                                                measure speed and memory'
 	@echo 'make eval                                                                 measure the drafts of a model'
 
@@ -41,7 +42,7 @@ setup-dask: setup .venv/installed-remote
 # The tests start fabrepro hundreds of times, and the environment may forbid Python to keep its bytecode.
 test: .venv/installed
 	@$(BIN)/fabrepro setup --no-kernel
-	@$(MAKE) --no-print-directory --jobs 3 setup lint test-tools
+	@$(MAKE) --no-print-directory --jobs 3 setup lint docs test-tools
 	@$(BIN)/python -m compileall -q fabrepro
 	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(value ARGS)
 
@@ -73,6 +74,7 @@ test-fabric: .venv/installed-remote
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/python scripts/check_style.py
 	$(BIN)/mypy
 	for analysis in studies/*/analysis.py; do $(BIN)/mypy $$analysis || exit 1; done
 	$(BIN)/mypy --ignore-missing-imports studies/*/stages
@@ -80,6 +82,13 @@ lint: .venv/installed-dev
 
 reference: .venv/installed
 	@$(BIN)/python scripts/write_reference.py
+	@$(BIN)/python scripts/write_commands.py
+
+# The pages link to files all over the repository, so the site is built from a copy of those files.
+docs: .venv/installed-dev
+	@rm -rf build/pages && mkdir -p build/pages
+	@tar -cf - README.md CHANGELOG.md LICENSE docs studies reports/*/example | tar -xf - -C build/pages
+	$(BIN)/mkdocs build --strict
 
 bench: setup .venv/installed-dev
 	@$(BIN)/python scripts/bench.py $(value ARGS)

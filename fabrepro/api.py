@@ -1,4 +1,4 @@
-"""What `import fabrepro` offers to notebooks. docs/python.md describes it, and later releases keep it."""
+"""What `import fabrepro` offers to notebooks. docs/reference/python.md describes it, and later releases keep it."""
 
 from __future__ import annotations
 
@@ -113,6 +113,8 @@ class Record:
 
 def load_study(study: str | os.PathLike[str]) -> Study:
     """Read a bundled study, a folder or a YAML file. None of its code runs."""
+    # Importing the planner gives an error about a misplaced key its hint.
+    import fabrepro.plan.expand  # noqa: F401
     from fabrepro.study.load import load
 
     source = load(os.fspath(study))

@@ -1,4 +1,4 @@
-"""Hold the code to the rules of docs/development.md that ruff has no check for.
+"""Hold the code to the rules of docs/development/testing.md that ruff has no check for.
 
 Run it with files or folders to check only those. mypy also loads this file as a plug-in, because only
 types can tell that `"s" * self.is_plural` multiplies by a boolean.

@@ -1,4 +1,4 @@
-"""Measure how often a model's draft matches a request. `make eval` runs this; see docs/evaluation.md."""
+"""Measure how often a model's draft matches a request. `make eval` runs this; see docs/validation/evaluation.md."""
 
 from __future__ import annotations
 

@@ -253,7 +253,9 @@ _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
     "--d", "d", type=_FOLDER, default="reports/bbr-paper-d/example", help="A lab record of paper D."
 )
 @click.option(
-    "--d-tables", type=_FOLDER, help="Paper D's published values, as docs/lab-error.md describes them."
+    "--d-tables",
+    type=_FOLDER,
+    help="Paper D's published values, as docs/validation/lab-error.md describes them.",
 )
 def main(a: Path, c: Path, d: Path, d_tables: Path | None) -> None:
     """Print the ranges, their coverage, and the agreement with paper C."""

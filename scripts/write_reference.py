@@ -1,4 +1,4 @@
-"""Write docs/reference.md from the models of study.yaml: `make reference`."""
+"""Write docs/reference/study-keys.md from the models of study.yaml: `make reference`."""
 
 from __future__ import annotations
 
@@ -12,14 +12,14 @@ from fabrepro.study.fields import Later, Model
 from fabrepro.study.model import Study
 from fabrepro.study.pipeline import Pipeline
 
-PAGE = Path(__file__).parent.parent / "docs/reference.md"
+PAGE = Path(__file__).parent.parent / "docs/reference/study-keys.md"
 _HEAD = """\
 <!-- Written by `make reference`. Edit the fields' docstrings, and not this page. -->
 
-# Reference
+# Study keys
 
-Every key of `study.yaml`. [Studies](studies.md) explains the file, its [units](studies.md#units) and
-[conditions](studies.md#conditions). Below, `name → X` is a mapping from names of your choice, and `[]` is
+Every key of `study.yaml`. [Studies](../guides/studies.md) explains the file, its [units](../guides/studies.md#units) and
+[conditions](../guides/studies.md#conditions). Below, `name → X` is a mapping from names of your choice, and `[]` is
 an item of a list. Under `topology` and `workload`, any single value may be a swept `$name`.
 
 {contents}

@@ -100,9 +100,9 @@ def audit(findings: Findings, domains: Sequence[Domain], caller: Caller | None =
     domain = _domain_of(findings, domains)
     traces = [trace_of(judged, findings) for judged in findings.claims]
     problems = list(_check_asked(findings, domain))
+    # Stages have none of the settings that a claim's words name.
+    vocabulary = None if any(step.stage for trace in traces for step in trace.steps) else domain
     for trace in traces:
-        # A pipeline's cells are stages, and have none of the settings that a claim's words name.
-        vocabulary = None if any(step.stage for step in trace.steps) else domain
         problems += check_words(trace, [*findings.plan.cells, *findings.plan.full], vocabulary)
         problems += _check_runs(trace, findings)
         if caller and trace.steps:

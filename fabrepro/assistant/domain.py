@@ -67,7 +67,7 @@ class Skill:
 def read_skill(file: Path) -> Skill:
     """Read a Skill's paragraphs and tables from its file."""
     with file.open("rb") as stream:
-        text = yamlfile.decode(stream.read(yamlfile.MAX_BYTES + 1), str(file))
+        text = yamlfile.text_of(stream.read(yamlfile.MAX_BYTES + 1), str(file))
     skill = Skill(file.stem.lower())
     for line, header, row in _parts(text):
         place = f"{file}:{line}"
@@ -273,7 +273,7 @@ def _domain(name: str, layers: list[Path]) -> Domain:
     document = Document(str(layers[-1] / "domain.yaml"), Keys())
     for file in (layer / "domain.yaml" for layer in layers if (layer / "domain.yaml").is_file()):
         with file.open("rb") as stream:
-            own = yamlfile.parse(yamlfile.decode(stream.read(yamlfile.MAX_BYTES + 1), str(file)), str(file))
+            own = yamlfile.parse(yamlfile.text_of(stream.read(yamlfile.MAX_BYTES + 1), str(file)), str(file))
         document = Document(str(file), overlaid(document.data, own.data))
     package = document.validate(Package, document.data)
     _check_package(document, package)

@@ -75,7 +75,8 @@ def install(software: Software) -> Path:
             argv = [sys.executable, scripts() / "unpack.py", folder, *wheels(software, platform.machine())]
             result = subprocess.run(list(map(str, argv)), capture_output=True, text=True)
             if result.returncode:
-                cause = f"{software.label} could not be unpacked: {result.stderr.strip().splitlines()[-1:]}"
+                last_line = result.stderr.strip().rpartition("\n")[2]
+                cause = f"{software.label} could not be unpacked: {last_line}"
                 raise Failure(cause, "Check that the disk has room.", str(folder))
     return folder
 

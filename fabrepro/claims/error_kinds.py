@@ -1,4 +1,4 @@
-"""Classify lab cells by their physics, and state each kind's error. docs/lab-error.md has the method."""
+"""Classify lab cells by their physics, and state each kind's error. docs/validation/lab-error.md has the method."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from typing import Literal
 from fabrepro.plan.cell import Cell
 from fabrepro.plan.offload import is_slow
 from fabrepro.testbed.changes import mean_rate_bps
+from fabrepro.testbed.netem import is_random
 from fabrepro.testbed.queues import FIFOS
 from fabrepro.testbed.topology import Bottleneck
 from fabrepro.workloads.base import Metric
@@ -200,7 +201,7 @@ class Situation:
             self.bottleneck.queue in FIFOS
             and len(ports) == 1
             and not self.cell.topology.events
-            and not any(port.netem and (port.netem.loss_fraction or port.netem.jitter_s) for port in ports)
+            and not any(port.netem and is_random(port.netem) for port in ports)
             and all(group.flow.cc in _PUBLISHED and not group.flow.size for group in self.entries)
         )
 

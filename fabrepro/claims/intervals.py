@@ -1,4 +1,4 @@
-"""Compute confidence intervals from repeats, and combine them. docs/statistics.md explains the method."""
+"""Compute confidence intervals from repeats, and combine them. docs/concepts/statistics.md explains the method."""
 
 from __future__ import annotations
 

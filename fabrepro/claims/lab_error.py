@@ -1,4 +1,4 @@
-"""Estimate how far a testbed's mean may lie from the lab's value. docs/lab-error.md has the method."""
+"""Estimate how far a testbed's mean may lie from the lab's value. docs/validation/lab-error.md has the method."""
 
 from __future__ import annotations
 

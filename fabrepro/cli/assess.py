@@ -52,7 +52,7 @@ _OPTIONS = (
         type=click.FloatRange(0.01, 86400),
         default=600,
         metavar="SECONDS",
-        help="For each reply.  [default: 600]",
+        help="The time to wait for each reply.  [default: 600]",
     ),
 )
 domains_option = click.option(

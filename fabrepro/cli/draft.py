@@ -27,7 +27,10 @@ _STOPS = {
         "fabrepro can do this, but only in a study that you write by hand",
         "Draft the rest, or start with `fabrepro new`, and add those keys.",
     ),
-    "cannot": ("fabrepro cannot draft this", "docs/studies.md has what a study written by hand can do."),
+    "cannot": (
+        "fabrepro cannot draft this",
+        "docs/guides/studies.md has what a study written by hand can do.",
+    ),
     "failed": (
         "no valid study came of three tries and a fresh start",
         "Reword the request, or use a stronger model.",
@@ -53,7 +56,7 @@ _STOPS = {
     "--most-letters",
     type=click.IntRange(min=1000),
     metavar="N",
-    help="Of a document, that the model is shown.",
+    help="The most characters of a document that the model is shown.",
 )
 @domains_option
 @model_options

@@ -86,7 +86,7 @@ def ssh(folder: Path, yes: bool, node: str, command: tuple[str, ...]) -> None:
 @click.command()
 @_folder
 @_yes
-@click.option("--force", is_flag=True, help="Even if finished runs have not been collected.")
+@click.option("--force", is_flag=True, help="Release them even if finished runs have not been collected.")
 def release(folder: Path, yes: bool, force: bool) -> None:
     """End a record's sweep and give its machines back."""
     from fabrepro.record.store import writing

@@ -45,28 +45,35 @@ _OPTIONS = (
     click.option(
         "--backend",
         metavar="NAME",
-        help="lab, local, ssh or fabric.  [default: lab; local for LAMMPS and pipelines]",
+        help="Where the runs happen: lab, local, ssh or fabric."
+        "  [default: lab; local for LAMMPS, pipelines and single_node]",
     ),
     pairs_option(
         "--program",
         "program",
         "NAME=PATH",
-        "Your own lmp, mpiexec or snakemake, in place of the pinned one.",
+        "Use your own lmp, mpiexec or snakemake instead of the pinned one. Can be repeated.",
     ),
     click.option(
-        "--inventory", "-i", type=click.Path(path_type=Path), metavar="FILE", help="The hosts, for ssh."
+        "--inventory",
+        "-i",
+        type=click.Path(path_type=Path),
+        metavar="FILE",
+        help="The Ansible inventory of the hosts, for ssh.",
     ),
     click.option(
         "--site",
         multiple=True,
         metavar="NAME",
-        help="A FABRIC site, or A+B for a wan. Several, or A,B, give a record each and a comparison.",
+        help="A FABRIC site, or A+B for a wide-area path. Several sites, as in A,B, run side by side"
+        " and give DIR/A, DIR/B and DIR/comparison.  [default: a site with room]",
     ),
     click.option(
         "--kernel-source",
         multiple=True,
         metavar="PATH",
-        help="A Linux tree for the lab: a folder, tarball or .deb. Cells take the first that serves them.",
+        help="A Linux tree for the lab: a folder, tarball or .deb. Can be repeated; each cell runs"
+        " on the first tree that has what it needs.",
     ),
     click.option(
         "--snakemake-profile",
@@ -75,23 +82,35 @@ _OPTIONS = (
         help="Snakemake's settings for a pipeline, such as a cluster's executor.",
     ),
     click.option("--keep", is_flag=True, help="Keep the FABRIC slice after the sweep."),
-    click.option("--profile", metavar="NAME", help="One of the study's profiles, such as quick."),
     click.option(
-        "--repeats", type=click.IntRange(1, 1000), metavar="N", help="Runs per cell, or a pipeline's seeds."
+        "--profile",
+        metavar="NAME",
+        help="One of the study's profiles, such as quick.  [default: none, or the study's default for the back end]",
     ),
     click.option(
-        "--seed", type=click.IntRange(min=0), metavar="N", help="Decides every run's noise.  [default: 1]"
+        "--repeats",
+        type=click.IntRange(1, 1000),
+        metavar="N",
+        help="The runs per cell, or a pipeline's seeds. A larger number adds to a record.  [default: the study's]",
+    ),
+    click.option(
+        "--seed",
+        type=click.IntRange(min=0),
+        metavar="N",
+        help="Decides the order of the runs, and the noise in each.  [default: 1]",
     ),
     click.option(
         "--jobs",
         "-j",
         type=click.IntRange(1, 4096),
         metavar="N",
-        help="Lab guests at once, a pipeline's cores, or copies of the topology on FABRIC."
-        "  [default: cores; 1 copy]",
+        help="The number of lab runs at once (fewer if memory is short), a pipeline's cores, or the copies"
+        " of the topology on FABRIC.  [default: one per core; one copy]",
     ),
     click.option(
-        "--scheduler", metavar="ADDRESS", help="Spread lab runs over this Dask cluster; local starts one."
+        "--scheduler",
+        metavar="ADDRESS",
+        help="Spread lab runs over the Dask cluster at this address. The word local starts one.",
     ),
     click.option(
         "--worker-wait",
@@ -100,20 +119,28 @@ _OPTIONS = (
         help="Stop when the cluster has had no worker for so long.  [default: 120]",
     ),
     click.option(
-        "--like-workers", is_flag=True, help="Take the workers' kernel and tools, not this machine's."
+        "--like-workers",
+        is_flag=True,
+        help="Require the kernel and tools that the workers have, instead of this machine's.",
     ),
-    click.option("--where", metavar="EXPR", help="Only these cells, as in 'rtt <= 50ms and cc == cubic'."),
+    click.option(
+        "--where",
+        metavar="EXPR",
+        help="Run only the cells that meet this condition, as in 'rtt <= 50ms and cc == cubic'."
+        " The report still covers the whole record.",
+    ),
     click.option(
         "--out",
         type=click.Path(path_type=Path),
         metavar="DIR",
-        help="The record.  [default: reports/STUDY/BACKEND]",
+        help="The record's folder.  [default: reports/STUDY/BACKEND, followed by any inventory, sites,"
+        " kernel sources, own lmp, profile and seed]",
     ),
     click.option(
         "--hang-limit",
         type=click.FloatRange(0.001, 1e6),
         metavar="SECONDS",
-        help="End a lab guest after so much real time.  [default: by the run's size]",
+        help="End a lab guest after so much real time.  [default: a minute plus 40 times its expected time]",
     ),
     click.option(
         "--allow-read",
@@ -125,7 +152,7 @@ _OPTIONS = (
     click.option(
         "--allow-unconfined",
         is_flag=True,
-        help="Run a study's commands in the lab even where nothing can keep them from your files.",
+        help="Run a study's commands in the lab even if this machine cannot keep them from your files.",
     ),
     yes_option,
 )

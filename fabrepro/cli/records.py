@@ -73,8 +73,12 @@ _study = click.option(
 @click.option("--anonymous", is_flag=True, help="Remove user, host and project names, for blind review.")
 @click.option("--hide", multiple=True, metavar="NAME", help="With --anonymous: remove this too.")
 @click.option("--spare", multiple=True, metavar="NAME", help="With --anonymous: leave this word alone.")
-@click.option("--author", "authors", multiple=True, metavar="NAME", help="For citation; can be repeated.")
-@click.option("--license", "licence", default="", metavar="SPDX", help="For reuse, as in CC-BY-4.0.")
+@click.option(
+    "--author", "authors", multiple=True, metavar="NAME", help="An author, for the citation. Can be repeated."
+)
+@click.option(
+    "--license", "licence", default="", metavar="SPDX", help="The licence for reuse, as in CC-BY-4.0."
+)
 @_study
 @click.option("--any-size", is_flag=True, help="Allow more than the 75 MB of FABRIC's Artifact Manager.")
 @click.option(

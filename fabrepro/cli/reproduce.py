@@ -18,12 +18,12 @@ if TYPE_CHECKING:
 
 @click.command()
 @study_options
-@click.option("--json", "as_json", is_flag=True, help="For programs, with every cell.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON for programs. It lists every cell.")
 def plan(as_json: bool, **given: Any) -> None:
     """Show the runs, resources and expected time.
 
-    STUDY is a bundled name, a folder or a YAML file. Nothing is started. Of the study's code only a
-    builder of its own runs, and that with your consent.
+    STUDY is a bundled name, a folder or a YAML file. Nothing is started. If the study has its own
+    topology builder, that code runs, with your consent.
     """
     from fabrepro.run import overview
     from fabrepro.run.options import Options
@@ -40,7 +40,7 @@ def plan(as_json: bool, **given: Any) -> None:
 @study_options
 @strict_option
 def reproduce(strict: bool, **given: Any) -> None:
-    """Run what the record lacks, then report.
+    """Make the runs that the record lacks, then write the report.
 
     STUDY is a bundled name, a folder or a YAML file. Stop it at any time; the same command resumes it.
     """

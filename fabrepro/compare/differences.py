@@ -1,4 +1,4 @@
-"""Test whether a cell differs between two records. docs/compare.md explains the method."""
+"""Test whether a cell differs between two records. docs/guides/compare.md explains the method."""
 
 from __future__ import annotations
 

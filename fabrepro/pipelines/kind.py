@@ -145,7 +145,9 @@ def _missing(plan: PipelinePlan, names: list[str], why: str) -> Failure:
             f"  put at   FOLDER/{inventory.place_of(data)}",
         ]
         lines += [
-            f"  SHA-256  {data.sha256}" if data.sha256 else "  as docs/data.md describes a sample sheet"
+            f"  SHA-256  {data.sha256}"
+            if data.sha256
+            else "  as docs/guides/data.md describes a sample sheet"
         ]
     return Failure(f"input data is missing: {why}", "\n  ".join(lines))
 

@@ -1,4 +1,4 @@
-"""Choose one mode of segmentation offload for all cells that are compared. docs/paths.md has the rules."""
+"""Choose one mode of segmentation offload for all cells that are compared. docs/guides/paths.md has the rules."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from fabrepro.plan.cell import Cell, matching, metrics_of
 from fabrepro.study.load import Source
 from fabrepro.study.where import Condition
+from fabrepro.testbed.netem import is_random
 from fabrepro.testbed.queues import FIFOS
 from fabrepro.testbed.settings import BURST_ON_WIRE_BYTES
 from fabrepro.testbed.topology import Topology
@@ -100,7 +101,7 @@ def _need_of(cell: Cell) -> str:
     bottlenecks = [port.bottleneck for port in topology.narrow_ports if port.bottleneck]
     reasons = {
         "the path changes in mid-run": bool(topology.events),
-        "a path has random loss or jitter": any(netem.loss_fraction or netem.jitter_s for netem in netems),
+        "a path has random loss or jitter": any(is_random(netem) for netem in netems),
         "a queue is not a FIFO": any(bottleneck.queue not in FIFOS for bottleneck in bottlenecks),
         "a buffer is given in packets": any(bottleneck.queue == "pfifo" for bottleneck in bottlenecks),
         "a buffer is under 70 KB": any(

@@ -15,6 +15,7 @@ from fabrepro.core.downloads import sha256_of
 from fabrepro.core.files import put_in_place
 
 SET_ASIDE = "set-aside"
+_NEVER_DERIVED = ("record.json", "assessment.json", "runs", "imported", "published", SET_ASIDE)
 # This stands for the checksum of a file that fabrepro wrote before it kept checksums: see record/upgrade.py.
 # Nothing shows whether the user has edited such a file, so it is set aside and never deleted.
 UNKNOWN_CHECKSUM = ""
@@ -93,8 +94,10 @@ def _move_aside(folder: Path, name: str) -> Path:
 
 
 def _is_inside(name: str) -> bool:
-    """Return whether the name is at the top or in figures/. An untrusted ledger may name nothing else."""
-    return name.removeprefix("figures/").count("/") == 0 and not Path(name).name.startswith(".")
+    """Return whether the name can be that of a derived file. An untrusted ledger may name nothing else."""
+    if name in _NEVER_DERIVED or Path(name).name.startswith("."):
+        return False
+    return "/" not in name.removeprefix("figures/")
 
 
 def _is_one_of(path: Path, checksums: set[str]) -> bool:

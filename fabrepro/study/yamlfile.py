@@ -169,9 +169,6 @@ def text_of(raw: bytes, file_name: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\N{NO-BREAK SPACE}", " ")
 
 
-decode = text_of  # fabrepro.assistant.domain uses this name.
-
-
 def parse(text: str, file_name: str) -> Document:
     """Parse a file that holds one YAML mapping."""
     try:

@@ -123,7 +123,7 @@ def with_ack_bursts(topology: Topology, seed: int) -> Topology:
 
     Hosts take their packets in batches and sometimes stall, and evenly spaced ACKs would favour a sender
     that does not pace. So in the lab ACKs wait for a netem slot, and the gaps between slots are drawn
-    from a table. docs/published.md says how the figures were chosen.
+    from a table. docs/validation/published.md says how the figures were chosen.
     """
     rtts = {} if topology.is_real else {path.sender: path.rtt_s or 0 for path in topology.paths}
     usual_s = USUAL_GAP_S * _SPREAD ** Random(f"ACK bursts {seed}").uniform(-1, 1)

@@ -60,7 +60,9 @@ def goodputs(record: Path) -> dict[Cell, tuple[float, float]]:
         if row["metric"] == "goodput_bps"
     }
     if not means:
-        raise SystemExit("The authors' data is not available. See FABREPRO_DATA in docs/commands.md.")
+        raise SystemExit(
+            "The authors' data is not available. See FABREPRO_DATA in docs/reference/commands.md."
+        )
     return means
 
 

@@ -277,7 +277,7 @@ def test_a_clear_difference_is_found():
 
 
 if __name__ == "__main__":
-    # Print the rates that docs/compare.md gives.
+    # Print the rates that docs/guides/compare.md gives.
     print("cells, repeats, spreads:", *NOISE, sep="\t")
     for cells, repeats in [
         (1, (5, 5)),

@@ -19,7 +19,7 @@ LINE = "topology: {builder: line, rate: 10Mbit, rtt: 40ms, buffer: 2bdp}\n"
 def blocks(page, kind):
     return [
         textwrap.dedent(part.partition("```")[0])
-        for part in (ROOT / "docs" / page).read_text().split(f"```{kind}\n")[1:]
+        for part in (ROOT / "docs/guides" / page).read_text().split(f"```{kind}\n")[1:]
     ]
 
 

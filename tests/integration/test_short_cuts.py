@@ -36,7 +36,7 @@ def test_timed_reads_hide_no_retransmissions(usual):
     without = measure(plan, [1], WITHOUT["timed reads"])
     assert any(each.retransmits > 20 for each in without.values())
     for cell in plan.cells:
-        # The counts are not identical: docs/lab.md gives the measured change.
+        # The counts are not identical: docs/concepts/lab.md gives the measured change.
         assert with_it[cell].retransmits == pytest.approx(without[cell].retransmits, rel=0.25)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
-from support import ROOT, rows, verdicts
+from support import COMMAND, ROOT, rows, verdicts
 
 from fabrepro.cli.main import fabrepro
 
@@ -110,3 +110,10 @@ def test_the_tutorial(tmp_path):
         elif kind == "text":
             assert block.strip() in printed
     assert "Overall: " in printed and (tmp_path / printed.split("Report: ")[1].strip()).is_file()
+
+
+def test_the_readmes_study_gives_the_verdict_that_it_shows(tmp_path):
+    blocks = dict(re.findall(r"(?ms)^```(yaml|text)\n(.*?)^```", (ROOT / "README.md").read_text()))
+    (tmp_path / "lossy.yaml").write_text(blocks["yaml"])
+    argv = [*COMMAND, "reproduce", "lossy.yaml"]
+    assert blocks["text"] in subprocess.run(argv, cwd=tmp_path, capture_output=True, text=True).stdout

@@ -308,7 +308,7 @@ def test_a_folder_with_another_spelling(tmp_path, name):
 def documented():
     """Each YAML example as a study. One without a title adds to the first on its page."""
     for page in ("studies.md", "flows.md", "claims.md", "topologies.md", "paths.md", "lammps.md"):
-        text = (ROOT / "docs" / page).read_text(encoding="utf-8")
+        text = (ROOT / "docs/guides" / page).read_text(encoding="utf-8")
         code = "\n".join(re.findall(r"(?s)```python\n(.*?)```", text))
         first, *others = re.findall(r"(?s)```yaml\n(.*?)```", text)
         for number, example in enumerate([first, *others], 1):
@@ -325,7 +325,9 @@ def test_the_examples_in_the_docs_plan(text, code):
 
 
 def test_the_docs_name_every_algorithm_and_metric():
-    text = "".join((ROOT / "docs" / page).read_text(encoding="utf-8") for page in ("flows.md", "measures.md"))
+    text = "".join(
+        (ROOT / "docs/guides" / page).read_text(encoding="utf-8") for page in ("flows.md", "measures.md")
+    )
     flows = "[{cc: cubic, name: group}, {udp: 1Mbit}, {cc: cubic, size: 1KB}], probes: [ping, tcp]"
     line = "topology: {builder: line, rate: 9Mbit, rtt: 9ms, buffer: 9p}"
     [cell] = plan_of(f"{line}\nworkload: {{kind: iperf3, duration: 9s, flows: {flows}}}").cells

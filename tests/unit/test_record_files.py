@@ -62,6 +62,14 @@ def test_a_ledger_cannot_name_files_outside_its_folder(tmp_path):
     assert (tmp_path / "thesis").exists()
 
 
+def test_a_ledger_cannot_name_a_records_raw_data(tmp_path):
+    (tmp_path / "runs").mkdir()
+    (tmp_path / "record.json").write_text("{}")
+    (tmp_path / ".ledger").write_text(json.dumps({"files": {"runs": "", "record.json": ""}}))
+    installed(tmp_path, {"a": "new"})
+    assert (tmp_path / "runs").is_dir() and (tmp_path / "record.json").is_file()
+
+
 def test_a_run_and_the_manifest_are_synced_before_they_appear(folder, monkeypatch):
     synced, fsync = [], os.fsync
 

@@ -4,6 +4,7 @@ import json
 import re
 
 import pytest
+import write_commands
 import write_reference
 import yaml
 from jsonschema import Draft7Validator
@@ -71,14 +72,19 @@ def studies():
         text = file.read_text(encoding="utf-8") if file.exists() else ""
         absent = pytest.mark.skipif(not text, reason="there is no copy beside the checkout")
         yield pytest.param(text, id=f"{file.parent.name}/{file.name}", marks=absent)
-    for page in ROOT.glob("docs/*.md"):
+    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))):
         for number, text in enumerate(re.findall(r"(?s)```yaml\n(.*?)```", page.read_text("utf-8")), 1):
             if re.search("(?m)^title:", text):
                 yield pytest.param(text, id=f"{page.name}-{number}")
 
 
-def test_the_reference_is_current():
-    assert write_reference.PAGE.read_text(encoding="utf-8") == write_reference.page(), "Run: make reference"
+def test_the_examples_were_found():
+    assert len(list(studies())) >= 20
+
+
+@pytest.mark.parametrize("writer", [write_reference, write_commands])
+def test_the_reference_is_current(writer):
+    assert writer.PAGE.read_text(encoding="utf-8") == writer.page(), "Run: make reference"
 
 
 def test_every_field_is_described_and_listed():

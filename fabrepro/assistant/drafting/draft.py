@@ -29,7 +29,7 @@ MAX_REPAIRS = 2
 _AFRESH_TEMPERATURE = 0.3
 _HOW_TO_SAY = (
     "Give each quantity its own noun, as in '40 ms RTT with 5 ms of jitter'. A draft can have one change,"
-    " as in 'the link drops from 100 to 10 Mbit/s after 10 s'. More go under 'events': docs/paths.md."
+    " as in 'the link drops from 100 to 10 Mbit/s after 10 s'. More go under 'events': docs/guides/paths.md."
 )
 
 

@@ -33,7 +33,14 @@ _PACKAGE = Path(fabrepro.__file__).parent
 # These are the sources that workers run. They are hashed on import, since later edits are not loaded.
 CODE_DIGESTS = {
     file.relative_to(_PACKAGE).as_posix(): sha256_of(file)
-    for pattern in ("__init__.py", "backends/dask/*.py", "backends/lab/**/*.*", "testbed/**/*.py")
+    for pattern in (
+        "__init__.py",
+        "core/*.py",
+        "backends/base.py",
+        "backends/dask/*.py",
+        "backends/lab/**/*.*",
+        "testbed/**/*.py",
+    )
     for file in _PACKAGE.glob(pattern)
     if file.suffix in (".py", ".c", ".h", ".config")
 }

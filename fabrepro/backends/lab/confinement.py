@@ -1,4 +1,4 @@
-"""Keep a guest away from the user's own files. docs/confinement.md says what it may reach.
+"""Keep a guest away from the user's own files. docs/guides/confinement.md says what it may reach.
 
 Root in a guest can mount any folder of the host, so the limits are set on the guest's process here.
 """

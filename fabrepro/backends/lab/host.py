@@ -18,7 +18,7 @@ from fabrepro.core.console import say
 from fabrepro.core.errors import Failure
 
 ELSEWHERE_HINT = (
-    "Send the runs to an x86-64 Linux machine or virtual machine with --scheduler (docs/dask.md), run"
+    "Send the runs to an x86-64 Linux machine or virtual machine with --scheduler (docs/guides/dask.md), run"
     " fabrepro there, or use another back end: --backend ssh (your own hosts) or --backend fabric."
 )
 _SYSTEM_PYTHON = "/usr/bin/python3"

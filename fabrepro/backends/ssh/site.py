@@ -260,10 +260,11 @@ def survey_site(inventory: Path, request: Request) -> Site:
 
 def _refuse_clashes(surveyed: Survey, devices: Sequence[str]) -> None:
     """Raise BadInput if two ports share a device, or another device has one of the experiment's addresses."""
-    if len(set(devices)) < len(devices):
-        raise BadInput(
-            f"{devices[0]} is named for two ports", "Give each its own device.", surveyed.host.name
-        )
+    for device in devices:
+        if devices.count(device) > 1:
+            raise BadInput(
+                f"{device} is named for two ports", "Give each its own device.", surveyed.host.name
+            )
     for name, link in surveyed.links.items():
         addresses = [entry.get("local", "") for entry in link["addr_info"]]
         if devices and name not in devices and any(address.startswith(REAL_PREFIX) for address in addresses):

@@ -27,7 +27,7 @@ class Benchmark:
     atoms: int
     # Any size is a multiple of this.
     block_atoms: int
-    # This is TotEng at the last step, by number of atoms. docs/lammps.md says where these come from.
+    # This is TotEng at the last step, by number of atoms. docs/guides/lammps.md says where these come from.
     energies: Mapping[int, float]
     # A larger size's energy per atom may differ from the stock size's by this share.
     spread: float

@@ -69,7 +69,7 @@ blocks:
 rules:
   - patterns: \b(my|our|own|custom) ([\w.-]+ )?(script|command|program|tool|stage)s?\b
     does: by hand
-    says: "A stage of your own goes under the pipeline's 'stages': docs/pipelines.md."
+    says: "A stage of your own goes under the pipeline's 'stages': docs/guides/pipelines.md."
 environment: Snakemake, pinned Python environments and the distribution's sequencing tools, by default on this machine.
 steps:
   - Take the inventory of the data.

@@ -55,7 +55,7 @@ blocks:
 rules:
   - patterns: \b(my|our|own|custom|patched) ((?!benchmark)[\w.-]+ )?(script|input|deck|potential|build|binary)s?\b
     does: by hand
-    says: "Your own input goes under 'files', and your own build is named with --program: docs/lammps.md."
+    says: "Your own input goes under 'files', and your own build is named with --program: docs/guides/lammps.md."
 environment: A pinned LAMMPS with MPICH, by default on this machine. Cells that need more cores than it has are cut.
 steps:
   - Run each cell alone, with each rank on a core of its own.

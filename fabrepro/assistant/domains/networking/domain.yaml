@@ -1,7 +1,7 @@
 says: TCP congestion control and queues on a network path
 by_hand: >-
-  By hand, a study can also have any mix of flows (docs/flows.md), your own 'commands' (docs/own-commands.md), a kernel, module
-  or playbook under 'setup' (docs/own-setup.md), and your own 'builder' (docs/builders.md).
+  By hand, a study can also have any mix of flows (docs/guides/flows.md), your own 'commands' (docs/guides/own-commands.md), a kernel, module
+  or playbook under 'setup' (docs/guides/own-setup.md), and your own 'builder' (docs/guides/builders.md).
 told_by: [queue, ecn, mtu, jitter, sack, timestamps, idle_restart, later_rate, later_rtt, later_loss, size, udp, direction]
 topics: [bufferbloat, AQM, AQMs, active queue management, qdisc, qdiscs, parallel streams, parallel TCP streams, congestion window,
   cwnd, flow completion time, flow completion times]
@@ -310,42 +310,42 @@ rules:
       - \b(my|our|own|custom|home-?made) ([\w.-]+ ){0,2}(benchmark|tool|app|application|client|binary|generator|harness|workload)s?\b
       - \b(benchmark|tool|app|application|client|harness|code) (that |which )?(I|we) (wrote|built|made)\b
     does: by hand
-    says: "Programs go under the workload's 'commands': docs/own-commands.md."
+    says: "Programs go under the workload's 'commands': docs/guides/own-commands.md."
   - patterns:
       - \b(kernels|vmlinuz|bzImage|XanMod|Liquorix|net-next)\b|\b(Linux|kernel)[ -]v?\d+\.(\d+|x)\b(?! ?([kmg]b|%|m?s\b|bdp))
       - \b(an?|my|our|own|this|custom|patched|modified|another|different|newe?r?|olde?r?|latest) ((?!in |the )[\w.-]+ ){0,2}kernel\b
       - \bkernel (that |which )?(I|we)\b|\b(own|custom|patched|modified) Linux\b
     does: by hand
-    says: "A kernel goes under 'setup', as 'kernel': docs/own-setup.md."
+    says: "A kernel goes under 'setup', as 'kernel': docs/guides/own-setup.md."
   - phrases: [module, modules, ko, eBPF, out-of-tree]
     patterns:
       - \b(my|our|own|custom|patched|modified) ((new|own|TCP|experimental|patched|modified) ){0,2}(congestion.control|CCA|algorithm|variant|version|CUBIC|Reno|BBR)
     does: by hand
-    says: "A module goes under 'setup', as 'module', and a flow's 'cc' takes any name that the kernel lists: docs/own-setup.md."
+    says: "A module goes under 'setup', as 'module', and a flow's 'cc' takes any name that the kernel lists: docs/guides/own-setup.md."
   - phrases: [builder, builders, topologies, multi-hop, multi-bottleneck]
     patterns:
       - (?<!dumbbell )\btopology\b
       - \b(a|an) (star|ring|mesh|tree|chain)\b
       - \b([2-9]|\d\d+|two|three|four|five|six|several|multiple) (routers|bottlenecks|hops|switches)\b
     does: by hand
-    says: "A draft has one sender, one router and one receiver. Another shape is a 'builder': docs/topologies.md and docs/builders.md."
+    says: "A draft has one sender, one router and one receiver. Another shape is a 'builder': docs/guides/topologies.md and docs/guides/builders.md."
   - when: udp
     unless: cc
     patterns: \b(alone|only|by itself|on its own)\b|\b(no|without) TCP\b
     does: by hand
-    says: "A draft runs UDP beside TCP. UDP alone goes under 'flows', as {udp: 20Mbit}: docs/flows.md."
+    says: "A draft runs UDP beside TCP. UDP alone goes under 'flows', as {udp: 20Mbit}: docs/guides/flows.md."
   - when: queue
     phrases: [target, targets, interval, intervals, quantum, tupdate, alpha, beta, flow_limit, max, min_th, max_th, probability,
       threshold, thresholds]
     unless: ce_threshold
     does: by hand
-    says: &tuning "A queue's parameters go under 'queue', as in {kind: codel, target: 10ms}: docs/paths.md and docs/reference.md."
+    says: &tuning "A queue's parameters go under 'queue', as in {kind: codel, target: 10ms}: docs/guides/paths.md and docs/reference/study-keys.md."
   - {when: ce_threshold, phrases: [target, interval, quantum, flow_limit], does: by hand, says: *tuning}
   - phrases: [sysctl, sysctls]
     unless: [sack, timestamps, idle_restart]
     does: by hand
-    says: "Any net.* setting goes under the topology's 'sysctls': docs/paths.md."
-  - {when: udp, also: direction, does: by hand, says: &mix "Such a mix of flows goes under 'flows', with an entry for each kind: docs/flows.md."}
+    says: "Any net.* setting goes under the topology's 'sysctls': docs/guides/paths.md."
+  - {when: udp, also: direction, does: by hand, says: &mix "Such a mix of flows goes under 'flows', with an entry for each kind: docs/guides/flows.md."}
   - {when: several cc, also: [direction, bulk], does: by hand, says: *mix}
   - {when: several cc, also: [udp, size], phrases: [share, shares, sharing, compete, competing, coexist, together, at once,
       at the same time, simultaneously], does: by hand, says: *mix}
@@ -361,7 +361,7 @@ rules:
   - when: ce_threshold
     also: [queue = red, queue = pie, queue = cake]
     does: by hand
-    says: "A draft marks early, as DCTCP expects, only with codel, fq_codel or fq. Tune another under 'queue': docs/paths.md."
+    says: "A draft marks early, as DCTCP expects, only with codel, fq_codel or fq. Tune another under 'queue': docs/guides/paths.md."
   - {when: [ecn = on, marks], does: assume, values: {ecn: on, queue: fq_codel}, says: "needed for marks, which a FIFO does not make"}
   - when: [queue, ecn, mtu, jitter, sack, timestamps, idle_restart, change_at, size, direction, reverse_rate]
     does: assume

@@ -1,1 +1,1 @@
-"""Everything about studies that are pipelines: stages that read one another's files."""
+"""Plan, run, judge and report pipelines, which are studies whose stages read one another's files."""

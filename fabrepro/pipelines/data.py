@@ -1,9 +1,8 @@
-"""How a data set falls short of what the paper had."""
+"""Find or fetch a pipeline's data sets, and say how each falls short of what the paper had."""
 
 from __future__ import annotations
 
 import hashlib
-import io
 import json
 import os
 from collections import Counter
@@ -13,7 +12,8 @@ from pathlib import Path
 
 from fabrepro.core import downloads, environment
 from fabrepro.core.errors import BadInput, Failure
-from fabrepro.core.table import write_rows
+from fabrepro.core.files import write_atomically
+from fabrepro.core.table import as_csv
 from fabrepro.pipelines import sample_sheet
 from fabrepro.pipelines.sample_sheet import Download, named_rows, read_sheet
 from fabrepro.study.pipeline import Data, Group, Stock
@@ -21,31 +21,36 @@ from fabrepro.study.units import show
 
 
 @dataclass(frozen=True)
-class Found:
+class LocalData:
+    """This is what this machine has of one data set."""
+
     stock: Stock
-    # The file, or the sheet as the stages get it.
+    # This is the data file, or a GEO series' sample sheet as the stages get it.
     path: Path | None = None
+    # These are the FASTQ files that the sample sheet lists.
     reads: tuple[Download, ...] = ()
-    # Why it could not be got.
+    # This says why the data could not be fetched.
     why: str = ""
 
 
-def look_for(data: Data) -> Found:
-    """On this machine alone."""
+def look_for(data: Data) -> LocalData:
+    """Look for a data set on this machine, without using the network."""
     if data.geo:
-        # A sheet that another profile drafted must not start downloads that nobody asked for.
-        sheets = _sheets(data.geo)[: -1 if data.optional else None]
+        sheets = _sheet_files(data.geo)
+        if data.optional:
+            # A sheet that another profile left in the cache must not start downloads that nobody asked for.
+            sheets = sheets[:-1]
         if sheet := next((file for file in sheets if file.is_file()), None):
-            return _series(sheet, data)
-        return Found(Stock(state="absent" if data.optional else "to download"))
+            return _from_sheet(sheet, data)
+        return LocalData(Stock(state="absent" if data.optional else "to download"))
     assert data.sha256
     if file := downloads.at_hand(place_of(data), data.sha256):
-        return _file(file, data)
-    return Found(Stock(state="to download", sha256=data.sha256))
+        return _from_file(file, data)
+    return LocalData(Stock(state="to download", sha256=data.sha256))
 
 
-def fetch(data: Data) -> Found:
-    """The file, or a series' list of samples. Its reads are left to the machine that needs them."""
+def fetch(data: Data) -> LocalData:
+    """Download a data file, or a series' list of samples. The machine that needs the reads fetches those."""
     try:
         if data.geo:
             _draft_sheet(data.geo, data)
@@ -53,105 +58,54 @@ def fetch(data: Data) -> Found:
             assert data.sha256
             downloads.download(address_of(data), data.sha256)
     except Failure as failure:
-        return Found(Stock(state="absent"), why=failure.cause)
+        return LocalData(Stock(state="absent"), why=failure.cause)
     return look_for(data)
 
 
 def address_of(data: Data) -> str:
+    """Return the URL of a data file, or of a GEO series' web page."""
     if data.geo:
         return f"https://www.ncbi.nlm.nih.gov/geo/query/acc.cgi?acc={data.geo}"
     return data.url or f"{downloads.GITHUB_RAW}/{data.repository}/{data.commit}/{data.path}"
 
 
 def place_of(data: Data) -> str:
-    """Under the folder that FABREPRO_DATA names."""
+    """Return the path where a user may put a data set, relative to the folder that FABREPRO_DATA names."""
     if data.geo:
         return f"geo/{data.geo}/samples.csv"
     return data.url.rpartition("/")[2] if data.url else f"{data.repository}/{data.path}"
 
 
-def _sheets(series: str) -> list[Path]:
-    folders = filter(None, [os.environ.get("FABREPRO_DATA"), str(environment.cache())])
-    return [Path(folder, "geo", series, "samples.csv") for folder in folders]
-
-
-def _draft_sheet(series: str, data: Data) -> None:
-    rows = sample_sheet.runs_of(series)
-    asked = [*data.columns, *data.only, *filter(None, [data.paper.by])]
-    columns = list(dict.fromkeys(["sample", "title", *asked, *(name for row in rows for name in row)]))
-    _keep(_sheets(series)[-1], _csv(columns, rows))
-
-
-def _file(file: Path, data: Data) -> Found:
-    assert data.sha256
-    stock = Stock(state="there", sha256=data.sha256, size_bytes=file.stat().st_size)
-    if data.paper.samples or data.paper.by:
-        # A copy of a row is no further sample.
-        rows = [row for _, row in named_rows(file, [data.paper.by] if data.paper.by else [], distinct=True)]
-        stock.samples, stock.groups = len(rows), _groups(rows, data)
-    return Found(stock, file)
-
-
-def _series(file: Path, data: Data) -> Found:
-    sheet = read_sheet(file, data)
-    samples: dict[str, Mapping[str, str]] = {}
-    for row in sheet.rows:
-        if {**samples.setdefault(row["sample"], row), "files": ""} != {**row, "files": ""}:
-            cause = f"the rows of the sample {row['sample']} describe it differently"
-            raise BadInput(cause, "Rows with one name are lanes of one sample.", str(file))
-    text = _csv(list(sheet.rows[0]), sheet.rows)
-    sha256 = hashlib.sha256(json.dumps([text, [each.md5 for each in sheet.downloads]]).encode()).hexdigest()
-    size = sum(each.size_bytes for each in sheet.downloads)
-    groups = _groups(samples.values(), data)
-    stock = Stock(state="listed", sha256=sha256, size_bytes=size, samples=len(samples), groups=groups)
-    return Found(stock, _keep(environment.cache() / "sheets" / sha256, text), tuple(sheet.downloads))
-
-
-def _groups(rows: Iterable[Mapping[str, str]], data: Data) -> dict[str, int]:
-    return dict(Counter(row[data.paper.by].lower() for row in rows)) if data.paper.by else {}
-
-
-def _csv(columns: list[str], rows: Iterable[Mapping[str, str]]) -> str:
-    text = io.StringIO()
-    write_rows(text, columns, rows)
-    return text.getvalue()
-
-
-def _keep(file: Path, text: str) -> Path:
-    file.parent.mkdir(parents=True, exist_ok=True)
-    new = file.with_name(f"{file.name}.{os.getpid()}")
-    new.write_text(text, encoding="utf-8")
-    return new.replace(file)
-
-
-def missing(data: Data, stock: Stock, named: Collection[str] = ()) -> list[str]:
-    """The groups that have no sample: of those that are named, or of all."""
-    return [g.label or g.name for g in _groups_asked(data, named) if not stock.groups.get(g.name.lower())]
+def missing_groups(data: Data, stock: Stock, named: Collection[str] = ()) -> list[str]:
+    """Return the labels of the paper's groups that have no sample. If some are named, only those count."""
+    empty = [group for group in _paper_groups(data, named) if not stock.groups.get(group.name.lower())]
+    return [group.label or group.name for group in empty]
 
 
 def shortfall(data: Data, stock: Stock, named: Collection[str] = ()) -> str:
-    """For a result that rests on the named groups, or on all. Empty where nothing is lacking."""
-    groups, paper = _groups_asked(data, named), data.paper
-    parts = [f"no {name}" for name in missing(data, stock, named)]
-    parts += [
-        f"{count} of the {group.samples} samples of {group.label or group.name}"
-        for group in groups
-        if 0 < (count := stock.groups.get(group.name.lower(), 0)) < (group.samples or 0)
-    ]
-    # Unless each group's size is known, the missing samples may be theirs.
-    is_vouched_for = named and groups and all(group.samples for group in groups)
-    if not is_vouched_for and (stock.samples or 0) < (paper.samples or 0):
+    """Say which of the paper's samples are lacking, or return "". If groups are named, only those count."""
+    groups, paper = _paper_groups(data, named), data.paper
+    parts = [f"no {name}" for name in missing_groups(data, stock, named)]
+    for group in groups:
+        samples = stock.groups.get(group.name.lower(), 0)
+        if 0 < samples < (group.samples or 0):
+            parts.append(f"{samples} of the {group.samples} samples of {group.label or group.name}")
+    # Unless each named group's size is known, any missing sample may belong to one of them.
+    sizes_are_known = named and groups and all(group.samples for group in groups)
+    if not sizes_are_known and (stock.samples or 0) < (paper.samples or 0):
         parts.insert(0, f"{stock.samples} of the paper's {paper.samples} samples")
     return ", and ".join(parts)
 
 
-def _groups_asked(data: Data, named: Collection[str]) -> list[Group]:
-    return [group for group in data.paper.groups if not named or group.name.lower() in map(str.lower, named)]
+def describe_samples(data: Data, stock: Stock) -> str:
+    """Say how many samples there are and which are lacking, or return "" if they were not counted."""
+    if not stock.samples:
+        return ""
+    return shortfall(data, stock) or f"{stock.samples} samples"
 
 
 def describe(data: Data, stock: Stock) -> str:
-    """In one line."""
-    source = data.geo or data.repository or data.url
+    """Describe a data set's source, state and samples in one line, for a plan's overview."""
     size = show(stock.size_bytes, "size", 2)
     state = {
         "there": f"there, {size}, SHA-256 checked",
@@ -159,5 +113,67 @@ def describe(data: Data, stock: Stock) -> str:
         "to download": "to be downloaded",
         "absent": "ABSENT",
     }[stock.state]
-    has = stock.samples and (shortfall(data, stock) or f"{stock.samples} samples")
-    return f"{data.label} ({source}): {state}" + f"; it has {has}" * bool(has)
+    text = f"{data.label} ({data.geo or data.repository or data.url}): {state}"
+    samples = describe_samples(data, stock)
+    return f"{text}; it has {samples}" if samples else text
+
+
+def _paper_groups(data: Data, named: Collection[str]) -> list[Group]:
+    return [group for group in data.paper.groups if not named or group.name.lower() in map(str.lower, named)]
+
+
+def _sheet_files(series: str) -> list[Path]:
+    """Return the places where a series' sample sheet may be. The last one is in the cache."""
+    folders = filter(None, [os.environ.get("FABREPRO_DATA"), str(environment.cache())])
+    return [Path(folder, "geo", series, "samples.csv") for folder in folders]
+
+
+def _draft_sheet(series: str, data: Data) -> None:
+    """Write a sample sheet into the cache. Columns that GEO lacks are left empty, for a person to fill in."""
+    rows = sample_sheet.runs_of(series)
+    asked = [*data.columns, *data.only, *filter(None, [data.paper.by])]
+    columns = list(dict.fromkeys(["sample", "title", *asked, *(name for row in rows for name in row)]))
+    _store(_sheet_files(series)[-1], as_csv(columns, rows))
+
+
+def _from_file(file: Path, data: Data) -> LocalData:
+    """Take stock of a data file. Its rows are counted if the study says what samples the paper had."""
+    assert data.sha256
+    stock = Stock(state="there", sha256=data.sha256, size_bytes=file.stat().st_size)
+    if data.paper.samples or data.paper.by:
+        # A copy of a row does not count as another sample.
+        rows = [row for _, row in named_rows(file, [data.paper.by] if data.paper.by else [], distinct=True)]
+        stock.samples = len(rows)
+        stock.groups = _group_sizes(rows, data)
+    return LocalData(stock, file)
+
+
+def _from_sheet(file: Path, data: Data) -> LocalData:
+    """Take stock of a GEO series from its sample sheet, and cache the sheet that the stages get."""
+    sheet = read_sheet(file, data)
+    samples: dict[str, Mapping[str, str]] = {}
+    for row in sheet.rows:
+        first = samples.setdefault(row["sample"], row)
+        if {**first, "files": ""} != {**row, "files": ""}:
+            cause = f"the rows of the sample {row['sample']} describe it differently"
+            raise BadInput(
+                cause, "Rows with the same name are lanes of one sample, and must agree.", str(file)
+            )
+    text = as_csv(list(sheet.rows[0]), sheet.rows)
+    md5s = [download.md5 for download in sheet.downloads]
+    sha256 = hashlib.sha256(json.dumps([text, md5s]).encode()).hexdigest()
+    size = sum(download.size_bytes for download in sheet.downloads)
+    groups = _group_sizes(samples.values(), data)
+    stock = Stock(state="listed", sha256=sha256, size_bytes=size, samples=len(samples), groups=groups)
+    cached = environment.cache() / "sheets" / sha256
+    _store(cached, text)
+    return LocalData(stock, cached, tuple(sheet.downloads))
+
+
+def _group_sizes(rows: Iterable[Mapping[str, str]], data: Data) -> dict[str, int]:
+    return dict(Counter(row[data.paper.by].lower() for row in rows)) if data.paper.by else {}
+
+
+def _store(file: Path, text: str) -> None:
+    file.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(file, text)

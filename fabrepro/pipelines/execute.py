@@ -1,21 +1,21 @@
-"""Run the stages that a record lacks. They go to the machine as one job, and come back as a run each."""
+"""Send the stages that a record lacks to the machine as one Snakemake job, and store each as a run."""
 
 from __future__ import annotations
 
 import json
 import math
 import shutil
-import sys
 import tarfile
 import zlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from fabrepro import __version__
 from fabrepro.backends.base import Lease
+from fabrepro.core.console import say
 from fabrepro.core.errors import Failure
-from fabrepro.pipelines.data import Found
+from fabrepro.core.text import join
 from fabrepro.pipelines.plan import PipelinePlan
 from fabrepro.pipelines.sample_sheet import Download
 from fabrepro.pipelines.stages import StageCell
@@ -26,180 +26,78 @@ from fabrepro.record.manifest import now
 from fabrepro.record.store import StoredRun
 from fabrepro.testbed.job import LAUNCHER, Command, Cost, Environment, Job, Outcome, Workspace, output_of
 
-# MERGED: A pipeline's plan as the tasks that Snakemake schedules, and what a machine needs for them.
-Task = dict[str, Any]
-Data = Mapping[str, Found]
-
-
-def workspace_of(plan: PipelinePlan, data: Data) -> Workspace:
-    source, stages = plan.source, [cell.settings for cell in plan.chosen]
-    used = {s.environment: plan.pipeline.environment_of(s) for s in stages if s.environment}
-    names = {
-        *(name for s in stages for name in s.files),
-        *filter(None, (e.requirements for e in used.values())),
-    }
-    found = [data[name] for name in plan.data_needed]
-    return Workspace(
-        {
-            name: Environment(source.files.get(each.requirements or "", ""), each.compiles, each.programs)
-            for name, each in used.items()
-        },
-        {source.files[name]: source.paths[name] for name in sorted(names)}
-        | {each.stock.sha256: each.path for each in found if each.path},
-        {file.md5: file.size_bytes for each in found for file in each.reads},
-    )
-
-
-def tasks_of(plan: PipelinePlan, data: Data, wanted: Collection[StageCell]) -> dict[str, Task]:
-    """With those of earlier stages, which Snakemake leaves alone if the machine still has them."""
-    tasks: dict[str, Task] = {}
-    for cell in plan.chosen:
-        if cell not in wanted and not any(cell in each.upstream for each in wanted):
-            continue
-        links, own = dict(_links(plan, cell, data)), dict(_downloads(plan, cell, data))
-        after = [_folder(plan, each) for each in cell.reads] + [task["folder"] for task in own.values()]
-        parts = {}
-        for part in range(1, cell.parts + 1):
-            parts[f"part_{part}_of_{cell.name}"] = _task(plan, cell, part, links, after)
-        links |= {f"parts/{number}": task["folder"] for number, task in enumerate(parts.values(), 1)}
-        last = _task(plan, cell, 0, links, after + [task["folder"] for task in parts.values()])
-        tasks |= (
-            own | parts | {f"stage_{cell.name}": last | {"is_wanted": cell in wanted, "own": [*own, *parts]}}
-        )
-    return tasks
-
-
-def seed_of(plan: PipelinePlan, cell: StageCell, part: int = 0) -> int:
-    """Not from its id, so that a changed parameter meets the same random numbers."""
-    return int(digest("seed", plan.seed, cell.name, part), 16) % 2**31
-
-
-def command_of(plan: PipelinePlan, cell: StageCell, part: int = 0) -> tuple[str, ...]:
-    stage = cell.settings
-    values = {**stage.params, "seed": seed_of(plan, cell, part), "part": part, "parts": stage.parts or 0}
-    argv = stage.each if part else stage.run
-    for name, value in values.items():
-        text = value if isinstance(value, str) else json.dumps(value)
-        argv = tuple(word.replace(f"{{{name}}}", text) for word in argv)
-    return argv
-
-
-def _folder(plan: PipelinePlan, cell: StageCell, part: int = 0) -> str:
-    if part:
-        return f"parts/{cell.name}-{digest(cell.part_id, plan.seed)}/{part}"
-    return f"stages/{cell.name}-{digest(cell.id, plan.seed)}"
-
-
-def _links(plan: PipelinePlan, cell: StageCell, data: Data) -> Iterator[tuple[str, str]]:
-    reads = {each.name: each for each in cell.reads}
-    for name, given in cell.settings.inputs.items():
-        first, _, output = given.partition("/")
-        if output:
-            yield name, f"{_folder(plan, reads[first.lower()])}/{output}"
-            continue
-        found = data[first.lower()]
-        yield name + "/samples.csv" * bool(found.reads), f"store/{found.stock.sha256}"
-        yield from ((f"{name}/{file.name}", f"reads/{file.md5}/file") for file in found.reads)
-
-
-def _downloads(plan: PipelinePlan, cell: StageCell, data: Data) -> Iterator[tuple[str, Task]]:
-    for name in (given.lower() for given in cell.settings.inputs.values() if "/" not in given):
-        for file in data[name].reads:
-            yield f"download_{file.md5}", _download(file, plan.pipeline.data[name].geo or "")
-
-
-def _download(file: Download, series: str) -> Task:
-    return {
-        **{key: [] for key in ("after", "watched")},
-        **{key: {} for key in ("files", "links", "params", "variables")},
-        "label": f"download of {file.name}",
-        "folder": f"reads/{file.md5}",
-        "argv": [file.url, file.md5, str(file.size_bytes), series],
-        "environment": "",
-        "outputs": ["file"],
-        "threads": 1,
-        "resources": {"downloads": 1},
-        "time_limit_s": None,
-        "is_wanted": False,
-    }
-
-
-def _task(plan: PipelinePlan, cell: StageCell, part: int, links: Mapping[str, str], after: list[str]) -> Task:
-    stage = cell.settings
-    variables = {
-        "SEED": seed_of(plan, cell, part),
-        "ORIGIN": cell.origin,
-        "PART": part,
-        "PARTS": stage.parts or 0,
-    }
-    resources = {"mem_mb": stage.memory / 1e6, "runtime": (stage.time_limit or 0) / 60}
-    return {
-        "label": cell.name + f", {'seed' if stage.seeded else 'part'} {part}" * bool(part),
-        "folder": _folder(plan, cell, part),
-        "after": after,
-        "argv": command_of(plan, cell, part),
-        "environment": stage.environment or "",
-        "files": {name: plan.source.files[name] for name in stage.files},
-        "links": dict(links),
-        "watched": [name for name in stage.inputs if name in links],
-        "params": stage.params,
-        "variables": {f"FABREPRO_{name}": str(value) for name, value in variables.items()},
-        "outputs": [] if part else stage.written,
-        "kept": [] if part else stage.kept,
-        "threads": stage.threads,
-        "resources": {name: math.ceil(value) for name, value in resources.items() if value},
-        "time_limit_s": stage.time_limit,
-        "is_wanted": False,
-    }
-
-
 _STEP = "pipeline"
-# A stage may have a limit of its own.
+# This limit is for the whole job. A stage may have a shorter one of its own.
 _TIME_LIMIT_S = 60 * 86400
+# A task is one command that Snakemake schedules. Its keys and their order are part of the job's key.
+_Task = dict[str, Any]
 
 
 def run_stages(progress: Progress, plan: PipelinePlan, lease: Lease) -> None:
     """Run the pending stages as one job, and add a run to the record for each that ends."""
-    pending, data = progress.pending(), plan.found
-    runs = {cell: _run_of(progress, plan, cell, lease) for cell in plan.chosen if cell in pending}
-    scratch, topology = progress.record.scratch, plan.chosen[0].topology
+    pending = progress.pending()
+    runs = {cell: _new_run(progress, plan, cell, lease) for cell in plan.chosen if cell in pending}
     if runs:
-        step = Command(
-            _STEP, topology.nodes[0].name, (LAUNCHER, "run"), json.dumps(tasks_of(plan, data, runs))
-        )
-        # The same after a kill, so that a job that went on without this process is found again.
-        key = digest([run.job.key for run in runs.values()], step.stdin)
-        cost = Cost(sum(run.job.cost.seconds for run in runs.values()))
-        job = Job(key, plan.seed, topology, {}, (step,), _TIME_LIMIT_S, cost)
-        lease.boot(lease.kernels[0])
-        lease.announce([job])
-        print(f"Running {', '.join(cell.name for cell in runs)}", file=sys.stderr)
-        for _, outcome in lease.execute([job], scratch):
-            for cell in _unpacked(scratch / key, runs):
-                run = progress.keep(cell, runs[cell].model_copy(update={"finished": now()}))
-                if not run.is_valid:
-                    print(f"  {cell.name}, {run.judgement.status}: {run.judgement.reason}", file=sys.stderr)
-            said = outcome.fault or output_of(scratch / key, _STEP, "err").strip()
-            has_failed = outcome.fault or any(outcome.exit_statuses.values())
-        if has_failed:
-            raise Failure(
-                "the pipeline stopped" + f": {said[-1500:]}" * bool(said), "The same command goes on."
-            )
-    # The machine has the results of an earlier command's job, for any stage that still wants them.
-    for _ in lease.leftovers(scratch):
+        _run_job(progress, plan, lease, runs)
+    # Discard what an earlier command's job left. The machine keeps its results for stages that want them.
+    for _ in lease.leftovers(progress.record.scratch):
         continue
 
 
-def _run_of(progress: Progress, plan: PipelinePlan, cell: StageCell, lease: Lease) -> StoredRun:
-    attempt, manifest = progress.next_attempt(cell, 1), progress.manifest
+def workspace_of(plan: PipelinePlan) -> Workspace:
+    """Return what a machine needs for the chosen stages: their environments, files, data and reads."""
+    source = plan.source
+    stages = [cell.settings for cell in plan.chosen]
+    used = {stage.environment: plan.pipeline.environment_of(stage) for stage in stages if stage.environment}
+    names = {name for stage in stages for name in stage.files}
+    environments = {}
+    for name, wanted in used.items():
+        requirements = source.files.get(wanted.requirements or "", "")
+        environments[name] = Environment(requirements, wanted.compiles, wanted.programs)
+        if wanted.requirements:
+            names.add(wanted.requirements)
+    data_sets = [plan.local_data[name] for name in plan.data_needed]
+    files = {source.files[name]: source.paths[name] for name in sorted(names)}
+    files |= {data.stock.sha256: data.path for data in data_sets if data.path}
+    reads = {file.md5: file.size_bytes for data in data_sets for file in data.reads}
+    return Workspace(environments, files, reads)
+
+
+def _run_job(progress: Progress, plan: PipelinePlan, lease: Lease, runs: dict[StageCell, StoredRun]) -> None:
+    """Execute the stages and keep the runs of those that end. Fail afterwards if the job itself failed."""
+    scratch = progress.record.scratch
+    topology = plan.chosen[0].topology
+    step = Command(_STEP, topology.nodes[0].name, (LAUNCHER, "run"), json.dumps(_tasks(plan, runs)))
+    # The key is the same after a kill, so that a job that kept running without this process is found again.
+    key = digest([run.job.key for run in runs.values()], step.stdin)
+    cost = Cost(sum(run.job.cost.seconds for run in runs.values()))
+    job = Job(key, plan.seed, topology, {}, (step,), _TIME_LIMIT_S, cost)
+    lease.boot(lease.kernels[0])
+    lease.announce([job])
+    say(f"Running {', '.join(cell.name for cell in runs)}")
+    for _, outcome in lease.execute([job], scratch):
+        for cell in _unpack(scratch / key, runs):
+            run = progress.keep(cell, runs[cell].model_copy(update={"finished": now()}))
+            if not run.is_valid:
+                say(f"  {cell.name}, {run.judgement.status}: {run.judgement.reason}")
+        error = outcome.fault or output_of(scratch / key, _STEP, "err").strip()
+        has_failed = outcome.fault or any(outcome.exit_statuses.values())
+    if has_failed:
+        raise Failure(join(["the pipeline stopped", error[-1500:]], ": "), "Run the same command to resume.")
+
+
+def _new_run(progress: Progress, plan: PipelinePlan, cell: StageCell, lease: Lease) -> StoredRun:
+    """Return the run to store for a stage. Its job only records the commands, which Snakemake executes."""
+    manifest = progress.manifest
+    attempt = progress.next_attempt(cell, 1)
     node = cell.topology.nodes[0].name
-    steps = [Command(f"part-{n}", node, command_of(plan, cell, n)) for n in range(1, cell.parts + 1)]
+    steps = [Command(f"part-{part}", node, _command(plan, cell, part)) for part in range(1, cell.parts + 1)]
     job = Job(
         key=run_key(cell, manifest.backend, plan.seed, 1, attempt),
-        seed=seed_of(plan, cell),
+        seed=_seed(plan, cell),
         topology=cell.topology,
         sysctls={},
-        steps=(*steps, Command("stage", node, command_of(plan, cell))),
+        steps=(*steps, Command("stage", node, _command(plan, cell))),
         time_limit_s=cell.settings.time_limit or _TIME_LIMIT_S,
         cost=Cost(cell.settings.takes * max(1, cell.parts)),
     )
@@ -217,8 +115,8 @@ def _run_of(progress: Progress, plan: PipelinePlan, cell: StageCell, lease: Leas
     )
 
 
-def _unpacked(folder: Path, runs: dict[StageCell, StoredRun]) -> Iterator[StageCell]:
-    """The stages that ended, once their files lie in the scratch folder. A cut archive gives none."""
+def _unpack(folder: Path, runs: dict[StageCell, StoredRun]) -> list[StageCell]:
+    """Unpack the job's archive into the runs' folders, and return their stages. A cut archive gives none."""
     targets = {cell.name: folder.with_name(run.job.key) for cell, run in runs.items()}
     try:
         with tarfile.open(folder / f"{_STEP}.out", "r:gz") as archive:
@@ -226,9 +124,123 @@ def _unpacked(folder: Path, runs: dict[StageCell, StoredRun]) -> Iterator[StageC
                 stage, *inside = PurePosixPath(member.name).parts
                 content = archive.extractfile(member) if member.isfile() else None
                 if content and stage in targets and inside and ".." not in inside:
-                    (file := targets[stage].joinpath(*inside)).parent.mkdir(parents=True, exist_ok=True)
+                    file = targets[stage].joinpath(*inside)
+                    file.parent.mkdir(parents=True, exist_ok=True)
                     with file.open("wb") as stream:
                         shutil.copyfileobj(content, stream)
     except (FileNotFoundError, EOFError, tarfile.TarError, zlib.error):
-        return
-    yield from (cell for cell in runs if targets[cell.name].is_dir())
+        return []
+    return [cell for cell in runs if targets[cell.name].is_dir()]
+
+
+def _tasks(plan: PipelinePlan, wanted: Collection[StageCell]) -> dict[str, _Task]:
+    """Return the tasks of the wanted stages, and of earlier ones, which run only if their files are gone."""
+    tasks: dict[str, _Task] = {}
+    for cell in plan.chosen:
+        if cell not in wanted and not any(cell in later.upstream for later in wanted):
+            continue
+        links = dict(_input_links(plan, cell))
+        downloads = dict(_download_tasks(plan, cell))
+        after = [_folder(plan, earlier) for earlier in cell.reads]
+        after += [task["folder"] for task in downloads.values()]
+        parts = {}
+        for part in range(1, cell.parts + 1):
+            parts[f"part_{part}_of_{cell.name}"] = _stage_task(plan, cell, part, links, after)
+        links |= {f"parts/{number}": task["folder"] for number, task in enumerate(parts.values(), 1)}
+        last = _stage_task(plan, cell, 0, links, after + [task["folder"] for task in parts.values()])
+        last |= {"is_wanted": cell in wanted, "own": [*downloads, *parts]}
+        tasks |= downloads | parts | {f"stage_{cell.name}": last}
+    return tasks
+
+
+def _stage_task(
+    plan: PipelinePlan, cell: StageCell, part: int, links: dict[str, str], after: list[str]
+) -> _Task:
+    """Return the task for one part of a stage. Part 0 is the stage's own command, which runs last."""
+    stage = cell.settings
+    variables = {
+        "SEED": _seed(plan, cell, part),
+        "ORIGIN": cell.origin,
+        "PART": part,
+        "PARTS": stage.parts or 0,
+    }
+    resources = {"mem_mb": stage.memory / 1e6, "runtime": (stage.time_limit or 0) / 60}
+    noun = "seed" if stage.seeded else "part"
+    return {
+        "label": f"{cell.name}, {noun} {part}" if part else cell.name,
+        "folder": _folder(plan, cell, part),
+        "after": after,
+        "argv": _command(plan, cell, part),
+        "environment": stage.environment or "",
+        "files": {name: plan.source.files[name] for name in stage.files},
+        "links": dict(links),
+        "watched": [name for name in stage.inputs if name in links],
+        "params": stage.params,
+        "variables": {f"FABREPRO_{name}": str(value) for name, value in variables.items()},
+        "outputs": [] if part else stage.written,
+        "kept": [] if part else stage.kept,
+        "threads": stage.threads,
+        "resources": {name: math.ceil(value) for name, value in resources.items() if value},
+        "time_limit_s": stage.time_limit,
+        "is_wanted": False,
+    }
+
+
+def _download_tasks(plan: PipelinePlan, cell: StageCell) -> Iterator[tuple[str, _Task]]:
+    """Yield the name and the task for each FASTQ file that a stage reads."""
+    for name in (given.lower() for given in cell.settings.inputs.values() if "/" not in given):
+        for file in plan.local_data[name].reads:
+            yield f"download_{file.md5}", _download_task(file, plan.pipeline.data[name].geo or "")
+
+
+def _download_task(file: Download, series: str) -> _Task:
+    return {
+        **{key: [] for key in ("after", "watched")},
+        **{key: {} for key in ("files", "links", "params", "variables")},
+        "label": f"download of {file.name}",
+        "folder": f"reads/{file.md5}",
+        "argv": [file.url, file.md5, str(file.size_bytes), series],
+        "environment": "",
+        "outputs": ["file"],
+        "threads": 1,
+        "resources": {"downloads": 1},
+        "time_limit_s": None,
+        "is_wanted": False,
+    }
+
+
+def _input_links(plan: PipelinePlan, cell: StageCell) -> Iterator[tuple[str, str]]:
+    """Yield each input's name in the stage's folder, and the path in the workspace that it links to."""
+    earlier = {stage.name: stage for stage in cell.reads}
+    for name, given in cell.settings.inputs.items():
+        source, _, output = given.partition("/")
+        if output:
+            yield name, f"{_folder(plan, earlier[source.lower()])}/{output}"
+            continue
+        data = plan.local_data[source.lower()]
+        # A GEO series becomes a folder, with its sample sheet and its reads.
+        yield f"{name}/samples.csv" if data.reads else name, f"store/{data.stock.sha256}"
+        yield from ((f"{name}/{file.name}", f"reads/{file.md5}/file") for file in data.reads)
+
+
+def _command(plan: PipelinePlan, cell: StageCell, part: int = 0) -> tuple[str, ...]:
+    """Return the command of a stage or of one of its parts, with placeholders such as {seed} filled in."""
+    stage = cell.settings
+    values = {**stage.params, "seed": _seed(plan, cell, part), "part": part, "parts": stage.parts or 0}
+    argv = stage.each if part else stage.run
+    for name, value in values.items():
+        text = value if isinstance(value, str) else json.dumps(value)
+        argv = tuple(word.replace(f"{{{name}}}", text) for word in argv)
+    return argv
+
+
+def _seed(plan: PipelinePlan, cell: StageCell, part: int = 0) -> int:
+    """Derive a seed from the stage's name, not its id, so that changing a parameter keeps the seed."""
+    return int(digest("seed", plan.seed, cell.name, part), 16) % 2**31
+
+
+def _folder(plan: PipelinePlan, cell: StageCell, part: int = 0) -> str:
+    """Return the workspace folder of a stage or a part. Its name changes with anything that needs a rerun."""
+    if part:
+        return f"parts/{cell.name}-{digest(cell.part_id, plan.seed)}/{part}"
+    return f"stages/{cell.name}-{digest(cell.id, plan.seed)}"

@@ -12,109 +12,91 @@ from matplotlib.patches import FancyArrowPatch
 
 from fabrepro.claims.verdicts import TestResult
 from fabrepro.pipelines.stages import StageCell
-from fabrepro.report.figures import COLOURS, GREY, Drawing, panels, plain_numbers, with_unit
-from fabrepro.report.plot_claim import log_ticks
+from fabrepro.report.figures import COLOURS, GREY, Drawing, panels, with_unit
+from fabrepro.report.plot_claim import shade_expected
 
-# MERGED: A pipeline's stage graph.
+# For each state of a stage, these are its box's fill, edge colour and line style.
 _STYLES = {
     "done": ("#e9f2f9", COLOURS[0], "solid"),
     "skipped": ("white", GREY, "dashed"),
     "not run": ("white", GREY, "dotted"),
 }
-_TROUBLE = ("#fdeee3", COLOURS[1], "solid")
+_FAILED_STYLE = ("#fdeee3", COLOURS[1], "solid")
+_ARROW: dict[str, Any] = {"arrowstyle": "-|>", "mutation_scale": 10, "color": GREY, "zorder": 4}
 
 
 def draw_stage_graph(cells: Sequence[StageCell], states: Mapping[str, str]) -> Drawing:
-    # An arrow that others imply would only cross them.
-    reads = {c: [r for r in c.reads if not any(r in other.upstream for other in c.reads)] for c in cells}
+    """Draw a box for each stage, with an arrow from each stage that it reads. `states` is by stage name."""
+    reads = {}
+    for cell in cells:
+        # An arrow that other arrows imply would only cross them.
+        implied = {stage for earlier in cell.reads for stage in earlier.upstream}
+        reads[cell] = [earlier for earlier in cell.reads if earlier not in implied]
     places = _places(reads)
-    across, down = (1 + max(place[axis] for place in places.values()) for axis in (0, 1))
+    across = 1 + max(column for column, _ in places.values())
+    down = 1 + max(row for _, row in places.values())
     figure, (axes,) = panels(1, 1, min(9.0, max(4.0, 1.5 * across)), 0.62 * down)
     axes.set(xlim=(-0.5, across - 0.5), ylim=(down - 0.5, -0.5))
     axes.set_axis_off()
-    boxes = {}
+    boxes: dict[StageCell, Any] = {}
+    rows = []
     for cell in cells:
-        face, edge, line = _STYLES.get(states[cell.name], _TROUBLE)
+        state = states[cell.name]
+        face, edge, line = _STYLES.get(state, _FAILED_STYLE)
         box = {"boxstyle": "round,pad=0.45", "facecolor": face, "edgecolor": edge, "linestyle": line}
-        text = axes.text(
-            *places[cell], f"{cell.name}\n{states[cell.name]}", ha="center", va="center", bbox=box
-        )
+        text = axes.text(*places[cell], f"{cell.name}\n{state}", ha="center", va="center", bbox=box)
         boxes[cell] = text.get_bbox_patch()
-    for cell, earlier in [(each, other) for each in cells for other in reads[each]]:
-        start, end = places[earlier], places[cell]
-        # Around the stages in between.
-        bend = 0.0 if end[0] - start[0] == 1 else 0.14
-        ends: dict[str, Any] = {
-            "patchA": boxes[earlier],
-            "patchB": boxes[cell],
-            "connectionstyle": f"arc3,rad={bend}",
-        }
-        axes.add_patch(
-            FancyArrowPatch(start, end, arrowstyle="-|>", mutation_scale=10, color=GREY, zorder=4, **ends)
-        )
-    rows = [
-        {"stage": c.name, "state": states[c.name], "reads": " ".join(r.name for r in c.reads)} for c in cells
-    ]
-    return Drawing(
-        figure,
-        "The stages, and which reads which. Arrows that others imply are left out.",
-        rows,
-        "As the study declares them.",
+        rows.append({"stage": cell.name, "state": state, "reads": " ".join(read.name for read in cell.reads)})
+    for cell in cells:
+        for earlier in reads[cell]:
+            start, end = places[earlier], places[cell]
+            # A long arrow bends around the stages in between.
+            bend = 0.0 if end[0] - start[0] == 1 else 0.14
+            ends = {"patchA": boxes[earlier], "patchB": boxes[cell]}
+            axes.add_patch(FancyArrowPatch(start, end, connectionstyle=f"arc3,rad={bend}", **ends, **_ARROW))
+    caption = (
+        "Each arrow points to a stage that reads another's output. Arrows that others imply are left out."
     )
+    return Drawing(figure, caption, rows, "As the study declares them.")
+
+
+def draw_repeats(tests: Sequence[TestResult]) -> Drawing:
+    """Draw each test's repeats and interval against its threshold."""
+    figure, all_axes = panels(len(tests), 2, 4.2 if len(tests) > 1 else 6.0, 0.85)
+    rows = []
+    for axes, result in zip(all_axes, tests, strict=True):
+        _draw_test(axes, result)
+        rows += [
+            {"result": result.test.measure.subject, "value": value} for value in result.samples[0].values
+        ]
+    caption = "Circles are repeats, and the bar is the 95% interval. The claim expects the shaded range."
+    return Drawing(figure, caption, rows)
 
 
 def _places(reads: Mapping[StageCell, Sequence[StageCell]]) -> dict[StageCell, tuple[int, int]]:
-    """A column after all that it reads, and a free row near them."""
+    """Place each stage in the column after all that it reads, and in a free row near them."""
     places: dict[StageCell, tuple[int, int]] = {}
     for cell, earlier in reads.items():
-        column = max((places[each][0] + 1 for each in earlier), default=0)
-        lowest = max((row + 1 for _, row in places.values()), default=0)
-        near = statistics.fmean(places[each][1] for each in earlier) if earlier else lowest
-        # A stage that starts a branch of its own keeps clear of the other branches' arrows.
-        free = (row for row in range(lowest + 1) if (column, row) not in places.values())
+        column = max((places[stage][0] + 1 for stage in earlier), default=0)
+        new_row = max((row + 1 for _, row in places.values()), default=0)
+        # A stage that starts a branch gets a new row, clear of the other branches' arrows.
+        near = statistics.fmean(places[stage][1] for stage in earlier) if earlier else new_row
+        free = (row for row in range(new_row + 1) if (column, row) not in places.values())
         places[cell] = column, min(free, key=lambda row: (abs(row - near), -row))
     return places
 
 
-# MERGED: The figure of a claim on a pipeline: each test's repeats and interval, against its line.
-def draw_repeats(tests: Sequence[TestResult]) -> Drawing:
-    figure, all_axes = panels(len(tests), 2, 4.2 if len(tests) > 1 else 6.0, 0.85)
-    for axes, test in zip(all_axes, tests, strict=True):
-        _draw(axes, test)
-    rows = [
-        {"result": t.test.measure.subject, "value": value} for t in tests for value in t.samples[0].values
-    ]
-    return Drawing(
-        figure, "Each repeat (circles), and the 95% interval (bar). The shaded side is expected.", rows
-    )
-
-
-def _draw(axes: Axes, test: TestResult) -> None:
-    assert test.decision
-    sample, found, bounds = test.samples[0], test.decision.interval, test.test.expect
-    title, size = with_unit(test.test.measure.subject, sample.values, test.kind)
-    values, lines = (
-        [value / size for value in sample.values],
-        [bound.threshold.value / size for bound in bounds],
-    )
-    ends = [end / size for end in (found.low, found.high) if math.isfinite(end)]
-    least, most = min(*values, *lines, *ends), max(*values, *lines, *ends)
-    if not sample.signed and least > 0:
-        axes.set_xscale("log")
-        left, right = least / 1.3, most * 1.3
-    else:
-        margin = 0.1 * (most - least) or 1
-        left, right = least - margin, most + margin
-    axes.set(xlim=(left, right), ylim=(-1, 1), yticks=[])
+def _draw_test(axes: Axes, result: TestResult) -> None:
+    assert result.decision
+    sample, interval = result.samples[0], result.decision.interval
+    title, size = with_unit(result.test.measure.subject, sample.values, result.kind)
+    values = [value / size for value in sample.values]
+    ends = [end / size for end in (interval.low, interval.high) if math.isfinite(end)]
+    # The axis is logarithmic only for a result that is judged on logarithms.
+    shade_expected(axes, result.test, size, [*values, *ends], log_ratio=math.inf if sample.signed else 0)
+    axes.set(ylim=(-1, 1), yticks=[])
     axes.set_title(title, loc="left")
     axes.spines["left"].set_visible(False)
-    if axes.get_xscale() == "log":
-        log_ticks(axes, "x")
-    plain_numbers(axes.xaxis)
-    lower = next((line for line, bound in zip(lines, bounds, strict=True) if bound.is_lower), left)
-    upper = next((line for line, bound in zip(lines, bounds, strict=True) if not bound.is_lower), right)
-    axes.axvspan(lower, upper, color="#e9f2f9", linewidth=0)
-    axes.vlines(lines, -1, 1, GREY, "dashed", linewidth=1)
     axes.plot(values, [0.35] * len(values), "o", color=COLOURS[0], markerfacecolor="none")
     if len(ends) == 2:
         axes.plot(ends, [-0.35] * 2, "|-", color=COLOURS[0])

@@ -1,4 +1,4 @@
-"""A pipeline as a kind of study: how it is planned with the data at hand, executed and judged."""
+"""Define the pipeline as a kind of study: how it is planned with the available data, run and judged."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from fabrepro.core.console import say
 from fabrepro.core.errors import BadInput, Failure
 from fabrepro.core.plugins import BACKENDS
 from fabrepro.pipelines import data as inventory
-from fabrepro.pipelines.data import Found, describe
+from fabrepro.pipelines.data import LocalData
 from fabrepro.pipelines.execute import run_stages, workspace_of
 from fabrepro.pipelines.plan import PipelinePlan, plan_pipeline
 from fabrepro.plan.plan import Plan, Selection
@@ -47,7 +47,7 @@ class PipelineKind:
         return PipelineLayout()
 
     def default_backend(self, source: Source) -> str:
-        """Return `local`."""
+        """Return `local`, since stages need no network testbed."""
         return "local"
 
     def check(self, source: Source) -> None:
@@ -58,9 +58,8 @@ class PipelineKind:
         """Plan the stages with the data that is on this machine now."""
         if not backends.info(backend.name).runs_pipelines:
             able = [name for name in BACKENDS.names() if backends.info(name).runs_pipelines]
-            raise BadInput(
-                f"the {backend.name} back end runs no pipelines", f"Use --backend {' or '.join(able)}."
-            )
+            hint = f"Use --backend {' or '.join(able)}."
+            raise BadInput(f"the {backend.name} back end runs no pipelines", hint)
         allowed = set() if backend.is_remote else {"snakemake"}
         if unknown := sorted(options.program.keys() - allowed):
             hint = "On the local back end, a pipeline takes snakemake."
@@ -74,7 +73,8 @@ class PipelineKind:
     def describe(self, plan: Plan, backend: Backend) -> tuple[list[list[str]], str]:
         """Return the rows on the stages and their data, and the time that they take on one core."""
         spent = about(sum(cost.seconds for cost in plan.costs()))
-        return _rows(cast(PipelinePlan, plan), not backend.is_remote), f"about {spent} of one core"
+        rows = _overview_rows(cast(PipelinePlan, plan), runs_here=not backend.is_remote)
+        return rows, f"about {spent} of one core"
 
     def with_inputs(self, plan: Plan, earlier: Manifest | None) -> Plan:
         """Download the data that is missing, and keep all the seeds that the record already has."""
@@ -106,69 +106,77 @@ class PipelineKind:
 
 
 def _take_inventory(source: Source, selection: Selection, fetch: bool) -> PipelinePlan:
-    """Plan with the data that there is. With `fetch`, first get all that the stages read, except reads."""
-    found: dict[str, Found] = {}
+    """Plan with the data on this machine. With `fetch`, first download what is needed, except for reads."""
+    local: dict[str, LocalData] = {}
 
     def planned() -> PipelinePlan:
-        return plan_pipeline(source, {name: each.stock for name, each in found.items()}, *astuple(selection))
+        return plan_pipeline(source, {name: data.stock for name, data in local.items()}, *astuple(selection))
 
     plan = planned()
     for name, data in plan.pipeline.data.items():
         try:
-            found[name] = inventory.look_for(data)
+            local[name] = inventory.look_for(data)
         except Failure:
+            # A faulty data set does no harm if no chosen stage reads it.
             if name in plan.data_needed:
                 raise
-            found[name] = Found(Stock(state="to download"))
-    # The optional ones first, since without one, others may not be needed.
-    for optional in (True, False) if fetch else ():
-        plan, failed = planned(), list[str]()
-        for name in plan.data_needed:
-            data = plan.pipeline.data[name]
-            if data.optional == optional and found[name].stock.state == "to download":
-                # After one failure the rest are only listed, so that no network means one wait.
-                found[name] = Found(Stock(state="absent")) if failed else inventory.fetch(data)
-                failed += [name] * (found[name].stock.state == "absent" and not optional)
-        if failed:
-            raise _missing(plan, failed, found[failed[0]].why)
-    plan = replace(planned(), found=found)
+            local[name] = LocalData(Stock(state="to download"))
+    if fetch:
+        # The optional data sets come first, since without one of them, others may not be needed.
+        _fetch_needed(planned(), local, optional=True)
+        _fetch_needed(planned(), local, optional=False)
+    plan = replace(planned(), local_data=local)
     # Until the data is fetched, nothing is known about the workspace's contents.
-    return replace(plan, workspace=workspace_of(plan, found) if fetch else Workspace({}, {}, {}))
+    return replace(plan, workspace=workspace_of(plan) if fetch else Workspace({}, {}, {}))
 
 
-def _missing(plan: PipelinePlan, names: list[str], why: str) -> Failure:
-    lines = ["Put these in a folder, and give the same command with FABREPRO_DATA=FOLDER in front."]
+def _fetch_needed(plan: PipelinePlan, local: dict[str, LocalData], optional: bool) -> None:
+    """Download the optional or the required data sets into `local`. Fail if a required one is unavailable."""
+    failed: list[str] = []
+    for name in plan.data_needed:
+        data = plan.pipeline.data[name]
+        if data.optional != optional or local[name].stock.state != "to download":
+            continue
+        # After one failure the rest are not tried, so that a user with no network waits only once.
+        local[name] = LocalData(Stock(state="absent")) if failed else inventory.fetch(data)
+        if local[name].stock.state == "absent" and not optional:
+            failed.append(name)
+    if failed:
+        raise _missing_data(plan, failed, local[failed[0]].why)
+
+
+def _missing_data(plan: PipelinePlan, names: list[str], why: str) -> Failure:
+    """Return the error that tells the user where to get each missing data set, and where to put it."""
+    lines = ["Put these files in a folder, and run the same command with FABREPRO_DATA=FOLDER in front."]
+    sheet_hint = "  as docs/guides/data.md describes a sample sheet"
     for data in (plan.pipeline.data[name] for name in names):
         lines += [
             data.label,
             f"  from     {inventory.address_of(data)}",
             f"  put at   FOLDER/{inventory.place_of(data)}",
-        ]
-        lines += [
-            f"  SHA-256  {data.sha256}"
-            if data.sha256
-            else "  as docs/guides/data.md describes a sample sheet"
+            f"  SHA-256  {data.sha256}" if data.sha256 else sheet_hint,
         ]
     return Failure(f"input data is missing: {why}", "\n  ".join(lines))
 
 
-def _rows(plan: PipelinePlan, is_here: bool) -> list[list[str]]:
-    """The stages and the data, for a plan's overview."""
-    found = [
-        ["Stages", f"{len(plan.chosen)} of {len(plan.cells)} (seeds: {plan.repeats}, seed: {plan.seed})"]
-    ]
+def _overview_rows(plan: PipelinePlan, runs_here: bool) -> list[list[str]]:
+    """Return the rows on the stages, their data and the disk space, for a plan's overview."""
+    rows = [["Stages", f"{len(plan.chosen)} of {len(plan.cells)} (seeds: {plan.repeats}, seed: {plan.seed})"]]
     for cell in plan.cells:
         why = plan.why_skipped(cell) or "--where leaves it out."
-        found.append([f"  {cell.name}", cell.settings.says if cell in plan.chosen else f"SKIPPED. {why}"])
+        rows.append([f"  {cell.name}", cell.settings.says if cell in plan.chosen else f"SKIPPED. {why}"])
     named = {*plan.data_needed, *(name for cell in plan.cells for name in plan.lacks(cell))}
     shown = {name: data for name, data in plan.pipeline.data.items() if name in named}
-    found += [["Data", "against what the paper used"]] * bool(shown)
+    if shown:
+        rows.append(["Data", "against what the paper used"])
     for name, data in shown.items():
-        found.append([f"  {name}", f"{describe(data, plan.stock[name])}. {plan.lacking.get(name, '')}"])
+        description = inventory.describe(data, plan.stock[name])
+        rows.append([f"  {name}", f"{description}. {plan.lacking.get(name, '')}"])
     if size := sum(plan.stock[name].size_bytes for name, data in shown.items() if data.geo):
-        there = next(
-            folder for folder in (environment.cache(), *environment.cache().parents) if folder.exists()
-        )
-        free = f", and the cache's disk has {shutil.disk_usage(there).free / 1e9:,.1f} GB free" * is_here
-        found.append(["Disk", f"the reads take {size / 1e9:,.1f} GB{free}"])
-    return found
+        text = f"the reads take {size / 1e9:,.1f} GB"
+        if runs_here:
+            cache = environment.cache()
+            existing = next(folder for folder in (cache, *cache.parents) if folder.exists())
+            text += f", and the cache's disk has {shutil.disk_usage(existing).free / 1e9:,.1f} GB free"
+        rows.append(["Disk", text])
+    return rows

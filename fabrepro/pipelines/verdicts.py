@@ -1,4 +1,4 @@
-"""Verdicts on a pipeline's results, and why its data can decide a claim or cannot."""
+"""Judge the claims on a pipeline's results, and explain why its data can or cannot decide each."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from fabrepro.claims.intervals import Sample
 from fabrepro.claims.measures import Measurer
 from fabrepro.claims.reasons import Reason, about_few_repeats, explain, show_interval
 from fabrepro.claims.verdicts import ClaimResult, TestResult
-from fabrepro.core.text import count
-from fabrepro.pipelines.data import missing, shortfall
+from fabrepro.core.text import count, join
+from fabrepro.pipelines.data import missing_groups, shortfall
 from fabrepro.pipelines.plan import PipelinePlan
 from fabrepro.pipelines.stages import StageCell, TaskOutcome, stage_cells, task_outcomes, timing_obstacle
 from fabrepro.plan.cell import Cell
@@ -25,165 +25,189 @@ from fabrepro.record.manifest import Manifest
 from fabrepro.study.claim import Claim, Test, words
 from fabrepro.study.units import SUFFIX
 
-_SIMULATED = "real data"
+# This is what a result lacks if it was computed from simulated data.
+_REAL_DATA = "real data"
+_RELATIONS = {"meets": "meets", "contradicts": "contradicts", "open": "does not settle"}
 
 
 @dataclass(frozen=True)
 class Results:
+    """These are the runs of a pipeline's stages, looked up by stage or by the name of a result."""
+
     plan: PipelinePlan
     runs: Sequence[Run]
 
     def last_run(self, cell: StageCell) -> Run | None:
-        """The valid one, if there is one."""
-        own = (run for run in self.runs if run.cell is cell)
-        return max(own, key=lambda run: (run.is_valid, run.stored.attempt), default=None)
+        """Return a stage's valid run, or else its last attempt, or None if it has not been run."""
+        attempts = (run for run in self.runs if run.cell is cell)
+        return max(attempts, key=lambda run: (run.is_valid, run.stored.attempt), default=None)
 
     def values(self, name: str) -> dict[int, float | None]:
-        """By repeat."""
-        cell = self.plan.stage_of(name)
-        run, column = self.last_run(cell), name + SUFFIX[cell.settings.results[name].unit]
-        found = run.judgement.by_repeat.items() if run else ()
-        return {repeat: values[column] for repeat, values in sorted(found) if column in values}
+        """Return a result's values by repeat, with None where the stage gave no number."""
+        run = self.last_run(self.plan.stage_of(name))
+        column = name + SUFFIX[self.plan.result_named(name).unit]
+        by_repeat = run.judgement.by_repeat if run else {}
+        return {repeat: values[column] for repeat, values in sorted(by_repeat.items()) if column in values}
 
     def sample(self, name: str) -> Sample:
-        values, is_log = self.values(name), self.plan.stage_of(name).settings.results[name].log
-        known = [value for value in values.values() if value is not None]
-        # Leaving such repeats out would let the stage pick its evidence.
-        gap = "some repeats gave no number" * (len(known) < len(values))
-        if self.plan.is_over_seeds(name) and 1 < len(values) != self.plan.repeats:
-            gap = f"it has {len(values)} values for {self.plan.repeats} seeds"
+        """Return a result's numbers, with any reason why they cannot decide a claim."""
         cell = self.plan.stage_of(name)
-        clash = next((text for each in (*cell.upstream, cell) for text in self.clashes(each)), "")
-        runs = ((each, self.last_run(each)) for each in (cell, *cell.upstream))
-        made_by = [(each.settings, run.folder) for each, run in runs if run and run.folder]
-        timing = timing_obstacle(cell.settings, name, known, made_by)
-        return Sample(known, signed=not is_log, obstacle=clash or gap or timing, is_spoilt=bool(timing))
+        values = self.values(name)
+        numbers = [value for value in values.values() if value is not None]
+        # To leave out the repeats that have no number would let the stage pick its evidence.
+        gap = "some repeats gave no number" if len(numbers) < len(values) else ""
+        if self.plan.is_over_seeds(name) and len(values) > 1 and len(values) != self.plan.repeats:
+            gap = f"it has {len(values)} values for {self.plan.repeats} seeds"
+        mismatch = next((text for stage in cell.chain for text in self.input_mismatches(stage)), "")
+        runs = ((stage, self.last_run(stage)) for stage in (cell, *cell.upstream))
+        made_by = [(stage.settings, run.folder) for stage, run in runs if run and run.folder]
+        timing = timing_obstacle(cell.settings, name, numbers, made_by)
+        is_signed = not self.plan.result_named(name).log
+        return Sample(numbers, signed=is_signed, obstacle=mismatch or gap or timing, is_spoilt=bool(timing))
 
-    def account(self, cell: StageCell) -> TaskOutcome | None:
-        """Of its valid run."""
+    def outcome(self, cell: StageCell) -> TaskOutcome | None:
+        """Return how a stage's own command went in its valid run, or None if it has no valid run."""
         run = self.last_run(cell)
         return task_outcomes(run.folder).get(cell.name) if run and run.is_valid and run.folder else None
 
-    def clashes(self, cell: StageCell) -> Iterator[str]:
-        """An earlier stage that was computed again may have come out differently."""
-        own, reads = self.account(cell), {each.name: self.account(each) for each in cell.reads}
+    def input_mismatches(self, cell: StageCell) -> Iterator[str]:
+        """Describe each input that is not the record's copy, as when an earlier stage was computed again."""
+        if not (reader := self.outcome(cell)):
+            return
+        writers = {earlier.name: self.outcome(earlier) for earlier in cell.reads}
         for name, given in cell.settings.inputs.items():
             stage, _, output = given.partition("/")
-            if (
-                own
-                and output
-                and (earlier := reads[stage.lower()])
-                and earlier.wrote.get(output) != own.read.get(name)
-            ):
+            writer = writers[stage.lower()] if output else None
+            if writer and writer.wrote.get(output) != reader.read.get(name):
                 yield f"the stage {cell.name} read another {given} than the record has, so use a new record"
 
     def why_no_run(self, cell: StageCell) -> str:
-        """Empty for a stage with a valid run."""
-        if (own := self.last_run(cell)) and own.is_valid:
+        """Return why a stage has no valid run, or "" if it has one."""
+        if (run := self.last_run(cell)) and run.is_valid:
             return ""
-        for each in (*cell.upstream, cell):
-            if (run := self.last_run(each)) and not run.is_valid:
-                return f"The stage {each.name} gave nothing: {run.judgement.reason.rstrip('.')}."
+        for stage in cell.chain:
+            if (run := self.last_run(stage)) and not run.is_valid:
+                return f"The stage {stage.name} gave nothing: {run.judgement.reason.rstrip('.')}."
         return self.plan.why_skipped(cell) or f"The stage {cell.name} has not been run."
 
 
+def judge_pipeline(manifest: Manifest, plan: PipelinePlan, contents: Contents) -> Findings:
+    """Judge each claim of a pipeline on the results of its stages."""
+    results = Results(plan, contents.runs)
+    claims = [
+        Judged(*judge_claim(claim, results), None, (), describe_edit(claim, manifest, plan))
+        for claim in plan.source.study.claims
+    ]
+    measured = measurer_of(manifest, plan, contents.runs, {})
+    published = Measurer({}, measured.metrics, {}, has_passes=False)
+    changed = 0 if has_default_profile(manifest, plan) else len(_changed_stages(plan))
+    lacking = _what_is_lacking(plan, measured.evidence, repeats_asked(manifest, plan))
+    gap = gap_of(manifest, plan, changed, lacking)
+    verdict = overall_of(manifest, plan, claims, gap)
+    return Findings(
+        manifest, plan, contents.runs, contents.notes, measured, published, (), claims, verdict, gap=gap
+    )
+
+
 def judge_claim(claim: Claim, results: Results) -> tuple[ClaimResult, Reason]:
+    """Return the result of a claim's tests, and the reason in words with hints on how to get missing data."""
     if claim.untestable:
         return ClaimResult(claim, ()), explain(ClaimResult(claim, ()), results.plan, None)
     tests = [_judge_test(test, results, len(claim.tests)) for test in claim.tests]
-    names = [test.measure.subject for test in claim.tests]
     texts = [_explain(test, results) for test in tests]
     if len(set(texts)) > 1:
         texts = [f"Test {number}: {text}" for number, text in enumerate(texts, 1)]
     if stand_ins := dict.fromkeys(text for test in tests for text in test.stand_ins):
-        texts.append(
-            "The evidence can support the claim only partially, and cannot refute it: "
-            f"{'; '.join(stand_ins)}."
-        )
-    texts += (way for name in names for way in _ways(results.plan, name))
-    return ClaimResult(claim, tests), Reason(" ".join(dict.fromkeys(filter(None, texts))))
+        limit = "The evidence can support the claim only partially, and cannot refute it"
+        texts.append(f"{limit}: {'; '.join(stand_ins)}.")
+    for test in claim.tests:
+        texts += _hints(results.plan, test.measure.subject)
+    return ClaimResult(claim, tests), Reason(join(dict.fromkeys(texts)))
 
 
-def _judge_test(test: Test, results: Results, tests: int) -> TestResult:
-    plan, name = results.plan, test.measure.subject
-    cell, sample = plan.stage_of(name), results.sample(name)
-    kind = cell.settings.results[name].unit
-    if (absent := _absent(plan, name)) or not results.values(name):
-        return TestResult(test, kind, (), (), None, (), frozenset(absent))
+def _judge_test(test: Test, results: Results, test_count: int) -> TestResult:
+    """Decide one test. If its result is only a stand-in, it can give partial support at most."""
+    name = test.measure.subject
+    cell = results.plan.stage_of(name)
+    kind = results.plan.result_named(name).unit
+    unmet = _unmet_needs(results.plan, name)
+    if unmet or not results.values(name):
+        return TestResult(test, kind, (), (), None, (), frozenset(unmet))
     stand_ins = list(dict.fromkeys(text.rstrip(".") for text in _stand_ins(results, name) if text))
-    sample = replace(sample, is_deterministic=test.deterministic, is_stand_in=bool(stand_ins))
-    decision = decide([sample], test.expect, 1.0, tests, absent=1 if stand_ins else 0)
-    return TestResult(
-        test, kind, [Group(cell.values, (cell,))], [sample], decision, (), frozenset(), stand_ins
-    )
+    sample = replace(results.sample(name), is_deterministic=test.deterministic, is_stand_in=bool(stand_ins))
+    decision = decide([sample], test.expect, 1.0, test_count, absent=1 if stand_ins else 0)
+    groups = [Group(cell.values, (cell,))]
+    return TestResult(test, kind, groups, [sample], decision, (), frozenset(), stand_ins)
 
 
-def _absent(plan: PipelinePlan, name: str) -> list[str]:
-    """What the result cannot be had without."""
+def _unmet_needs(plan: PipelinePlan, name: str) -> list[str]:
+    """Return what a result needs and the record cannot have: real data, a data set, a group or a stage."""
     cell = plan.stage_of(name)
     if cell.is_simulated:
-        return [_SIMULATED]
-    groups, absent = cell.settings.results[name].groups, []
+        return [_REAL_DATA]
+    groups = plan.result_named(name).groups
+    unmet = []
     for need in sorted(cell.needs):
         data, stock = plan.pipeline.data[need], plan.stock[need]
         if need in plan.lacking:
-            absent.append(data.label)
-        elif groups and stock.samples and (lacking := missing(data, stock, groups)):
-            absent.append(f"{' and '.join(lacking)} in {data.label}")
-    return absent or [f"the stage {each.name}" for each in (*cell.upstream, cell) if each.settings.skip][:1]
+            unmet.append(data.label)
+        elif groups and stock.samples and (missing := missing_groups(data, stock, groups)):
+            unmet.append(f"{' and '.join(missing)} in {data.label}")
+    skipped = [f"the stage {stage.name}" for stage in cell.chain if stage.settings.skip]
+    return unmet or skipped[:1]
 
 
 def _shortfalls(plan: PipelinePlan, name: str) -> Iterator[tuple[str, str]]:
-    """Each with the way to the rest."""
-    cell = plan.stage_of(name)
-    for need in sorted(cell.needs.difference(plan.lacking)):
+    """Yield how each of a result's data sets falls short of the paper's, and how to get the rest."""
+    for need in sorted(plan.stage_of(name).needs.difference(plan.lacking)):
         data, stock = plan.pipeline.data[need], plan.stock[need]
-        if stock.samples and (short := shortfall(data, stock, cell.settings.results[name].groups)):
-            yield f"{data.label} has {short}", data.paper.rest
+        if stock.samples and (lacking := shortfall(data, stock, plan.result_named(name).groups)):
+            yield f"{data.label} has {lacking}", data.paper.rest
 
 
 def _stand_ins(results: Results, name: str) -> Iterator[str]:
+    """Yield each way in which a result is not the one that the paper computed. Some texts may be empty."""
     plan = results.plan
-    cell, study = plan.stage_of(name), plan.source.study
-    for each in (*cell.upstream, cell):
-        if (run := results.last_run(each)) and run.is_valid and run.judgement.reason:
-            yield f"the stage {each.name} says that {run.judgement.reason}"
+    cell = plan.stage_of(name)
+    for stage in cell.chain:
+        if (run := results.last_run(stage)) and run.is_valid and run.judgement.reason:
+            yield f"the stage {stage.name} says that {run.judgement.reason}"
     yield from (text for text, _ in _shortfalls(plan, name))
-    yield from (each.settings.stand_in for each in (*cell.upstream, cell))
-    yield cell.settings.results[name].stand_in
-    if plan.profile and not study.profiles[plan.profile].whole:
-        usual = {each.id for each in stage_cells(plan.source, None, plan.repeats, plan.stock)}
-        yield f"the profile '{plan.profile}' changes how it is computed" * (cell.id not in usual)
+    yield from (stage.settings.stand_in for stage in cell.chain)
+    yield plan.result_named(name).stand_in
+    if plan.profile and not plan.source.study.profiles[plan.profile].whole:
+        default_ids = {stage.id for stage in stage_cells(plan.source, None, plan.repeats, plan.stock)}
+        if cell.id not in default_ids:
+            yield f"the profile '{plan.profile}' changes how it is computed"
 
 
-def _ways(plan: PipelinePlan, name: str) -> list[str]:
-    if (cell := plan.stage_of(name)).is_simulated:
+def _hints(plan: PipelinePlan, name: str) -> list[str]:
+    """Return the study's advice on how to get the data or the stages that a result lacks."""
+    cell = plan.stage_of(name)
+    if cell.is_simulated:
         return []
-    ways = [plan.lacking[need] for need in sorted(plan.lacks(cell))] or [
-        e.settings.skip for e in (*cell.upstream, cell)
-    ]
-    return [*ways, *(way for _, way in _shortfalls(plan, name))]
+    for_data = [plan.lacking[need] for need in sorted(plan.lacks(cell))]
+    for_stages = [stage.settings.skip for stage in cell.chain]
+    return [*(for_data or for_stages), *(hint for _, hint in _shortfalls(plan, name))]
 
 
 def _explain(result: TestResult, results: Results) -> str:
+    """Explain the result of one test in sentences."""
     name = result.test.measure.subject
     cell = results.plan.stage_of(name)
-    if _SIMULATED in result.untested_for:
+    if _REAL_DATA in result.untested_for:
         return "Untested: the data is simulated. It checks the machinery, and says nothing about the claim."
     if result.untested_for:
         return f"Untested: it needs {' and '.join(sorted(result.untested_for))}."
     if not (decision := result.decision):
         return results.why_no_run(cell) or f"The stage {cell.name} gave no value of {name}."
-    (sample,), expected = result.samples, words(result.test.expect)
-    relation = {"meets": "meets", "contradicts": "contradicts", "open": "does not settle"}[
-        decision.cells[0].finding
-    ]
+    (sample,) = result.samples
+    finding = decision.cells[0].finding
     noun = "seed" if results.plan.is_over_seeds(name) else "repeat"
-    over = f"{len(sample.values)} {noun}{'s' * (len(sample.values) != 1)}"
-    text = (
-        f"Over {over}, {name} is {show_interval(decision.interval, result.kind)}, which {relation} {expected}"
-    )
-    if decision.cells[0].finding != "open":
+    over = f"1 {noun}" if len(sample.values) == 1 else f"{len(sample.values)} {noun}s"
+    value = show_interval(decision.interval, result.kind)
+    text = f"Over {over}, {name} is {value}, which {_RELATIONS[finding]} {words(result.test.expect)}"
+    if finding != "open":
         if sample.is_deterministic:
             return f"{text}. The result is declared deterministic, so one run decides."
         constant = ["No variation observed between repeats."] if sample.is_constant else []
@@ -197,34 +221,17 @@ def _explain(result: TestResult, results: Results) -> str:
     return f"{text}; {'more seeds' if noun == 'seed' else 'only more data'} might."
 
 
-def judge_pipeline(manifest: Manifest, plan: PipelinePlan, contents: Contents) -> Findings:
-    """Judge each claim of a pipeline on the results of its stages."""
-    results = Results(plan, contents.runs)
-    claims = [
-        Judged(*judge_claim(claim, results), None, (), describe_edit(claim, manifest, plan))
-        for claim in plan.source.study.claims
-    ]
-    measured = measurer_of(manifest, plan, contents.runs, {})
-    published = Measurer({}, measured.metrics, {}, has_passes=False)
-    changed = 0 if has_default_profile(manifest, plan) else len(_changed_stages(plan))
-    gap = gap_of(
-        manifest, plan, changed, _lacking_stages(plan, measured.evidence, repeats_asked(manifest, plan))
-    )
-    verdict = overall_of(manifest, plan, claims, gap)
-    return Findings(
-        manifest, plan, contents.runs, contents.notes, measured, published, (), claims, verdict, gap=gap
-    )
-
-
 def _changed_stages(plan: PipelinePlan) -> list[Cell]:
+    """Return the stages of the whole study that the profile changes or leaves out."""
     if not plan.profile or plan.source.study.profiles[plan.profile].whole:
         return []
     planned = {cell.id for cell in plan.cells if not plan.why_skipped(cell)}
-    usual = stage_cells(plan.source, None, plan.repeats, plan.stock)
-    return [cell for cell in usual if cell.id not in planned and not plan.why_skipped(cell)]
+    default_stages = stage_cells(plan.source, None, plan.repeats, plan.stock)
+    return [cell for cell in default_stages if cell.id not in planned and not plan.why_skipped(cell)]
 
 
-def _lacking_stages(plan: PipelinePlan, evidence: Evidence, seeds: int) -> str:
+def _what_is_lacking(plan: PipelinePlan, evidence: Evidence, seeds: int) -> str:
+    """Say which stages or seeds the record lacks, or return "" if it has them all."""
     stages = [cell for cell in plan.cells if not plan.why_skipped(cell)]
     if unrun := [cell.name for cell in stages if not (cell.id in evidence and evidence[cell.id].by_repeat)]:
         return f"it has no valid run of {count(len(unrun), 'stage')} ({', '.join(unrun)})"

@@ -1,1 +1,1 @@
-"""The report: HTML, Markdown and figures."""
+"""Build a record's report: its HTML and Markdown, its figures and its data files."""

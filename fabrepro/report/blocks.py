@@ -1,4 +1,4 @@
-"""What a report is made of. Every string in a block is plain text; each writer escapes it."""
+"""Define the blocks of plain text that a report is made of, and write them, escaped, as Markdown or HTML."""
 
 from __future__ import annotations
 
@@ -11,9 +11,16 @@ from typing import Literal
 
 import jinja2
 
+from fabrepro.core.text import join
+
+# This finds Markdown's own marks, GitHub's maths, mentions and bare links, and what starts a list or a rule.
+_MARKS = re.compile(r"[\\`*\[\]|#~$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]")
+
 
 @dataclass(frozen=True)
 class Badge:
+    """A badge is a verdict, which the HTML shows in colour."""
+
     verdict: str
     note: str = ""
 
@@ -40,6 +47,7 @@ class Heading:
 @dataclass(frozen=True)
 class Paragraph:
     text: str
+    # This is shown in bold before the text.
     lead: str | Badge = ""
     tone: Literal["plain", "aside", "warning", "headline"] = "plain"
 
@@ -62,7 +70,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Picture:
-    # figures/ has it as .png, .pdf and .csv.
+    # The folder figures/ has files of this name that end in .png, .pdf and .csv.
     name: str
     caption: str
     png: bytes
@@ -71,7 +79,7 @@ class Picture:
 
 @dataclass(frozen=True)
 class Folded:
-    """Detail that the HTML opens on a click, and the Markdown leaves out."""
+    """These are details that the HTML opens on a click, and that the Markdown leaves out."""
 
     summary: str
     blocks: Sequence[Block]
@@ -80,52 +88,13 @@ class Folded:
 Block = Heading | Paragraph | Items | Code | Table | Picture | Folded
 
 
-def table(header: Sequence[str], rows: Sequence[Sequence[str]], most: int, rest_in: str) -> list[Block]:
-    """A table that is cut to a readable length, and says so."""
-    cut = Paragraph(f"These are the first {most} of {len(rows):,} rows; {rest_in} has all.", tone="aside")
-    return [Table(header, rows[:most]), *[cut] * (len(rows) > most)]
-
-
-def capital(text: str) -> str:
-    """Unlike str.capitalize, it leaves an RTT alone."""
-    return text[:1].upper() + text[1:]
-
-
-# MERGED: Blocks as Markdown.
-# Besides Markdown's own marks: GitHub's maths, mentions and bare links, and what starts a list or a rule.
-_MARKS = re.compile(r"[\\`*\[\]|#~$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]")
-
-
 def to_markdown(blocks: Iterable[Block]) -> str:
-    return "\n\n".join(filter(None, map(_block, blocks))) + "\n"
+    """Return the blocks as a Markdown document, without the folded ones."""
+    return join(map(_markdown_of, blocks), "\n\n") + "\n"
 
 
-def _text(text: object) -> str:
-    plain = " ".join(str(text).split()).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-    return re.sub(r"^(\d+)([.)] )", r"\1\\\2", _MARKS.sub(r"\\\g<0>", plain))
-
-
-def _block(block: Block) -> str:
-    match block:
-        case Heading(level, text):
-            return f"{'#' * level} {_text(text)}"
-        case Paragraph(text, lead, tone):
-            stop = "" if isinstance(lead, str) else "."
-            return "> " * (tone == "warning") + f"**{_text(lead)}{stop}** " * bool(lead) + _text(text)
-        case Items(texts):
-            return "\n".join(f"- {_text(text)}" for text in texts)
-        case Code(text):
-            return textwrap.indent("\n".join(text.splitlines()), "    ")
-        case Table(header, rows):
-            lines = [map(_text, header), ["---"] * len(header), *(map(_text, row) for row in rows)]
-            return "\n".join(f"| {' | '.join(line)} |" for line in lines)
-        case Picture(name, caption):
-            return f"![{_text(name)}](figures/{name}.png)\n\n{_text(caption)}"
-    return ""
-
-
-# MERGED: Blocks as one HTML file that needs no network and no script.
 def to_html(title: str, blocks: Sequence[Block]) -> str:
+    """Return the blocks as one HTML page that needs no network and no script."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("fabrepro.report"),
         autoescape=True,
@@ -136,3 +105,54 @@ def to_html(title: str, blocks: Sequence[Block]) -> str:
     environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
     environment.filters["kind"] = lambda block: type(block).__name__
     return environment.get_template("report.html").render(title=title, blocks=blocks)
+
+
+def aside(text: str) -> Paragraph:
+    """Return a remark in small print."""
+    return Paragraph(text, tone="aside")
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]], max_rows: int, file: str) -> list[Block]:
+    """Return a table of the first rows. If some are left out, add a remark that the file has them."""
+    if len(rows) <= max_rows:
+        return [Table(header, rows)]
+    remark = f"These are the first {max_rows} of {len(rows):,} rows. All of them are in {file}."
+    return [Table(header, rows[:max_rows]), aside(remark)]
+
+
+def without_empty_columns(header: Sequence[str], rows: Sequence[Sequence[str | Badge]]) -> Table:
+    """Return a table of the columns that have something in at least one row."""
+    kept = [index for index in range(len(header)) if any(row[index] for row in rows)]
+    return Table([header[index] for index in kept], [[row[index] for index in kept] for row in rows])
+
+
+def capital(text: str) -> str:
+    """Make the first character upper case. Unlike str.capitalize, this leaves a word such as RTT alone."""
+    return text[:1].upper() + text[1:]
+
+
+def _markdown_of(block: Block) -> str:
+    match block:
+        case Heading(level, text):
+            return f"{'#' * level} {_escaped(text)}"
+        case Paragraph(text, lead, tone):
+            line = _escaped(text)
+            if lead:
+                line = f"**{_escaped(lead)}{'.' if isinstance(lead, Badge) else ''}** {line}"
+            return f"> {line}" if tone == "warning" else line
+        case Items(texts):
+            return "\n".join(f"- {_escaped(text)}" for text in texts)
+        case Code(text):
+            return textwrap.indent("\n".join(text.splitlines()), "    ")
+        case Table(header, rows):
+            lines = [map(_escaped, header), ["---"] * len(header), *(map(_escaped, row) for row in rows)]
+            return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+        case Picture(name, caption):
+            return f"![{_escaped(name)}](figures/{name}.png)\n\n{_escaped(caption)}"
+    return ""
+
+
+def _escaped(text: object) -> str:
+    """Return text on one line, in a form that Markdown shows as it was typed."""
+    plain = " ".join(str(text).split()).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return re.sub(r"^(\d+)([.)] )", r"\1\\\2", _MARKS.sub(r"\\\g<0>", plain))

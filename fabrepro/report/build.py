@@ -1,4 +1,4 @@
-"""Make everything that is derived from a record's raw runs."""
+"""Write the files that are derived from a record's raw runs, and stamp them with the code that made them."""
 
 from __future__ import annotations
 
@@ -25,19 +25,20 @@ from fabrepro.report import datafiles
 from fabrepro.report.blocks import to_html, to_markdown
 from fabrepro.report.figures import open_gallery
 from fabrepro.report.layout import Extent, Layout
-from fabrepro.report.sections import (
-    summary,
-)
+from fabrepro.report.sections import summary
 from fabrepro.study.claim import RULES_VERSION
 
-# MERGED: derived.json says which code and rules made a record's tables, verdicts, report and figures.
 STAMP = "derived.json"
-
-
+# This file has the record's fingerprint as it was after the last report. It saves drawing the same one again.
+_LAST_REPORTED = ".reported"
 _DRAWING_LIBRARIES = ("matplotlib", "numpy", "scipy", "pillow", "fonttools")
+# "if changed" asks for the usual report, unless the record already has it.
+WantedExtent = Extent | Literal["if changed"]
 
 
 class Stamp(Ledger):
+    """The stamp says which code and rules made a record's tables, verdicts, report and figures."""
+
     fabrepro: str
     rules: int
     # This digest changes with any edit to fabrepro, also between releases.
@@ -45,82 +46,8 @@ class Stamp(Ledger):
     # The bytes of a picture depend on these.
     libraries: dict[str, str]
     extent: Extent
-    # For each published data set, this says why it could not be had, or is empty.
+    # For each published data set, this says why it was not available, or is empty.
     unavailable: list[str]
-
-
-def new_stamp(files: dict[str, str], extent: Extent, unavailable: list[str]) -> Stamp:
-    return Stamp(
-        files=files,
-        fabrepro=fabrepro.__version__,
-        rules=RULES_VERSION,
-        code=code_digest(),
-        libraries=libraries(),
-        extent=extent,
-        unavailable=unavailable,
-    )
-
-
-def read_stamp(folder: Path) -> Stamp | None:
-    """Return None if the stamp is missing or damaged."""
-    try:
-        return Stamp.model_validate_json((folder / STAMP).read_bytes())
-    except (OSError, ValueError):
-        return None
-
-
-@cache
-def code_digest() -> str:
-    """Hash the package's code and templates. A checkout and its wheel give the same digest."""
-    root, digest = Path(fabrepro.__file__).parent, hashlib.sha256()
-    for name in sorted(file.relative_to(root) for file in root.rglob("*")):
-        if name.suffix in (".py", ".html", ".css") and name.parts[0] != "bundled":
-            digest.update(name.as_posix().encode() + b"\0" + (root / name).read_bytes())
-    return digest.hexdigest()
-
-
-@cache
-def libraries() -> dict[str, str]:
-    from matplotlib.ft2font import __freetype_version__
-
-    versions = {name: metadata.version(name) for name in _DRAWING_LIBRARIES}
-    system = {"freetype": __freetype_version__, "zlib": zlib.ZLIB_RUNTIME_VERSION}
-    python = ".".join(platform.python_version_tuple()[:2])
-    return versions | system | {"Python": python, "machine": platform.machine()}
-
-
-# MERGED: Whether a record's report would come out as it is, so that drawing it again can be spared.
-_NOTE = ".reported"
-
-
-def note(record: Record, manifest: Manifest) -> None:
-    record.write(_NOTE, _state(record, manifest))
-
-
-def is_current(record: Record, manifest: Manifest) -> bool:
-    file = record.folder / _NOTE
-    return file.is_file() and file.read_bytes() == _state(record, manifest).encode()
-
-
-def _state(record: Record, manifest: Manifest) -> str:
-    """Any change to the study, to a file of the record or to fabrepro changes it."""
-    state = hashlib.sha256(manifest.model_dump_json(exclude={"updated"}).encode())
-    for folder in (record.folder, Path(fabrepro.__file__).parent):
-        for file in _files(str(folder)):
-            found = file.stat(follow_symlinks=False)
-            state.update(ascii((file.name, found.st_size, found.st_mtime_ns, found.st_ctime_ns)).encode())
-    return state.hexdigest()
-
-
-def _files(folder: str) -> Iterator[os.DirEntry[str]]:
-    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-        if entry.name.startswith(".") or entry.name in ("record.json", "__pycache__", "lost+found"):
-            continue
-        yield from _files(entry.path) if entry.is_dir(follow_symlinks=False) else [entry]
-
-
-# "If changed" asks for the usual report, unless the record already has it.
-WantedExtent = Extent | Literal["if changed"]
 
 
 def write_report(
@@ -130,29 +57,38 @@ def write_report(
     extent: WantedExtent = "usual",
     commit: Callable[[], None] | None = None,
 ) -> None:
-    """Put the tables, verdicts, report and figures in the record. Files of the user's own are kept.
+    """Put the tables, verdicts, report and figures in the record. The user's own files are kept.
 
     `commit` is called once all the files are ready, before any of them replaces an earlier one.
     """
     if extent == "if changed":
-        if is_current(record, findings.manifest):
+        last = record.folder / _LAST_REPORTED
+        if last.is_file() and last.read_bytes() == _fingerprint(record, findings.manifest).encode():
             return
         extent = "usual"
     with tempfile.TemporaryDirectory(dir=record.scratch) as name:
         staged = Path(name)
         render(findings, layout, staged, extent)
-        made = new_stamp(checksums_in(staged), extent, [data.missing for data in findings.data_sets])
+        stamp = Stamp(
+            files=checksums_in(staged),
+            fabrepro=fabrepro.__version__,
+            rules=RULES_VERSION,
+            code=code_digest(),
+            libraries=libraries(),
+            extent=extent,
+            unavailable=[data.missing for data in findings.data_sets],
+        )
         unlisted = None if read_stamp(record.folder) else unstamped_files(record.folder)
         if commit:
             commit()
-        install(staged, record.folder / STAMP, made, unlisted)
+        install(staged, record.folder / STAMP, stamp, unlisted)
     (record.folder / "figures").mkdir(exist_ok=True)
     if extent != "brief":
-        note(record, findings.manifest)
+        record.write(_LAST_REPORTED, _fingerprint(record, findings.manifest))
 
 
 def render(findings: Findings, layout: Layout, folder: Path, extent: Extent, draws: bool = True) -> None:
-    """Write every derived file into an empty folder. Unless it `draws`, the figures have only their data."""
+    """Write every derived file into an empty folder. Without `draws`, figures get only their CSV files."""
     runs_in_series = render_data(findings, layout, folder, extent)
     origin = f"{findings.provenance.capitalize()}: {findings.origin}."
     with open_gallery(folder / "figures", origin, draws) as gallery:
@@ -166,6 +102,57 @@ def render_data(findings: Findings, layout: Layout, folder: Path, extent: Extent
     staging = Record(folder)
     staging.scratch.mkdir()
     write_runs(staging, findings.plan, findings.runs)
-    verdicts = {"rules": RULES_VERSION} | json.loads(datafiles.verdicts_json(findings))
-    staging.write("verdicts.json", json.dumps(verdicts, indent=1) + "\n")
+    verdicts = {"rules": RULES_VERSION, **datafiles.verdicts_document(findings)}
+    staging.write("verdicts.json", json.dumps(verdicts, indent=1, allow_nan=False) + "\n")
     return layout.write_tables(staging, findings, extent)
+
+
+def read_stamp(folder: Path) -> Stamp | None:
+    """Return a record's stamp, or None if it is missing or damaged."""
+    try:
+        return Stamp.model_validate_json((folder / STAMP).read_bytes())
+    except (OSError, ValueError):
+        return None
+
+
+@cache
+def code_digest() -> str:
+    """Hash the package's code and templates. A checkout and its wheel give the same digest."""
+    root = Path(fabrepro.__file__).parent
+    digest = hashlib.sha256()
+    for name in sorted(file.relative_to(root) for file in root.rglob("*")):
+        if name.suffix in (".py", ".html", ".css") and name.parts[0] != "bundled":
+            digest.update(name.as_posix().encode() + b"\0" + (root / name).read_bytes())
+    return digest.hexdigest()
+
+
+@cache
+def libraries() -> dict[str, str]:
+    """Return the versions of all the software that the bytes of a picture depend on."""
+    from matplotlib.ft2font import __freetype_version__
+
+    versions = {name: metadata.version(name) for name in _DRAWING_LIBRARIES}
+    system = {"freetype": __freetype_version__, "zlib": zlib.ZLIB_RUNTIME_VERSION}
+    python = ".".join(platform.python_version_tuple()[:2])
+    return versions | system | {"Python": python, "machine": platform.machine()}
+
+
+def _fingerprint(record: Record, manifest: Manifest) -> str:
+    """Return a digest that changes with the study, with any file of the record and with fabrepro itself."""
+    digest = hashlib.sha256(manifest.model_dump_json(exclude={"updated"}).encode())
+    for folder in (record.folder, Path(fabrepro.__file__).parent):
+        for file in _files_under(str(folder)):
+            stat = file.stat(follow_symlinks=False)
+            digest.update(ascii((file.name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)).encode())
+    return digest.hexdigest()
+
+
+def _files_under(folder: str) -> Iterator[os.DirEntry[str]]:
+    """Yield the files under a folder in a fixed order, except those whose changes affect no report."""
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        if entry.name.startswith(".") or entry.name in ("record.json", "__pycache__", "lost+found"):
+            continue
+        if entry.is_dir(follow_symlinks=False):
+            yield from _files_under(entry.path)
+        else:
+            yield entry

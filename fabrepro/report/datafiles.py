@@ -1,8 +1,7 @@
-"""A report's results for programs: verdicts.json, cells.csv and comparison.csv."""
+"""Make the results that programs read: verdicts.json, cells.csv and comparison.csv."""
 
 from __future__ import annotations
 
-import json
 import math
 import statistics
 from collections.abc import Iterator
@@ -16,8 +15,9 @@ from fabrepro.record.tables import swept_columns
 from fabrepro.study.units import SUFFIX
 
 
-def verdicts_json(findings: Findings) -> str:
-    document = {
+def verdicts_document(findings: Findings) -> dict[str, object]:
+    """Return the content of verdicts.json, except for the version of the rules."""
+    return {
         "overall": findings.overall.verdict,
         "counts": findings.overall.counts,
         "complete": findings.gap is None,
@@ -29,13 +29,12 @@ def verdicts_json(findings: Findings) -> str:
         "profile": findings.plan.profile,
         "scope": findings.plan.scope.says if findings.plan.scope else None,
         "claims": [_claim(claim) for claim in findings.claims],
-        "judgements": [each.model_dump(exclude={"evidence"}) for each in findings.assessment.opinions],
+        "judgements": [opinion.model_dump(exclude={"evidence"}) for opinion in findings.assessment.opinions],
     }
-    return json.dumps(document, indent=1, allow_nan=False) + "\n"
 
 
 def group_columns(group: Group) -> dict[str, float | str]:
-    """A group's values under the names that runs.csv has."""
+    """Return a group's swept values under the names of their columns in runs.csv."""
     return dict(
         (name, value) if isinstance(value, str) else (name + SUFFIX[value.kind], value.value)
         for name, value in group.values.items()
@@ -43,12 +42,14 @@ def group_columns(group: Group) -> dict[str, float | str]:
 
 
 def cells_csv(findings: Findings) -> str:
+    """Return the text of cells.csv, which has a row for each metric of each cell that was run."""
     results = ["repeats", "failures", "metric", "mean", "estimate", "low", "high", "experiment", "origin"]
     results += ["lowest_run", "highest_run", "lab_error"]
-    return as_csv([*swept_columns(findings.plan.cells), *results], _cells(findings))
+    return as_csv([*swept_columns(findings.plan.cells), *results], _cell_rows(findings))
 
 
 def comparison_csv(findings: Findings) -> str:
+    """Return the text of comparison.csv, which has each measured mean beside the published one."""
     results = ["metric", "measured_mean", "published_mean", "difference_fraction", "apart", "published_by"]
     rows = [
         {
@@ -68,6 +69,7 @@ def comparison_csv(findings: Findings) -> str:
 
 
 def _claim(judged: Judged) -> dict[str, object]:
+    """Return one claim's entry in verdicts.json."""
     result = judged.result
     decision = result.deciding.decision if result.deciding else None
     return {
@@ -88,6 +90,7 @@ def _claim(judged: Judged) -> dict[str, object]:
 
 
 def _test_cells(number: int, test: TestResult) -> Iterator[dict[str, object]]:
+    """Yield the entries of verdicts.json for the cells of one test."""
     decided = test.decision.cells if test.decision else ()
     for group, sample, cell in zip(test.groups, test.samples, decided, strict=True):
         yield {
@@ -99,32 +102,35 @@ def _test_cells(number: int, test: TestResult) -> Iterator[dict[str, object]]:
         }
 
 
-def _interval(found: Interval) -> dict[str, object]:
-    ends = [_finite(found.low), _finite(found.high)]
-    return {"estimate": _finite(found.estimate), "interval": None if ends == [None, None] else ends}
+def _interval(interval: Interval) -> dict[str, object]:
+    ends = [_finite(interval.low), _finite(interval.high)]
+    return {"estimate": _finite(interval.estimate), "interval": None if ends == [None, None] else ends}
 
 
 def _finite(value: float) -> float | None:
     return value if math.isfinite(value) else None
 
 
-def _cells(findings: Findings) -> Iterator[dict[str, object]]:
+def _cell_rows(findings: Findings) -> Iterator[dict[str, object]]:
     for cell in findings.plan.cells:
-        evidence = findings.evidence.get(cell.id)
-        for metric in cell.metrics if evidence else ():
-            assert evidence
-            if not (values := evidence.values(metric.column)) and evidence.by_repeat:
+        if not (evidence := findings.evidence.get(cell.id)):
+            continue
+        for metric in cell.metrics:
+            values = evidence.values(metric.column)
+            # A cell with no valid run keeps its rows, which show its failures.
+            if evidence.by_repeat and not values:
                 continue
-            found, error = findings.measured.interval(cell, metric), findings.measured.lab_error(cell, metric)
+            interval = findings.measured.interval(cell, metric)
+            error = findings.measured.lab_error(cell, metric)
             yield {
                 **cell.columns,
                 "repeats": len(values),
                 "failures": evidence.failures,
                 "metric": metric.column,
                 "mean": statistics.fmean(values) if values else None,
-                "estimate": found.estimate,
-                "low": _finite(found.low),
-                "high": _finite(found.high),
+                "estimate": interval.estimate,
+                "low": _finite(interval.low),
+                "high": _finite(interval.high),
                 "experiment": cell.experiment,
                 "origin": findings.provenance,
                 "lowest_run": min(values, default=None),

@@ -1,4 +1,4 @@
-"""What a report holds for one kind of study, and the layout of a sweep's report."""
+"""Define what a report holds for one kind of study, and lay out the report of a sweep."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class Layout(Protocol):
         """Return the whole report, and add its figures to the gallery."""
 
     def summary(self, findings: Findings) -> Iterable[Block]:
-        """Return the report's first screen."""
+        """Return the opening of the report, with the overall verdict and a table of the claims."""
 
     def warnings(self, findings: Findings) -> Iterable[str]:
         """Return what a reader must know before trusting the verdicts."""
@@ -87,12 +87,11 @@ class SweepLayout(Layout):
         ]
 
     def summary(self, findings: Findings) -> Iterator[Block]:
-        """Yield the first screen, with the stand-ins of all claims."""
+        """Yield the opening of the report, with the stand-ins of all claims."""
         tests = (test for judged in findings.claims for test in judged.result.tests)
         stand_ins = list(dict.fromkeys(text for test in tests for text in test.stand_ins))
-        return summary.blocks(
-            findings, summary.evidence_of_sweep(findings), self.warnings(findings), stand_ins
-        )
+        evidence = summary.evidence_of_sweep(findings)
+        return summary.blocks(findings, evidence, self.warnings(findings), stand_ins)
 
     def warnings(self, findings: Findings) -> list[str]:
         """Return the warnings about the runs, and those about the record."""
@@ -105,29 +104,24 @@ class SweepLayout(Layout):
     def notebook_cells(self, findings: Findings) -> Iterator[str]:
         """Yield code that shows the cells, and plots the first headline metric along the swept names."""
         yield "record.cells"
-        if not (valid := [run for run in findings.runs if run.is_valid]):
+        valid = [run for run in findings.runs if run.is_valid]
+        if not valid:
             return
         cell, measured = valid[0].cell, valid[0].judgement.metrics
         metrics = sorted(cell.metrics, key=lambda metric: not metric.headline)
         columns = [metric.column for metric in metrics if measured.get(metric.column) is not None]
         varied = [name for name in cell.columns if len({run.cell.columns.get(name) for run in valid}) > 1]
-        axes = "".join(
-            f", {role}={name!r}" for role, name in zip(("x", "hue"), varied or ["repeat"], strict=False)
-        )
+        roles = zip(("x", "hue"), varied or ["repeat"], strict=False)
+        axes = "".join(f", {role}={name!r}" for role, name in roles)
         if columns:
-            yield (
-                "import seaborn\n\n"
-                f'valid = record.runs[(record.runs.status == "valid") & '
-                f"(record.runs.experiment == {cell.experiment!r})]\n"
-                f"seaborn.catplot(valid, y={columns[0]!r}{axes});"
-            )
+            wanted = f'(record.runs.status == "valid") & (record.runs.experiment == {cell.experiment!r})'
+            plot = f"seaborn.catplot(valid, y={columns[0]!r}{axes});"
+            yield f"import seaborn\n\nvalid = record.runs[{wanted}]\n{plot}"
 
     def _brief(self, findings: Findings) -> Iterator[Block]:
         yield from self.summary(findings)
-        yield Paragraph(
-            "This was written in mid-sweep. The last pass adds the figures, as does fabrepro report.",
-            tone="warning",
-        )
+        unfinished = "This report was written while the sweep was still running, so it has no figures."
+        yield Paragraph(f"{unfinished} The last pass adds them, and so does fabrepro report.", tone="warning")
         if findings.claims:
             yield Heading(2, "Claims")
         for number, judged in enumerate(findings.claims, 1):

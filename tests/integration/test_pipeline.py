@@ -1,4 +1,4 @@
-"""Small pipelines through the real Snakemake: resuming, rerunning, failing, and on a cluster or a host."""
+"""Run small pipelines through the real Snakemake: resumed, edited, failing, and on a cluster or a host."""
 
 import gzip
 import os
@@ -71,7 +71,7 @@ RUN = ["reproduce", "study.yaml", "--out=record", "--yes"]
 
 @pytest.fixture
 def study(tmp_path):
-    # With what a shell or a Snakefile would read as more than text.
+    # The name has characters that are special to a shell or in a Snakefile.
     folder = tmp_path / "it's {a} $study"
     folder.mkdir()
     (folder / "study.yaml").write_text(STUDY)
@@ -80,7 +80,7 @@ def study(tmp_path):
 
 
 def traced(study):
-    """The stages that have run since it was last asked."""
+    """Return the stages that have run since the last call."""
     (study / "trace").touch()
     stages = sorted((study / "trace").read_text().split())
     (study / "trace").unlink()
@@ -98,7 +98,7 @@ def sizes(study):
 
 
 def killed_in(stage, study, *more):
-    """Returns the process of the stage, which has written half its output."""
+    """Kill fabrepro once a stage has written part of its output, and return that stage's process."""
     (study / f"hold-{stage}").touch()
     with subprocess.Popen([*COMMAND, *RUN, *more], cwd=study, stderr=subprocess.DEVNULL) as process:
         wait_until(lambda: (study / "held").exists() and (study / "held").read_text())
@@ -138,14 +138,14 @@ def test_a_kill_or_an_edit_reruns_only_what_it_must(study):
     (claim,) = verdicts(study / "record")["claims"]
     assert (claim["verdict"], claim["edited"]) == ("not supported", True)
 
-    # A seed that a power cut has spoilt is drawn again, with the one that is new.
-    (spoilt,) = study.glob("record/work/parts/draw-*/2/draw.txt")
-    spoilt.write_text("1")
+    # A seed whose file was damaged, as by a power cut, is drawn again together with the new seed.
+    (damaged,) = study.glob("record/work/parts/draw-*/2/draw.txt")
+    damaged.write_text("1")
     fabrepro(*RUN, "--repeats=4", cwd=study)
     assert traced(study) == ["aside", "draw", "draw", "scale", "total"]
     assert sizes(study)[:3] == pytest.approx([size / 2 for size in first])
     assert "keeps them all" in fabrepro(*RUN, cwd=study).stderr and len(sizes(study)) == 4
-    # work.py has its folder's path, so every stage's id changes with it.
+    # work.py contains its folder's path, which an anonymous export must not reveal.
     assert study.name.encode() not in gzip.decompress(shares(study / "record", "--anonymous").read_bytes())
 
 
@@ -161,7 +161,8 @@ def test_a_stage_that_changes_its_input_spoils_no_other(study):
 
 
 def test_the_record_has_only_what_a_stage_declares_and_nothing_behind_a_link(tmp_path):
-    (diary := tmp_path / "diary.txt").write_text("private words")
+    diary = tmp_path / "diary.txt"
+    diary.write_text("private words")
     script = f"cp {diary} scratch.txt; ln -s {diary} link.txt; echo public > out.txt"
     stage = f"{{run: [sh, -c, '{script}'], outputs: [out.txt, link.txt]}}"
     (tmp_path / "study.yaml").write_text(f"pipeline: {{stages: {{only: {stage}}}}}")
@@ -191,8 +192,9 @@ def test_a_failure_is_tried_again_and_a_refusal_is_not_reported(study):
 
 
 def test_a_cluster_executor_gets_every_task(study, tmp_path):
-    # Its paths go through the executor's shell.
-    (profile := tmp_path / "cluster").mkdir()
+    # The executor passes paths through a shell, so the profile and the record are in a plain folder.
+    profile = tmp_path / "cluster"
+    profile.mkdir()
     (profile / "submit").write_text(f'#!/bin/sh\necho >>{profile}/queue\nsh "$1" >/dev/null 2>&1\necho $$\n')
     (profile / "submit").chmod(0o755)
     (profile / "config.yaml").write_text(
@@ -205,10 +207,10 @@ def test_a_cluster_executor_gets_every_task(study, tmp_path):
     assert [row["status"] for row in rows(tmp_path / "record/runs.csv")] == ["valid"]
 
 
-def test_on_a_host_it_goes_on_without_its_controller(study, tmp_path):
+def test_on_a_host_the_job_keeps_running_without_its_controller(study, tmp_path):
     node = builder("single_node")
     with hosts_for(node.build(node.Settings()), tmp_path / "hosts") as hosts:
-        # The host has no network, so it is lent this machine's Snakemake.
+        # The host has no network, so it borrows this machine's Snakemake.
         lent = f"/proc/{os.getpid()}/root{environment.cache()}/environments"
         hosts.on("node", f"mkdir /var/lib/fabrepro-software; ln -s {lent} /var/lib/fabrepro-software")
         remote = ["--backend=ssh", f"--inventory={hosts.inventory}"]

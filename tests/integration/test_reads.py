@@ -1,4 +1,4 @@
-"""Listing a GEO series and getting its reads, from a server on loopback that stands in for GEO and ENA."""
+"""List a GEO series and get its reads, from a server on loopback that stands in for GEO and ENA."""
 
 import gzip
 import hashlib
@@ -39,6 +39,8 @@ FIRST = "SRR1.fastq.gz"
 
 
 class Archive(BaseHTTPRequestHandler):
+    """This serves the series and its files. The next replies are cut to the lengths in `server.cuts`."""
+
     def do_GET(self):
         server, name = self.server, self.path.rpartition("/")[2]
         server.asked.append((name.partition("?")[0], self.headers["Range"]))
@@ -51,7 +53,8 @@ class Archive(BaseHTTPRequestHandler):
         self.send_response(206 if start else 200)
         self.send_header("Content-Length", str(len(content) - start))
         self.end_headers()
-        return self.wfile.write(content[start:][: server.cuts.pop(0) if server.cuts else None])
+        length = server.cuts.pop(0) if server.cuts else None
+        return self.wfile.write(content[start:][:length])
 
     def report(self):
         lines = ["run_accession\texperiment_accession\tlibrary_strategy\tfastq_ftp\tfastq_md5\tfastq_bytes"]
@@ -91,7 +94,7 @@ def fetch(archive, tmp_path):
 
 
 @pytest.mark.parametrize("knows_ranges", [True, False])
-def test_a_cut_transfer_goes_on_where_it_ended(knows_ranges, archive, fetch):
+def test_a_cut_transfer_resumes_where_it_ended(knows_ranges, archive, fetch):
     archive.cuts, archive.knows_ranges = [10_000, 20_000], knows_ranges
     assert fetch().read_bytes() == FILES[FIRST]
     assert [asked for _, asked in archive.asked] == [
@@ -103,7 +106,7 @@ def test_a_cut_transfer_goes_on_where_it_ended(knows_ranges, archive, fetch):
     assert len(archive.asked) == 3
 
 
-def test_a_later_command_goes_on_from_a_transfer_that_gave_up(archive, fetch):
+def test_a_later_command_resumes_a_transfer_that_gave_up(archive, fetch):
     archive.cuts = [10_000, 0, 0]
     with pytest.raises(Exception, match="ends after 10,000 of 50,000 bytes"):
         fetch()
@@ -111,14 +114,16 @@ def test_a_later_command_goes_on_from_a_transfer_that_gave_up(archive, fetch):
     assert archive.asked[-1] == (FIRST, "bytes=10000-")
 
 
-@pytest.mark.parametrize(("name", "said"), [("SRR3.fastq.gz", "does not have the MD5"), ("gone", "HTTP 404")])
-def test_a_wrong_or_absent_file_is_refused_and_not_kept(name, said, fetch, tmp_path):
-    with pytest.raises(Exception, match=said):
+@pytest.mark.parametrize(
+    ("name", "message"), [("SRR3.fastq.gz", "does not have the MD5"), ("gone", "HTTP 404")]
+)
+def test_a_wrong_or_absent_file_is_refused_and_not_kept(name, message, fetch, tmp_path):
+    with pytest.raises(Exception, match=message):
         fetch(name)
     assert not any(file.stat().st_size for file in (tmp_path / "reads").iterdir())
 
 
-def test_a_spoilt_beginning_or_cache_is_fetched_again(fetch, tmp_path):
+def test_a_damaged_beginning_or_cache_is_fetched_again(fetch, tmp_path):
     (tmp_path / "reads").mkdir()
     for name in (MD5[FIRST], f"{MD5[FIRST]}.part"):
         (tmp_path / "reads" / name).write_bytes(b"rubbish")
@@ -127,10 +132,8 @@ def test_a_spoilt_beginning_or_cache_is_fetched_again(fetch, tmp_path):
 
 def test_a_series_is_listed_and_a_person_completes_its_sheet(archive, tmp_path, monkeypatch):
     monkeypatch.setenv("FABREPRO_CACHE", str(tmp_path))
-    data, sheet = (
-        Data.model_validate({**SERIES, "columns": {"rep": ["1", "2"], "strain": "wt"}}),
-        tmp_path / "geo/GSE12345/samples.csv",
-    )
+    data = Data.model_validate({**SERIES, "columns": {"rep": ["1", "2"], "strain": "wt"}})
+    sheet = tmp_path / "geo/GSE12345/samples.csv"
     with pytest.raises(BadInput, match=r"samples\.csv:2: this sample has no rep"):
         inventory.fetch(data)
     assert rows(sheet)[0]["title"] == "'=sample 1"
@@ -138,9 +141,9 @@ def test_a_series_is_listed_and_a_person_completes_its_sheet(archive, tmp_path, 
     with pytest.raises(BadInput, match=r"samples\.csv:2: the study knows no rep 'one'"):
         inventory.look_for(data)
     sheet.write_text(sheet.read_text().replace(",one,", ",1,"))
-    found = inventory.look_for(data)
-    assert (found.stock.samples, found.stock.groups, found.stock.size_bytes) == (2, {"wt": 2}, 150_000)
-    assert rows(found.path)[1] == {
+    local = inventory.look_for(data)
+    assert (local.stock.samples, local.stock.groups, local.stock.size_bytes) == (2, {"wt": 2}, 150_000)
+    assert rows(local.path)[1] == {
         "sample": "GSM2",
         "files": "SRR2_1.fastq.gz;SRR2_2.fastq.gz",
         "rep": "1",
@@ -162,13 +165,12 @@ def test_a_sheet_reads_the_same_however_it_was_saved(tmp_path_factory, mark, ord
         [f"s{n}", f"http://host/{n}a;http://host/{n}b", f"{'a' * 32};{'B' * 32}", "1;2", "WT", "RNA-Seq"]
         for n in range(3)
     ]
-    header, file = (
-        ["sample", "urls", "md5s", "bytes", "strain", "strategy"],
-        tmp_path_factory.mktemp("sheet") / "s.csv",
-    )
+    header = ["sample", "urls", "md5s", "bytes", "strain", "strategy"]
+    file = tmp_path_factory.mktemp("sheet") / "s.csv"
     file.write_text("\n".join(map(",".join, [header, *lines])))
     clean = read_sheet(file, Data.model_validate(SERIES))
-    saved = [*[["My samples"], []] * titled, map(str.title, header), *(lines[n] for n in order), []]
+    title = [["My samples"], []] if titled else []
+    saved = [*title, map(str.title, header), *(lines[n] for n in order), []]
     file.write_text(
         "\r\n".join(mark.join(f'"{field}"' for field in line) for line in saved), encoding, newline=""
     )
@@ -197,6 +199,5 @@ def test_only_the_samples_of_the_chosen_stages_are_downloaded(archive, tmp_path,
     archive.files["SRR3.fastq.gz"] = FILES[FIRST]
     fabrepro("reproduce", ".", "--out=record", "--yes", cwd=tmp_path, status=1)
     failed = rows(tmp_path / "record/runs.csv")[1]
-    assert (failed["stage"], failed["status"]) == ("tn", "failed") and "does not have the MD5" in failed[
-        "reason"
-    ]
+    assert (failed["stage"], failed["status"]) == ("tn", "failed")
+    assert "does not have the MD5" in failed["reason"]

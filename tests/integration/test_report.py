@@ -1,4 +1,4 @@
-"""The report of real runs, as files and in a browser."""
+"""Test the report of real runs, as files and in a browser."""
 
 import json
 import re
@@ -20,13 +20,15 @@ figures:
 """
 
 
-def again(record, text, *arguments, **options):
+def reproduce_with(record, text, *arguments, **options):
+    """Replace the study's text, and reproduce it into the same record."""
     (record.parent / "study.yaml").write_text(text)
     return fabrepro("reproduce", "study.yaml", "--out", "record", *arguments, cwd=record.parent, **options)
 
 
 def test_the_first_screen_has_the_verdict_the_origin_and_the_claims(browser, finished_record, tmp_path):
-    shutil.copy(finished_record / "report.html", tmp_path)  # alone, as an attachment
+    # The page must work without its folder, as when it is sent by email.
+    shutil.copy(finished_record / "report.html", tmp_path)
     page = opened(browser, tmp_path)
     assert page.locator(".headline .badge").inner_text() == "not substantially reproduced"
     assert re.search("12 valid runs .* in the lab", page.get_by_text("12 valid runs").inner_text())
@@ -46,7 +48,7 @@ def test_the_first_screen_has_the_verdict_the_origin_and_the_claims(browser, fin
     ]
 
 
-def test_it_fits_a_phone(browser, finished_record):
+def test_the_page_fits_a_phone(browser, finished_record):
     assert opened(browser, finished_record, 390).evaluate("document.documentElement.scrollWidth") <= 390
 
 
@@ -82,11 +84,10 @@ def test_report_makes_everything_again_from_the_raw_files(record):
     before = {path: path.read_bytes() for path in derived}
     for path in [*derived, record.parent / "study.yaml"]:
         path.unlink()
-    said = fabrepro("report", record).stdout.splitlines()
+    lines = fabrepro("report", record).stdout.splitlines()
     assert [path for path in before if path.read_bytes() != before[path]] == []
-    assert said[-1] == f"Report: {record / 'report.html'}" and said[-2].startswith(
-        "Overall: not substantially"
-    )
+    assert lines[-1] == f"Report: {record / 'report.html'}"
+    assert lines[-2].startswith("Overall: not substantially")
 
 
 def test_the_command_in_a_reason_adds_repeats_to_the_failing_cells(record):
@@ -99,35 +100,36 @@ def test_the_command_in_a_reason_adds_repeats_to_the_failing_cells(record):
 
 def test_edited_added_and_removed_claims_are_marked_and_rerun_nothing(record):
     runs = (record / "runs.csv").read_text()
-    said = again(
+    done = reproduce_with(
         record, LOSS_STUDY.replace("15Mbit", "1Mbit").replace("id: bbr-wins", "id: renamed"), "--strict"
     )
     report = (record / "report.md").read_text()
     assert (record / "runs.csv").read_text() == runs
     assert [claim["edited"] for claim in verdicts(record)["claims"]] == [True, True]
-    assert "supported (edited after the record began)" in said.stdout
+    assert "supported (edited after the record began)" in done.stdout
     assert "It tested that goodput is ≥ 15 Mbit/s" in report and "was added after" in report
     assert "Claims removed after the record began: bbr-wins" in report
 
-    again(record, LOSS_STUDY, "--strict", status=3)
+    reproduce_with(record, LOSS_STUDY, "--strict", status=3)
     assert "after the record began" not in (record / "report.md").read_text()
 
 
 def test_dropping_the_failing_cells_afterwards_is_an_edit(tmp_path):
     record, study = tmp_path / "record", LOSS_STUDY.replace("cc == cubic and loss > 0%", "cc == cubic")
-    again(record, study, "--where", "cc == cubic")
-    (tmp_path / "study.yaml").write_text(text := study + "exclude: ['cc == cubic and loss > 0%']\n")
+    reproduce_with(record, study, "--where", "cc == cubic")
+    text = study + "exclude: ['cc == cubic and loss > 0%']\n"
+    (tmp_path / "study.yaml").write_text(text)
     assert "uses the record's copy" in fabrepro("report", "record", cwd=record.parent).stderr
     head, _, claims = text.partition("  - id: bbr-wins")
-    again(record, head + claims[claims.index("  - id: cubic-shrugs") :])
-    found = verdicts(record)
-    assert [(claim["verdict"], claim["edited"]) for claim in found["claims"]] == [("supported", True)]
-    assert found["counts"].endswith("1 edited or added and 1 removed after the record began")
+    reproduce_with(record, head + claims[claims.index("  - id: cubic-shrugs") :])
+    document = verdicts(record)
+    assert [(claim["verdict"], claim["edited"]) for claim in document["claims"]] == [("supported", True)]
+    assert document["counts"].endswith("1 edited or added and 1 removed after the record began")
     assert "it covered 2, and now covers 1" in (record / "report.md").read_text()
 
 
 def test_the_interval_shown_for_a_range_is_that_of_the_cell_that_decides(record):
-    again(record, LOSS_STUDY.replace('">= 15Mbit"', "15Mbit to 20Mbit"))
+    reproduce_with(record, LOSS_STUDY.replace('">= 15Mbit"', "15Mbit to 20Mbit"))
     claim = verdicts(record)["claims"][1]
     [failing] = [cell for cell in claim["cells"] if cell["finding"] == "contradicts"]
     assert (claim["verdict"], claim["interval"]) == ("not supported", failing["interval"])
@@ -135,13 +137,11 @@ def test_the_interval_shown_for_a_range_is_that_of_the_cell_that_decides(record)
 
 def test_a_studys_text_stays_text(browser, record):
     quoted = json.dumps(HOSTILE)
-    text = LOSS_STUDY.replace("Two algorithms on a lossy link", quoted).replace(
-        "BBR beats CUBIC under loss.", quoted
-    )
-    text = text.replace(
-        "    where: loss > 0%", f"    because: {quoted}\n    cites: '=1+1'\n    where: loss > 0%"
-    )
-    again(
+    text = LOSS_STUDY.replace("Two algorithms on a lossy link", quoted)
+    text = text.replace("BBR beats CUBIC under loss.", quoted)
+    where = "    where: loss > 0%"
+    text = text.replace(where, f"    because: {quoted}\n    cites: '=1+1'\n{where}")
+    reproduce_with(
         record,
         f"{text}paper: {quoted}\ndeviations: [{quoted}]\nfigures: [{{x: cc, y: goodput, title: {quoted}}}]",
     )
@@ -168,8 +168,8 @@ def test_markdown_shows_text_as_it_was_typed(text):
 
 
 def test_without_claims_there_are_plots_with_their_data(record):
-    said = again(record, LOSS_STUDY.partition("claims:")[0] + FIGURES).stdout
-    assert "the study makes no claims" in said
+    output = reproduce_with(record, LOSS_STUDY.partition("claims:")[0] + FIGURES).stdout
+    assert "the study makes no claims" in output
     names = ["goodput", "figure-2", "spread", "goodput_", "retransmits", "series", "topology"]
     assert {path.name for path in (record / "figures").iterdir()} == {
         f"{name}.{kind}" for name in names for kind in ("pdf", "png", "csv")
@@ -190,8 +190,8 @@ def test_without_claims_there_are_plots_with_their_data(record):
 def test_odd_sweeps_get_a_report(sweep, tmp_path):
     claim = "{id: c, says: Few losses, measure: {value: retransmits}, expect: '< 1000'}"
     text = f"{sweep}\nworkload: {{kind: iperf3, duration: 2s, flows: [{{cc: reno}}]}}\nclaims: [{claim}]"
-    said = again(tmp_path / "record", text, "--repeats", "1")
-    assert "Warning" not in said.stderr
+    done = reproduce_with(tmp_path / "record", text, "--repeats", "1")
+    assert "Warning" not in done.stderr
     [result] = verdicts(tmp_path / "record")["claims"]
     assert (result["verdict"], result["interval"]) == ("undecided", None)
     assert (tmp_path / "record/figures/goodput.png").stat().st_size > 5000
@@ -201,6 +201,5 @@ def test_the_random_loss_example_runs_as_written(tmp_path):
     if not (example := SHARED / "examples/random-loss.yaml").is_file():
         pytest.skip("the example is kept outside the repository")
     fabrepro("reproduce", example, "--strict", cwd=tmp_path)
-    assert [claim["verdict"] for claim in verdicts(tmp_path / "reports/random-loss/lab")["claims"]] == [
-        "supported"
-    ] * 2
+    claims = verdicts(tmp_path / "reports/random-loss/lab")["claims"]
+    assert [claim["verdict"] for claim in claims] == ["supported", "supported"]

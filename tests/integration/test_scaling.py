@@ -1,4 +1,4 @@
-"""Speed-up, Amdahl's law, and what too few cores do to a plan and its verdicts."""
+"""Test speed-up, Amdahl's law, and what too few cores do to a plan and its verdicts."""
 
 import json
 import re
@@ -41,8 +41,9 @@ profiles: {threaded: {workload: {threads: 2}}}
 
 
 def synthetic(cell, repeat, status="valid", attempt=1):
-    """Made-up figures in which every conclusion about CPUs holds."""
-    ranks, noise = cell.counts["ranks"], 1 + repeat / 100
+    """Return a run with made-up numbers, in which every conclusion about CPUs holds."""
+    ranks = cell.counts["ranks"]
+    noise = 1 + repeat / 100
     comm = ranks / (1000 if cell.settings.benchmark == "rhodo" else 200) * noise
     metrics = {
         "loop_time_s": (1 + 99 / ranks) * noise,
@@ -56,6 +57,7 @@ def synthetic(cell, repeat, status="valid", attempt=1):
 
 
 def judged(plan, runs=None):
+    """Return the verdict and the reason of each claim, by default on three made-up runs of each cell."""
     runs = runs or [synthetic(cell, repeat) for cell in plan.chosen for repeat in (1, 2, 3)]
     measurer = Measurer(evidence_of(with_speedups(runs, plan)), metrics_of(plan.cells), {})
     return [
@@ -77,7 +79,7 @@ def test_two_cores_cannot_decide_a_claim_about_96():
 
 
 def test_the_whole_cluster_is_still_a_stand_in_for_gpus():
-    plan = make_plan(load("lammps-scaling"), ()).on(CLUSTER)
+    plan = make_plan(load("lammps-scaling"), ()).limited_to(CLUSTER)
     first, _, _, fourth = judged(plan)
     for verdict, why in (first, fourth):
         assert (
@@ -118,7 +120,7 @@ def test_efficiency_is_against_the_smallest_cell_or_not_at_all():
     runs = [synthetic(cell, repeat) for cell in plan.cells for repeat in (1, 2, 3)]
     assert judged(plan, runs)[0][0] == "supported"
     assert judged(plan, runs[3:])[0][0] == "undecided"
-    # Its retries may have picked lucky runs.
+    # If the smallest cell had too many failures, its valid runs may be a biased sample.
     assert judged(plan, [*runs, synthetic(plan.cells[0], 1, "invalid", 2)])[0][0] == "undecided"
     assert judged(plan_of(OWN, profile="threaded"))[0][0] == "partially supported"
 
@@ -129,8 +131,8 @@ topology: {builder: mpi_cluster, workers: $workers}
 workload: {kind: lammps, benchmark: lj, ranks: $ranks, most_contention: $most}
 sweep: {size: [{ranks: 8, workers: 3}, {ranks: 4, workers: 1}], most: [5%, 50%]}
 """)
-    found = [[tuple(cell.columns.values()) for cell in curve.cells] for curve in plan.curves]
-    assert found == [[(4, 1, most), (8, 3, most)] for most in (0.05, 0.5)]
+    curves = [[tuple(cell.columns.values()) for cell in curve.cells] for curve in plan.curves]
+    assert curves == [[(4, 1, most), (8, 3, most)] for most in (0.05, 0.5)]
 
 
 def test_taking_a_stand_in_away_is_an_edit_of_the_claim():
@@ -161,8 +163,8 @@ def test_a_mistake_is_shown_at_its_line(keys, message):
 
 def test_more_ranks_than_cores_are_refused_and_fabric_gets_the_papers_cluster(tmp_path):
     (tmp_path / "study.yaml").write_text(OWN.replace("[1, 2, 4]", "[1, 4, 4096]"))
-    said = fabrepro("plan", tmp_path, "--where", "ranks > 4", status=2).stderr
-    assert "no cell fits: they take up to 4096 cores" in said
+    error = fabrepro("plan", tmp_path, "--where", "ranks > 4", status=2).stderr
+    assert "no cell fits: they take up to 4096 cores" in error
     plan = json.loads(fabrepro("plan", "lammps-scaling", "--backend", "fabric", "--json").stdout)
     assert (plan["request"]["Slice"], plan["cut"]) == ("5 nodes, 96 cores and 384 GB of memory", 0)
 
@@ -170,8 +172,8 @@ def test_more_ranks_than_cores_are_refused_and_fabric_gets_the_papers_cluster(tm
 @settings(derandomize=True, max_examples=40, deadline=None)
 @given(st.floats(0, 0.9), st.floats(0.01, 1000), st.sets(st.integers(1, 240), min_size=4, max_size=10))
 def test_amdahls_law_is_recovered(serial, total_s, counts):
-    found = scaling.fit_amdahl({ranks: total_s * (serial + (1 - serial) / ranks) for ranks in counts})
-    assert found.serial_fraction == pytest.approx(serial, abs=1e-6)
+    fit = scaling.fit_amdahl({ranks: total_s * (serial + (1 - serial) / ranks) for ranks in counts})
+    assert fit.serial_fraction == pytest.approx(serial, abs=1e-6)
     assert scaling.fit_amdahl(dict.fromkeys(list(counts)[:3], 1.0)) is None
 
 
@@ -188,7 +190,7 @@ def test_the_series_from_jureca(tmp_path):
     command = ["import", "lammps-scaling", "table.csv", "--set"]
     fabrepro(*command, "benchmark=lj", "--out", "record", cwd=tmp_path)
 
-    # Worked out from the logs' own words, with none of fabrepro's code.
+    # The expected numbers are read from the logs with none of fabrepro's code.
     times, shares = {}, {}
     for lines in ([line.split() for line in log.read_text().splitlines()] for log in logs):
         [loop], [comm] = (
@@ -197,8 +199,8 @@ def test_the_series_from_jureca(tmp_path):
         times[int(loop[5])], shares[int(loop[5])] = float(loop[3]), float(comm[-1]) / 100
 
     def drawn(figure, origin="imported"):
-        found = rows(tmp_path / f"record/figures/strong-{figure}.csv")
-        return {int(row["ranks"]): float(row["value"]) for row in found if row["origin"] == origin}
+        data = rows(tmp_path / f"record/figures/strong-{figure}.csv")
+        return {int(row["ranks"]): float(row["value"]) for row in data if row["origin"] == origin}
 
     assert len(times) == 13
     assert drawn("speedup") == pytest.approx({n: times[4] / time for n, time in times.items()}, rel=1e-5)
@@ -210,15 +212,13 @@ def test_the_series_from_jureca(tmp_path):
     ranks, seconds = numpy.array(list(times)), numpy.array(list(times.values()))
     parallel, serial = numpy.polyfit(1 / ranks, seconds, 1, w=1 / seconds)
     assert f"{100 * serial / (serial + parallel):.4g}%" in (tmp_path / "record/report.md").read_text()
-    assert [verdicts(tmp_path / "record")["claims"][0][key] for key in ("verdict", "lean")] == [
-        "undecided",
-        "for",
-    ]
+    claim = verdicts(tmp_path / "record")["claims"][0]
+    assert (claim["verdict"], claim["lean"]) == ("undecided", "for")
 
     fabrepro(*command, "benchmark=lj", "--out", "again", cwd=tmp_path)
     assert "speed-up" in fabrepro("compare", "record", "again", "--out", "both", cwd=tmp_path).stdout
 
-    # Rhodopsin has as many atoms, and another energy.
+    # Rhodopsin has as many atoms as these logs, but a different energy.
     fabrepro(*command, "benchmark=rhodo", "--set", "experiment=strong", "--out", "wrong", cwd=tmp_path)
     assert {row["status"] for row in rows(tmp_path / "wrong/runs.csv")} == {"invalid"}
 

@@ -1,4 +1,4 @@
-"""A pipeline's plan, and what its data and results may say about a claim. Nothing is run."""
+"""Test a pipeline's plan, and what its data and results may say about a claim, without running it."""
 
 import hashlib
 import json
@@ -53,8 +53,9 @@ def plan_of(text=STUDY, groups=WHOLE, **options):
 
 
 def judged(cell, folder, lines, **more):
+    """Judge a run that has these lines in its results.csv. `more` changes the outcome of one part."""
     text = "\n".join(["result,repeat,value", *lines])
-    account = {
+    outcome = {
         "status": 0,
         "fault": "",
         "said": "",
@@ -63,8 +64,8 @@ def judged(cell, folder, lines, **more):
         "peak_memory_bytes": 1,
         "versions": {},
     }
-    account |= {"read": {}, "wrote": {"results.csv": hashlib.sha256(text.encode()).hexdigest()}}
-    (folder / "stage.json").write_text(json.dumps({"a part": account | more, cell.name: account}))
+    outcome |= {"read": {}, "wrote": {"results.csv": hashlib.sha256(text.encode()).hexdigest()}}
+    (folder / "stage.json").write_text(json.dumps({"a part": outcome | more, cell.name: outcome}))
     (folder / "results.csv").write_text(text)
     return judge_stage(cell.settings, cell.name, folder)
 
@@ -76,11 +77,11 @@ def results_of(plan, values, folder, **more):
 
 
 @pytest.mark.parametrize(
-    ("keys", "groups", "profile", "values", "verdict", "tested", "said"),
+    ("keys", "groups", "profile", "values", "verdict", "tested", "message"),
     [
         ("", WHOLE, None, UP, "supported", True, "Over 3 repeats"),
         ("", WHOLE, None, DOWN, "not supported", True, "contradicts"),
-        # On logs these would pass.
+        # On a log scale these values would pass.
         ("", WHOLE, None, [0.01, 0.02, 3], "undecided", True, "leans for"),
         ("", WHOLE, None, [2], "undecided", True, "under 3 repeats"),
         ("", WHOLE, None, [*UP, ""], "undecided", True, "gave no number"),
@@ -95,11 +96,11 @@ def results_of(plan, values, folder, **more):
         ("", WHOLE, "fake", UP, "undecided", False, "simulated"),
     ],
 )
-def test_verdicts(keys, groups, profile, values, verdict, tested, said, tmp_path):
+def test_verdicts(keys, groups, profile, values, verdict, tested, message, tmp_path):
     plan = plan_of(STUDY.replace("paper: 2", f"{keys} paper: 2"), groups, profile=profile)
     result, reason = judge_claim(plan.source.study.claims[0], results_of(plan, values, tmp_path))
     assert (result.verdict, result.tested) == (verdict, tested)
-    assert said in reason.text
+    assert message in reason.text
 
 
 @pytest.mark.parametrize(
@@ -160,20 +161,20 @@ def test_an_edit_that_could_lift_a_verdict_is_noticed(old, new):
 
 
 @pytest.mark.parametrize(
-    ("lines", "said"),
+    ("lines", "message"),
     [
         (["gain,1,2", "gain,1,3"], "results.csv:3: gain has repeat 1 twice"),
         (["gain,first,2"], "results.csv:2: the repeat 'first' is not a whole number"),
         (["gain,1,two"], "results.csv:2: 'two' is not a number"),
     ],
 )
-def test_results_that_cannot_be_read_make_the_run_invalid(lines, said, tmp_path):
+def test_results_that_cannot_be_read_make_the_run_invalid(lines, message, tmp_path):
     judgement = judged(plan_of().stage_of("gain"), tmp_path, lines)
-    assert (judgement.status, judgement.reason) == ("invalid", said)
+    assert (judgement.status, judgement.reason) == ("invalid", message)
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "line", "said"),
+    ("old", "new", "line", "message"),
     [
         ("clean/out.csv", "clean/output.csv", 15, "Did you mean 'clean/out.csv'"),
         ("{in.csv: table}", "{in.csv: clean/out.csv}", 12, "circle"),
@@ -195,11 +196,11 @@ def test_results_that_cannot_be_read_make_the_run_invalid(lines, said, tmp_path)
         ("claims:", "sweep: {a: [1]}\nclaims:", 21, "has no 'sweep'"),
     ],
 )
-def test_a_mistake_is_shown_at_its_line(old, new, line, said):
+def test_a_mistake_is_shown_at_its_line(old, new, line, message):
     assert old in STUDY
     with pytest.raises(BadInput) as error:
         plan_of(STUDY.replace(old, new))
-    assert said in str(error.value) and error.value.place == f"study.yaml:{line}"
+    assert message in str(error.value) and error.value.place == f"study.yaml:{line}"
 
 
 @pytest.mark.parametrize("line", ["numpy", "numpy>=2", "numpy==2.*", "-r other.txt"])

@@ -1,1 +1,1 @@
-"""The parts of a report, each as a list of blocks."""
+"""Each module gives one or two sections of a report, as blocks."""

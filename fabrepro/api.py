@@ -1,4 +1,7 @@
-"""What `import fabrepro` offers to notebooks. docs/reference/python.md describes it, and later releases keep it."""
+"""What `import fabrepro` offers to notebooks.
+
+docs/reference/python.md describes it, and later releases keep it.
+"""
 
 from __future__ import annotations
 

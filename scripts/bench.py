@@ -13,7 +13,7 @@ from benchmarks import grid, lammps, peer, scale
 from benchmarks.measuring import Result
 
 from fabrepro.backends.lab import host
-from fabrepro.core.console import show
+from fabrepro.core.console import print_result
 
 _PARTS = ("grid", "peer", "scale", "lammps")
 
@@ -35,14 +35,14 @@ def main(only: tuple[str, ...], record: Path | None, pairs: int) -> None:
     if parts & {"peer", "scale"} and not is_made:
         parts.add("grid")
     os.sched_setaffinity(0, host.cores()[:2])
-    show("; ".join(host.describe().values()))
+    print_result("; ".join(host.describe().values()))
     missed = False
     with tempfile.TemporaryDirectory() as work:
         for figure, target, is_met in _results(parts, record or Path(work, "grid"), Path(work), pairs):
             if target:
-                show(f"{'ok' if is_met else 'MISSED':8}{figure}; target: {target}")
+                print_result(f"{'ok' if is_met else 'MISSED':8}{figure}; target: {target}")
             else:
-                show(f"{'':8}{figure}")
+                print_result(f"{'':8}{figure}")
             missed |= not is_met
     sys.exit(missed)
 

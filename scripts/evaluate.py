@@ -1,4 +1,7 @@
-"""Measure how often a model's draft matches a request. `make eval` runs this; see docs/validation/evaluation.md."""
+"""Measure how often a model's draft matches a request.
+
+`make eval` runs this; see docs/validation/evaluation.md.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +25,7 @@ from fabrepro.assistant.drafting.draft import draft
 from fabrepro.assistant.drafting.intent import Expected, Stop
 from fabrepro.assistant.drafting.text import read_text
 from fabrepro.assistant.providers import Provider, Question, Reply, provider
-from fabrepro.core.console import show
+from fabrepro.core.console import print_result
 from fabrepro.core.errors import Failure
 from fabrepro.study.units import parse_value
 
@@ -146,13 +149,13 @@ def main(
                 got = attempt(request, conditions[condition], asked)
                 rows.append({"condition": condition, **got, "mistakes": mistakes(request, got, domains)})
                 print(json.dumps(rows[-1]), file=log, flush=True)
-            show(summary(condition, requests, rows))
+            print_result(summary(condition, requests, rows))
     if flagged:
         caller = Caller(provider(model, 600))
         for request in requests[:flagged]:
             ambiguities(read_text(request["request"], domains, 10**6), caller)
         median_s = statistics.median(call.seconds for call in caller.calls)
-        show(f"stage 1: median {median_s:.1f} s, of {caller.calls[0].model}")
+        print_result(f"stage 1: median {median_s:.1f} s, of {caller.calls[0].model}")
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ from fabrepro.claims.error_kinds import COUNT_OFFSET, Kind, Situation, scaled
 from fabrepro.claims.intervals import metric_interval
 from fabrepro.claims.lab_error import lab_error
 from fabrepro.core import environment
-from fabrepro.core.console import show
+from fabrepro.core.console import print_result
 from fabrepro.plan.cell import Cell
 from fabrepro.plan.plan import Plan, make_plan
 from fabrepro.record.published import read_published
@@ -194,16 +194,18 @@ def print_ranges(pairs: Sequence[Pair]) -> None:
     for pair in pairs:
         if (kind := pair.kind) and kind.is_measured:
             errors[kind].append(scaled(pair.published, kind.scale) - scaled(pair.value, kind.scale))
-    show("| kind | scale | cells | low | high | in error_kinds.py |\n" + "|---" * 6 + "|")
+    print_result("| kind | scale | cells | low | high | in error_kinds.py |\n" + "|---" * 6 + "|")
     for kind, values in errors.items():
         low, high = prediction_interval(values)
         fitted = f"{len(values)} | {low:.4f} | {high:.4f}"
-        show(f"| {kind.name} | {kind.scale} | {fitted} | {kind.low}, {kind.high} |")
+        print_result(f"| {kind.name} | {kind.scale} | {fitted} | {kind.low}, {kind.high} |")
 
 
 def print_coverage(sets: Mapping[str, Sequence[Pair]]) -> None:
     """Print, for each set of pairs, how often the published mean lies inside the lab's interval."""
-    show("\n| cells | metric | published mean inside the interval | median half-width |\n" + "|---" * 4 + "|")
+    print_result(
+        "\n| cells | metric | published mean inside the interval | median half-width |\n" + "|---" * 4 + "|"
+    )
     for title, pairs in sets.items():
         for name in dict.fromkeys(pair.name for pair in pairs):
             intervals = [(pair, *pair.interval) for pair in pairs if pair.name == name]
@@ -212,7 +214,7 @@ def print_coverage(sets: Mapping[str, Sequence[Pair]]) -> None:
                 (high - low) / 2 / pair.value for pair, low, high in intervals if pair.value
             )
             coverage = f"{inside} of {len(intervals)} ({inside / len(intervals):.0%})"
-            show(f"| {title} | {name} | {coverage} | {width:.1%} |")
+            print_result(f"| {title} | {name} | {coverage} | {width:.1%} |")
 
 
 def print_agreement(pairs: Sequence[Pair]) -> None:
@@ -222,10 +224,10 @@ def print_agreement(pairs: Sequence[Pair]) -> None:
     counts = [
         (lab + COUNT_OFFSET) / (theirs + COUNT_OFFSET) for name, lab, theirs in means if name != "goodput"
     ]
-    show(f"\nPaper C, Linux 5.15, {len(goodputs)} cells:")
-    show(f"- goodput within 5%: {sum(value <= 0.05 for value in goodputs)}")
-    show(f"- median difference in goodput: {statistics.median(goodputs):.2%}")
-    show(f"- retransmissions within a factor of 2: {sum(0.5 <= value <= 2 for value in counts)}")
+    print_result(f"\nPaper C, Linux 5.15, {len(goodputs)} cells:")
+    print_result(f"- goodput within 5%: {sum(value <= 0.05 for value in goodputs)}")
+    print_result(f"- median difference in goodput: {statistics.median(goodputs):.2%}")
+    print_result(f"- retransmissions within a factor of 2: {sum(0.5 <= value <= 2 for value in counts)}")
 
 
 def _rows(file: Path) -> list[dict[str, str]]:

@@ -12,7 +12,7 @@ import click
 
 from fabrepro.backends.base import Request
 from fabrepro.backends.lab.backend import Lab
-from fabrepro.core.console import show
+from fabrepro.core.console import print_result
 from fabrepro.plan.cell import Cell, label
 from fabrepro.plan.plan import Plan, make_plan
 from fabrepro.study.load import from_text
@@ -103,11 +103,13 @@ def main(library: bool) -> None:
     plan = make_plan(from_text("short-cuts", STUDY, None, "STUDY"), Lab().offers)
     seeds = range(1, 4)
     usual = measure(plan, seeds)
-    show("| short cut | goodput: median change | largest | retransmissions: median | largest | speed-up |")
-    show("|---" * 6 + "|")
+    print_result(
+        "| short cut | goodput: median change | largest | retransmissions: median | largest | speed-up |"
+    )
+    print_result("|---" * 6 + "|")
 
     def show_row(name: str, other: dict[Cell, Means]) -> None:
-        show(f"| {' | '.join(_row(name, usual, other))} |")
+        print_result(f"| {' | '.join(_row(name, usual, other))} |")
 
     if library:
         show_row("the whole library", measure(plan, seeds, preload=False))

@@ -20,7 +20,7 @@ from typing import Literal
 
 from fabrepro.claims.decide import Finding, Share, decide, required
 from fabrepro.claims.intervals import Sample
-from fabrepro.core.console import show
+from fabrepro.core.console import print_result
 from fabrepro.study.claim import Bound
 from fabrepro.study.units import Quantity
 
@@ -313,7 +313,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         "--no-confirming", dest="confirming", action="store_false", help="add no repeats, as in an import"
     )
     for line in tables(parser.parse_args(arguments)):
-        show(line)
+        print_result(line)
 
 
 if __name__ == "__main__":

@@ -18,8 +18,10 @@ _HEAD = """\
 
 # Study keys
 
-Every key of `study.yaml`. [Studies](../guides/studies.md) explains the file, its [units](../guides/studies.md#units) and
-[conditions](../guides/studies.md#conditions). Below, `name → X` is a mapping from names of your choice, and `[]` is
+Every key of `study.yaml`. [Studies](../guides/studies.md) explains the file,
+its [units](../guides/studies.md#units) and
+[conditions](../guides/studies.md#conditions).
+Below, `name → X` is a mapping from names of your choice, and `[]` is
 an item of a list. Under `topology` and `workload`, any single value may be a swept `$name`.
 
 {contents}

@@ -22,7 +22,7 @@ from fabrepro.assistant.domain import Domain
 from fabrepro.assistant.mentions import measures_in, mentions_in
 from fabrepro.assistant.phrases import Mention, amounts_in, factor_in, phrases_in, without
 from fabrepro.plan.cell import Cell
-from fabrepro.study.claim import words
+from fabrepro.study.claim import describe_expectation
 from fabrepro.study.units import Quantity, Value, parse_value
 from fabrepro.study.where import listing
 
@@ -60,7 +60,9 @@ def check_words(trace: Trace, all_cells: Sequence[Cell], domain: Domain | None) 
     if domain and trace.steps:
         problems += _unsaid_filters(trace, all_cells, mentions, domain)
     if vague and claim.tests and claim.basis == "assumed" and not claim.because:
-        text = f"'{vague[0]}' is taken as {words(claim.tests[0].expect)}, and no reason is given."
+        text = (
+            f"'{vague[0]}' is taken as {describe_expectation(claim.tests[0].expect)}, and no reason is given."
+        )
         problems.append((AMBIGUITY, text))
     return (Finding(kind, claim.id, text) for kind, text in dict.fromkeys(problems))
 
@@ -123,7 +125,10 @@ def _threshold(says: str, step: Step) -> Iterator[tuple[str, str]]:
         quote, ratio = factor
         pairs = product(thresholds, (ratio, 1 / ratio))
         if not any(math.isclose(threshold.value, stated, rel_tol=1e-3) for threshold, stated in pairs):
-            yield MISMATCH, f"It says '{quote}', and the ratio is held to {words(test.expect)}."
+            yield (
+                MISMATCH,
+                f"It says '{quote}', and the ratio is held to {describe_expectation(test.expect)}.",
+            )
     elif test.measure.value and not re.search(_DERIVED, says):
         settings = {value for values in levels(step.cells).values() for value in values}
         nested = "; ".join(value for values in step.nested.values() for value in values)
@@ -132,7 +137,10 @@ def _threshold(says: str, step: Step) -> Iterator[tuple[str, str]]:
         quantities = (parse_value(value) for amounts in alike for value in amounts.values)
         claimed = [value for value in quantities if value not in settings]
         if claimed and set(claimed).isdisjoint(thresholds):
-            yield MISMATCH, f"It says {listing(claimed)}, and the measure is held to {words(test.expect)}."
+            yield (
+                MISMATCH,
+                f"It says {listing(claimed)}, and the measure is held to {describe_expectation(test.expect)}.",
+            )
 
 
 def _direction(says: str, mentions: Sequence[Mention], step: Step) -> Iterator[tuple[str, str]]:

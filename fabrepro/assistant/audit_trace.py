@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from fabrepro.claims.findings import Findings, Judged
+from fabrepro.claims.findings import Findings, JudgedClaim
 from fabrepro.claims.verdicts import TestResult
 from fabrepro.core.text import count
 from fabrepro.pipelines.stages import StageCell
@@ -15,7 +15,7 @@ from fabrepro.plan.experiments import sweeps
 from fabrepro.plan.plan import Plan
 from fabrepro.plan.scope import groups
 from fabrepro.record.evidence import Run
-from fabrepro.study.claim import describe
+from fabrepro.study.claim import describe_test
 from fabrepro.study.units import Value
 from fabrepro.study.where import listing
 
@@ -67,7 +67,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Trace:
-    judged: Judged
+    judged: JudgedClaim
     steps: Sequence[Step]
 
     @property
@@ -92,7 +92,7 @@ def levels(cells: Iterable[Cell]) -> dict[str, list[Value]]:
     return {name: list(values) for name, values in settings.items()}
 
 
-def trace_of(judged: Judged, findings: Findings) -> Trace:
+def trace_of(judged: JudgedClaim, findings: Findings) -> Trace:
     """Return the cells, runs and settings behind each of a claim's tests."""
     plan = findings.plan
     steps = []
@@ -107,7 +107,7 @@ def trace_of(judged: Judged, findings: Findings) -> Trace:
         cells = [cell for group in planned for cell in group]
         stage = cells[0] if cells and isinstance(cells[0], StageCell) else None
         nested = _nested_settings(cells, plan) if cells and not stage else {}
-        lines = [f"test: {describe(result.test)}"]
+        lines = [f"test: {describe_test(result.test)}"]
         lines += _stage_lines(stage) if stage else _cell_lines(result, cells, nested, plan)
         lines += _result_lines(result, runs, findings)
         steps.append(Step(result, planned, runs, lines, nested, stage))

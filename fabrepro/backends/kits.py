@@ -38,12 +38,12 @@ def folder_name(software: Software) -> str:
     return f"{software.name}-{hashlib.sha256(software.lock.read_bytes()).hexdigest()[:12]}"
 
 
-def has_own_build(user_programs: Mapping[str, str]) -> bool:
+def has_user_build(user_programs: Mapping[str, str]) -> bool:
     """Return whether the user's programs replace a pinned build. Only such a build can use GPUs."""
     return bool(user_programs.keys() - {"mpiexec", "snakemake"})
 
 
-def paths(software: Software, folder: PurePath, user_programs: Mapping[str, str]) -> dict[str, str]:
+def program_paths(software: Software, folder: PurePath, user_programs: Mapping[str, str]) -> dict[str, str]:
     """Return the path of each program: the user's if there is one, otherwise the pinned one in `folder`."""
     # A program works only with the MPI that it was built for.
     system_mpi = {"mpiexec": "mpiexec"} if software.program in user_programs else {}
@@ -91,7 +91,7 @@ def write_mpi_kit(folder: Path, python: str, settings: Mapping[str, object]) -> 
         file.chmod(0o755 if file.name == MPIRUN else 0o644)
 
 
-def with_machines(
+def add_machine_facts(
     software: Software, facts: Facts, described: Mapping[str, str], user_programs: Mapping[str, str]
 ) -> Facts:
     """Add to the facts what `fabrepro-mpirun --describe` printed on each node. All need the same build."""
@@ -145,7 +145,7 @@ def write_pipeline_kit(
     (folder / LAUNCHER).chmod(0o755)
 
 
-def with_workspace(facts: Facts, output: str, place: str = "") -> Facts:
+def add_workspace_facts(facts: Facts, output: str, place: str = "") -> Facts:
     """Add to the facts what the pipeline launcher's `prepare` command printed."""
     # A login script may have printed first.
     report = json.loads(output.splitlines()[-1])

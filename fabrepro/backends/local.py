@@ -61,7 +61,7 @@ class Local(Backend):
     @property
     def offers(self) -> frozenset[str]:
         """Return the GPU need if the user brings a build of their own and nvidia-smi is installed."""
-        return frozenset([GPU] if kits.has_own_build(self.programs) and shutil.which("nvidia-smi") else [])
+        return frozenset([GPU] if kits.has_user_build(self.programs) and shutil.which("nvidia-smi") else [])
 
     @property
     def cores(self) -> int:
@@ -162,11 +162,11 @@ class Local(Backend):
     ) -> Facts:
         node = request.topologies[0].nodes[0].name
         user_programs = {name: _absolute(path) for name, path in self.programs.items()}
-        paths = kits.paths(software, installed, user_programs)
+        paths = kits.program_paths(software, installed, user_programs)
         settings = {"name": node, "device": "", "management": [], "asked": request.programs}
         kits.write_mpi_kit(kit, sys.executable, {**settings, "programs": paths})
         described = subprocess.run([kit / MPIRUN, "--describe"], stdout=subprocess.PIPE, text=True).stdout
-        return kits.with_machines(software, facts, {node: described}, self.programs)
+        return kits.add_machine_facts(software, facts, {node: described}, self.programs)
 
 
 def create(options: BackendOptions, study: Study) -> Local:
@@ -283,7 +283,7 @@ def _pipeline_kit(
         result = subprocess.run([kit / LAUNCHER, "prepare"], stdout=subprocess.PIPE, text=True)
         if result.returncode:
             raise Failure("the pipeline's environments could not be made")
-        yield kit, kits.with_workspace(_host_facts(), result.stdout)
+        yield kit, kits.add_workspace_facts(_host_facts(), result.stdout)
 
 
 def _host_facts() -> Facts:

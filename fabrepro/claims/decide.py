@@ -1,4 +1,7 @@
-"""Decide whether the cells' intervals together meet an expectation. docs/concepts/statistics.md has the rules."""
+"""Decide whether the cells' intervals together meet an expectation.
+
+docs/concepts/statistics.md has the rules.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Classify lab cells by their physics, and state each kind's error. docs/validation/lab-error.md has the method."""
+"""Classify lab cells by their physics, and state each kind's error.
+
+docs/validation/lab-error.md has the method.
+"""
 
 from __future__ import annotations
 
@@ -186,7 +189,7 @@ class Situation:
     @property
     def has_one_bottleneck(self) -> bool:
         """Return whether the forward direction has exactly one bottleneck."""
-        return sum(not port.is_back for port in self.cell.topology.narrow_ports) == 1
+        return sum(not port.is_back for port in self.cell.topology.bottleneck_ports) == 1
 
     @property
     def is_paced(self) -> bool:
@@ -196,7 +199,7 @@ class Situation:
     @property
     def is_plain(self) -> bool:
         """Return whether TCP flows of the published algorithms are alone on a steady path with one FIFO."""
-        ports = self.cell.topology.narrow_ports
+        ports = self.cell.topology.bottleneck_ports
         return (
             self.bottleneck.queue in FIFOS
             and len(ports) == 1

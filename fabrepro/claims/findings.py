@@ -24,7 +24,7 @@ from fabrepro.study.model import Published
 from fabrepro.workloads.base import Metric
 
 # A measured mean within this share of the published one counts as close.
-CLOSE = 0.05
+CLOSE_SHARE = 0.05
 ADDED = "This claim was added after the record began."
 
 
@@ -54,7 +54,7 @@ class Agreement:
 
 
 @dataclass(frozen=True)
-class Judged:
+class JudgedClaim:
     """A claim's result, with everything that the report says beside it."""
 
     result: ClaimResult
@@ -74,7 +74,7 @@ class Findings:
     measured: Measurer
     published: Measurer
     data_sets: Sequence[DataSet]
-    claims: Sequence[Judged]
+    claims: Sequence[JudgedClaim]
     overall: Overall
     assessment: Assessment = field(default_factory=Assessment)
     gap: Gap | None = None  # what the record lacks, if it is incomplete
@@ -140,7 +140,7 @@ def judge_sweep(
     return Findings(manifest, plan, runs, notes, measured, published, data_sets, claims, verdict, gap=gap)
 
 
-def overall_of(manifest: Manifest, plan: Plan, claims: Sequence[Judged], gap: Gap | None) -> Overall:
+def overall_of(manifest: Manifest, plan: Plan, claims: Sequence[JudgedClaim], gap: Gap | None) -> Overall:
     """Return the overall verdict, with the remarks that must stand beside its counts."""
     tested = [claim.result.verdict for claim in claims if claim.result.tested]
     verdict = overall(tested, len(claims) - len(tested), plan.profile, gap)
@@ -204,19 +204,21 @@ def agreement(pairs: Sequence[Pair]) -> Agreement:
     """Summarise how well the measured means agree with the published ones."""
     sizes = [abs(pair.difference) for pair in pairs]
     largest = max((pair.difference for pair in pairs), key=abs)
-    return Agreement(len(pairs), statistics.median(sizes), sum(size <= CLOSE for size in sizes), largest)
+    return Agreement(
+        len(pairs), statistics.median(sizes), sum(size <= CLOSE_SHARE for size in sizes), largest
+    )
 
 
 def _judged(
     manifest: Manifest, plan: Plan, measured: Measurer, published: Measurer, sources: Mapping[str, DataSet]
-) -> Iterator[Judged]:
+) -> Iterator[JudgedClaim]:
     whole = replace(plan, profile=None, cells=plan.full, lacking={})
     for result, reference in zip(judge_claims(plan, measured), judge_claims(whole, published), strict=True):
         cells = (cell for test in reference.tests for group in test.groups for cell in group.members)
         used = list({id(data): data.about for data in (sources[cell.id] for cell in cells)}.values())
         reason = explain(result, plan, None if manifest.imported else manifest.arguments)
         edit = describe_edit(result.claim, manifest, plan)
-        yield Judged(result, reason, reference if used else None, used, edit)
+        yield JudgedClaim(result, reason, reference if used else None, used, edit)
 
 
 def _as_it_applies(data: DataSet, backend: str) -> DataSet:

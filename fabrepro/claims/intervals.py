@@ -1,4 +1,7 @@
-"""Compute confidence intervals from repeats, and combine them. docs/concepts/statistics.md explains the method."""
+"""Compute confidence intervals from repeats, and combine them.
+
+docs/concepts/statistics.md explains the method.
+"""
 
 from __future__ import annotations
 
@@ -85,7 +88,7 @@ class Sample:
     # The runs are of something less than the set-up that the claim is about, so they cannot refute it.
     is_stand_in: bool = False
     # The values measure something else, such as a lack of cores. They show no lean, and repeats cannot help.
-    is_spoilt: bool = False
+    is_confounded: bool = False
 
     @cached_property
     def sides(self) -> list[Sequence[float]]:

@@ -1,4 +1,7 @@
-"""Estimate how far a testbed's mean may lie from the lab's value. docs/validation/lab-error.md has the method."""
+"""Estimate how far a testbed's mean may lie from the lab's value.
+
+docs/validation/lab-error.md has the method.
+"""
 
 from __future__ import annotations
 
@@ -150,7 +153,7 @@ def _of_delay(situation: Situation, name: str, value: float) -> LabError:
         return _within(_plus_or_minus(value, share * value, kind), value, 0.0, 1.0)
     topology = situation.cell.topology
     if name == "queue_delay":
-        is_bounded = len(topology.narrow_ports) == 1 and not topology.events
+        is_bounded = len(topology.bottleneck_ports) == 1 and not topology.events
         limit = situation.buffer_s if is_bounded else math.inf
         return _within(_plus_or_minus(value, share * value, kind), value, 0.0, limit)
     floor = min(value, min(situation.rtts_s) + min([0.0, *(event.more_rtt_s for event in topology.events)]))
@@ -164,7 +167,7 @@ def _of_completion_time(situation: Situation, value: float) -> LabError:
     group = situation.metric.group
     path = situation.cell.topology.paths[0]
     sizes = [e.flow.size for e in situation.entries if e.flow.size and group in ("", e.flow.name)]
-    floor = min(value, min(situation.rtts_s) + 8 * min(sizes, default=0) / path.most_bps)
+    floor = min(value, min(situation.rtts_s) + 8 * min(sizes, default=0) / path.max_rate_bps)
     margin = _MIN_SHARE * value + _DEFAULT_SHARE * (value - floor)
     return _plus_or_minus(value, margin, "a transfer of a fixed size")
 

@@ -86,7 +86,7 @@ class Measurer:
         else:
             sample = self._of_metrics(measure, group)
         if obstacle := self._machine_obstacles(measure, group):
-            return replace(sample, obstacle=obstacle, is_spoilt=True)
+            return replace(sample, obstacle=obstacle, is_confounded=True)
         return replace(sample, obstacle=self._obstacle(measure, group) or sample.obstacle)
 
     def repeats(self, measure: Measure, group: Group) -> Sample:
@@ -244,7 +244,7 @@ class Measurer:
             for cell, run in zip(group.members, runs, strict=True)
         ]
         frame = pd.DataFrame(rows).drop(columns=list(hidden), errors="ignore")
-        with analysis.blamed():
+        with analysis.errors_in_user_code():
             result = self.functions[measure.subject](frame)
             return math.nan if result is None else float(result)
 

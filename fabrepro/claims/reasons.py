@@ -18,7 +18,7 @@ from fabrepro.core.text import count
 from fabrepro.plan.cell import label
 from fabrepro.plan.plan import Plan
 from fabrepro.plan.scope import Group
-from fabrepro.study.claim import words
+from fabrepro.study.claim import describe_expectation
 from fabrepro.study.units import Kind, Value, show, spell
 
 _MAX_NAMED = 5
@@ -69,11 +69,11 @@ def show_value(result: TestResult | None) -> str:
     """Format a test's interval, and say which cell it describes."""
     if not (result and result.decision):
         return "not run"
-    cell = f", {turning_cell(result).removeprefix('the ')}" if len(result.groups) > 1 else ""
+    cell = f", {deciding_cell(result).removeprefix('the ')}" if len(result.groups) > 1 else ""
     return show_interval(result.decision.interval, result.kind) + cell
 
 
-def turning_cell(result: TestResult) -> str:
+def deciding_cell(result: TestResult) -> str:
     """Say which cell a test's single interval describes."""
     cells = len(result.groups)
     if cells == 1:
@@ -178,7 +178,7 @@ def _names(result: TestResult, indices: Sequence[int]) -> str:
 
 def _tally(result: TestResult, decision: Decision) -> str:
     """Return the sentence that says in how many cells the measure is as expected."""
-    expected = words(result.test.expect)
+    expected = describe_expectation(result.test.expect)
     share = result.test.share
     cells = len(decision.cells)
     if test := decision.sign_test:
@@ -196,7 +196,7 @@ def _tally(result: TestResult, decision: Decision) -> str:
         relation = {"meets": "meets", "contradicts": "contradicts", "open": "does not settle"}
         finding = "contradicts" if decision.contradicts_in_part else decision.finding
         value = show_interval(decision.interval, result.kind)
-        return f"In {turning_cell(result)} the measure is {value}, which {relation[finding]} {expected}."
+        return f"In {deciding_cell(result)} the measure is {value}, which {relation[finding]} {expected}."
     findings = Counter(cell.finding for cell in decision.cells)
     against = f", and contradicts it in {findings['contradicts']}" if findings["contradicts"] else ""
     needed = required(share, cells)
@@ -255,7 +255,7 @@ def _rests_on(result: TestResult, decision: Decision) -> str:
 def _what_would_decide(result: TestResult, decision: Decision) -> list[str]:
     """Return the sentences that say which way an undecided test leans, and why it is undecided."""
     sentences = []
-    if not (math.isnan(decision.interval.estimate) or any(sample.is_spoilt for sample in result.samples)):
+    if not (math.isnan(decision.interval.estimate) or any(sample.is_confounded for sample in result.samples)):
         sentences.append(f"The estimates lean {'for' if decision.leans_for else 'against'} the claim.")
     open_intervals = [cell.interval for cell in decision.cells if cell.finding == "open"]
     short = sum(
@@ -297,7 +297,7 @@ def _repeats_cannot_help(result: TestResult, decision: Decision, index: int) -> 
     if sample.is_typically_undefined:
         return sample.repeats >= MIN_REPEATS
     lacks_the_metric = not sample.repeats and sample.obstacle.startswith(GAPS)
-    return sample.is_spoilt or lacks_the_metric or decision.cells[index].obstacle == NOT_DETERMINISTIC
+    return sample.is_confounded or lacks_the_metric or decision.cells[index].obstacle == NOT_DETERMINISTIC
 
 
 def _command(

@@ -89,7 +89,7 @@ class ClaimResult:
     @property
     def lean(self) -> Literal["for", "against"] | None:
         """Return the side that the estimates alone are on, or None if they mean nothing."""
-        if any(sample.is_spoilt for test in self.tests for sample in test.samples):
+        if any(sample.is_confounded for test in self.tests for sample in test.samples):
             return None
         decisions = [test.decision for test in self.tests if test.decision]
         known = [d for d in decisions if any(not math.isnan(cell.interval.estimate) for cell in d.cells)]
@@ -222,7 +222,7 @@ def _judge_test(plan: Plan, measurer: Measurer, test: Test, tests: int) -> TestR
         shortfalls,
         untested_for=absent if all(lacks) and not tried else frozenset(),
         stand_ins=list(dict.fromkeys(text for texts in stand_ins for text in texts)),
-        too_large=plan.too_large(cell for group in needed for cell in group.members),
+        too_large=plan.describe_too_large(cell for group in needed for cell in group.members),
     )
 
 

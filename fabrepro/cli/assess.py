@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,14 +13,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fabrepro.cli.options import Callback, short_text, yes_option
-from fabrepro.core.console import columns, show
-from fabrepro.core.errors import BadInput, suggest
+from fabrepro.core.console import columns, print_result
+from fabrepro.core.errors import BadInput
 from fabrepro.study.claim import VERDICTS
 
 if TYPE_CHECKING:
     from fabrepro.assistant.calls import Caller
-    from fabrepro.claims.findings import Findings
-    from fabrepro.record.store import Record
 
 
 def _prices(_: click.Context, __: click.Parameter, given: str | None) -> tuple[float, float] | None:
@@ -111,10 +109,8 @@ def assess(
 
     Code checks each sentence against the record. Neither changes a computed verdict.
     """
-    from fabrepro.assistant.assess import word
-    from fabrepro.record.assessment import CALLS, Opinion, save_assessment
-    from fabrepro.record.manifest import now
-    from fabrepro.report.llm_text_check import facts_of
+    from fabrepro.assistant.assess import add_opinion, word_verdicts
+    from fabrepro.record.assessment import CALLS
     from fabrepro.report.sections.assessment import conclusions
     from fabrepro.run.reproduce import opened
 
@@ -126,31 +122,17 @@ def assess(
         )
     caller = None if given else ModelOptions(**model).caller(folder / CALLS)
     with opened(folder, yes) as (record, findings, report):
-        assessment = findings.assessment
-        facts = {judged.result.claim.id: facts_of(judged, findings) for judged in findings.claims}
-        if not facts:
-            raise BadInput(
-                "this study makes no claims", "Add some, and run `fabrepro reproduce`.", str(folder)
-            )
         if caller:
-            with _counted(caller, "assess", record, findings):
-                for claim_id, its_facts in facts.items():
-                    assessment.worded[claim_id] = word(its_facts, caller)
-        elif claim not in facts:
-            raise BadInput(f"the study has no claim '{claim}'", suggest(claim or "", facts), "--claim")
+            word_verdicts(record, findings, caller)
         else:
             by, why = short_text(name, "--by"), short_text(because, "--because")
-            own = Opinion(
-                claim=claim, verdict=verdict, by=by, because=why, at=now(), evidence=facts[claim].id
-            )
-            assessment.opinions = [*(o for o in assessment.opinions if (o.claim, o.by) != (claim, by)), own]
-            save_assessment(record, assessment)
+            add_opinion(record, findings, str(claim), verdict, by, why)
         table = conclusions(report())
     for row in table.rows:
-        show(
+        print_result(
             columns([[name, str(cell)] for name, cell in zip(table.header, row, strict=True) if cell]) + "\n"
         )
-    show(f"Report: {folder / 'report.html'}")
+    print_result(f"Report: {folder / 'report.html'}")
 
 
 @click.command()
@@ -164,6 +146,7 @@ def audit(
     folder: Path, critique: bool, strict: bool, domains: Sequence[Path], yes: bool, **model: Any
 ) -> None:
     """Compare what was computed for each claim with what was asked."""
+    from fabrepro.assistant.assess import counting_calls
     from fabrepro.assistant.audit import audit as carry_out
     from fabrepro.assistant.domain import load_domains
     from fabrepro.record.assessment import CALLS
@@ -174,25 +157,15 @@ def audit(
     caller = ModelOptions(**model).caller(folder / CALLS) if critique else None
     with opened(folder, yes) as (record, findings, report):
         if caller:
-            with _counted(caller, "audit", record, findings):
+            with counting_calls(caller, "audit", record, findings):
                 done = carry_out(findings, known, caller)
             report()
         else:
             done = carry_out(findings, known)
-        record.write_own(AUDIT_LEDGER, {"audit.md": done.as_markdown(), "audit.json": done.as_json()})
+        record.write_tracked(AUDIT_LEDGER, {"audit.md": done.as_markdown(), "audit.json": done.as_json()})
     if done.findings:
-        show(columns([done.table.header, *([str(cell) for cell in row] for row in done.table.rows)]) + "\n")
-    show(f"{done.summary}. The trace is in {folder / 'audit.md'}")
+        print_result(
+            columns([done.table.header, *([str(cell) for cell in row] for row in done.table.rows)]) + "\n"
+        )
+    print_result(f"{done.summary}. The trace is in {folder / 'audit.md'}")
     sys.exit(3 if strict and done.violations else 0)
-
-
-@contextmanager
-def _counted(caller: Caller, command: str, record: Record, findings: Findings) -> Iterator[None]:
-    """Add the calls that are made in this block to the record, even if one of them fails."""
-    from fabrepro.record.assessment import save_assessment
-
-    try:
-        yield
-    finally:
-        findings.assessment.use.setdefault(command, []).extend(call.use for call in caller.calls)
-        save_assessment(record, findings.assessment)

@@ -12,7 +12,7 @@ import click
 
 from fabrepro.cli.assess import ModelOptions, domains_option, model_options
 from fabrepro.cli.options import yes_option
-from fabrepro.core.console import columns, say, show
+from fabrepro.core.console import columns, print_result, say
 from fabrepro.core.errors import BadInput, Failure
 
 if TYPE_CHECKING:
@@ -179,10 +179,10 @@ def _show(made: Draft, out: Path) -> None:
         [each.name, ", ".join(each.values), "; ".join(each.quotes), each.assumed]
         for each in made.intent.settings
     ]
-    show(columns([["Setting", "Values", "Quoted", "Assumed"], *rows]) + "\n")
+    print_result(columns([["Setting", "Values", "Quoted", "Assumed"], *rows]) + "\n")
     for claim in made.source.study.claims if made.intent.claims else ():
-        show(f"Claim: {claim.says}")
-    show(
+        print_result(f"Claim: {claim.says}")
+    print_result(
         f"Read {out / 'spec.md'} and {out / 'study.yaml'}, then: fabrepro"
         f" approve {shlex.quote(str(out))} --by NAME"
     )
@@ -214,4 +214,4 @@ def approve(study: str, name: str, yes: bool) -> None:
         by=short_text(name, "--by"), at=now(), sha256=source.content, use=[call.use for call in calls]
     )
     file.write_text(approval.model_dump_json(indent=1) + "\n", encoding="utf-8")
-    show(f"Approved by {approval.by}. To run it: fabrepro reproduce {shlex.quote(study)}")
+    print_result(f"Approved by {approval.by}. To run it: fabrepro reproduce {shlex.quote(study)}")

@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from fabrepro.cli.options import yes_option
-from fabrepro.core.console import columns, show
+from fabrepro.core.console import columns, print_result
 from fabrepro.core.errors import BadInput
 
 
@@ -20,9 +20,9 @@ def doctor(backend: str) -> None:
     from fabrepro.run.machine import examine
 
     lines = examine(backend.lower())
-    show(columns([["ok" if line.ok else "MISSING", line.subject, line.detail] for line in lines]))
+    print_result(columns([["ok" if line.ok else "MISSING", line.subject, line.detail] for line in lines]))
     hints = dict.fromkeys(line.hint for line in lines if not line.ok)
-    show("\n" + ("\n".join(hints) or f"The {backend.lower()} back end is ready."))
+    print_result("\n" + ("\n".join(hints) or f"The {backend.lower()} back end is ready."))
     sys.exit(1 if hints else 0)
 
 
@@ -59,8 +59,8 @@ def status(folder: Path, yes: bool) -> None:
     from fabrepro.run.machine import held_by
 
     held = held_by(folder, yes)
-    show(f"Runs in the record: {sum(1 for _ in Record(folder).runs.glob('*/run.json'))}.")
-    show((held.status()) if held else _NOTHING_HELD)
+    print_result(f"Runs in the record: {sum(1 for _ in Record(folder).runs.glob('*/run.json'))}.")
+    print_result((held.status()) if held else _NOTHING_HELD)
 
 
 @click.command()
@@ -95,4 +95,4 @@ def release(folder: Path, yes: bool, force: bool) -> None:
     if held := held_by(folder, yes):
         with writing(folder):
             held.release(force)
-    show("Released." if held else _NOTHING_HELD)
+    print_result("Released." if held else _NOTHING_HELD)

@@ -12,9 +12,9 @@ from typing import NoReturn
 import click
 
 from fabrepro import __version__
-from fabrepro.cli import assess, draft, machine, records, reproduce, tables
+from fabrepro.cli import assess, draft, machine, records, reproduce
 from fabrepro.core import environment
-from fabrepro.core.console import columns, say, show
+from fabrepro.core.console import columns, print_result, say
 from fabrepro.core.errors import BadInput, Failure, suggest
 
 _FIRST = "starter"
@@ -32,10 +32,10 @@ def list_studies() -> None:
 
     studies = {name: load(str(environment.bundled("studies") / name)).study for name in bundled_studies()}
     if not studies:
-        show("This copy of fabrepro has no bundled studies. A package's own is in its folder study/.")
+        print_result("This copy of fabrepro has no bundled studies. A package's own is in its folder study/.")
         return
     rows = [[name, str(len(s.claims)), ", ".join(s.profiles), s.title] for name, s in studies.items()]
-    show(columns([["Study", "Claims", "Profiles", "Title"], *rows]))
+    print_result(columns([["Study", "Claims", "Profiles", "Title"], *rows]))
 
 
 @click.command()
@@ -59,7 +59,7 @@ def new(folder: Path, template: str) -> None:
     file.write_bytes(
         f"# yaml-language-server: $schema={_SCHEMA}\n".encode() + _templates()[name].read_bytes()
     )
-    show(f"Wrote {file}. Edit it, then: fabrepro reproduce {shlex.quote(str(folder))}")
+    print_result(f"Wrote {file}. Edit it, then: fabrepro reproduce {shlex.quote(str(folder))}")
 
 
 @click.command()
@@ -82,8 +82,8 @@ def schema() -> None:
         reproduce.reproduce,
         reproduce.report,
         records.compare,
-        tables.import_table,
-        tables.parse,
+        records.import_table,
+        records.parse,
         records.export,
         records.verify,
         draft.draft,

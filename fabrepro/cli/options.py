@@ -85,13 +85,15 @@ _OPTIONS = (
     click.option(
         "--profile",
         metavar="NAME",
-        help="One of the study's profiles, such as quick.  [default: none, or the study's default for the back end]",
+        help="One of the study's profiles, such as quick."
+        "  [default: none, or the study's default for the back end]",
     ),
     click.option(
         "--repeats",
         type=click.IntRange(1, 1000),
         metavar="N",
-        help="The runs per cell, or a pipeline's seeds. A larger number adds to a record.  [default: the study's]",
+        help="The runs per cell, or a pipeline's seeds. A larger number adds to a record."
+        "  [default: the study's]",
     ),
     click.option(
         "--seed",

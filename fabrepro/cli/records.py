@@ -1,23 +1,153 @@
-"""The commands for finished records: `compare`, `export` and `verify`."""
+"""The commands that work on results: `import`, `parse`, `compare`, `export` and `verify`."""
 
 from __future__ import annotations
 
+import io
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from fabrepro.cli.options import short_text, yes_option
-from fabrepro.core.console import columns, say, show
+from fabrepro.cli.options import pairs_option, short_text, strict_option, yes_option
+from fabrepro.cli.reproduce import conclude
+from fabrepro.core.console import columns, print_result, say
 from fabrepro.core.errors import BadInput
+from fabrepro.core.table import write_rows
 
 if TYPE_CHECKING:
     from fabrepro.compare.comparison import Comparison
     from fabrepro.sharing.derive import Checks
     from fabrepro.sharing.verify import Subject
+
+
+@click.command("import")
+@click.argument("study")
+@click.argument("table", metavar="TABLE.csv", type=click.Path(path_type=Path))
+@click.option("--out", required=True, type=click.Path(path_type=Path), metavar="DIR", help="The record.")
+@pairs_option("--column", "columns", "NAME=HEADING[:UNIT]", "The column of a name, as in rtt=delay:ms.")
+@pairs_option("--set", "constants", "NAME=VALUE", "A value that every row has, as in rate=100Mbit.")
+@pairs_option("--word", "words", "THEIRS=OURS", "A word of the table in the study's terms, as in bbr=bbr1.")
+@click.option("--ignore", "ignored", multiple=True, metavar="HEADING", help="A column not to read or check.")
+@click.option(
+    "--decimal",
+    type=click.Choice(["point", "comma"], case_sensitive=False),
+    help="The decimal mark, where the numbers do not show it.",
+)
+@click.option("--leave-out", is_flag=True, help="Confirm that rows which fit no cell are not misread.")
+@click.option("--credit", default="", metavar="TEXT", help="Whose results they are, for the report.")
+@click.option("--profile", metavar="NAME", help="The study's profile that the runs followed.")
+@click.option("--force", is_flag=True, help="Replace another study or table that was imported into DIR.")
+@yes_option
+@strict_option
+def import_table(
+    study: str, table: Path, out: Path, profile: str | None, force: bool, yes: bool, strict: bool, **how: Any
+) -> None:
+    """Judge somebody's results by a study's claims.
+
+    TABLE.csv has a row for each run. Headings such as rtt_ms and "Throughput (Mbit/s)" need no options.
+    """
+    from fabrepro.run import importing
+
+    conclude(importing.import_table(study, table, out, how, profile, force, yes), strict)
+
+
+LIMIT_MIB = 64
+COLUMNS = (
+    "file",
+    "tool",
+    "status",
+    "reason",
+    "goodput_bps",
+    "retransmits",
+    "sender_bps",
+    "duration_s",
+    "test",
+    "version",
+    "protocol",
+    "streams",
+    "cc",
+    "direction",
+    "loop_time_s",
+    "ranks",
+    "threads",
+    "steps",
+    "atoms",
+    "comm_fraction",
+    "kspace_fraction",
+    "pair_fraction",
+    "bond_fraction",
+    "neigh_fraction",
+    "output_fraction",
+    "modify_fraction",
+    "sync_fraction",
+    "other_fraction",
+    "procs",
+    "timesteps_per_s",
+    "total_energy",
+    "accelerator",
+)
+
+
+@click.command(epilog=f"A file may be up to {LIMIT_MIB} MiB.")
+@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+def parse(files: tuple[str, ...]) -> None:
+    """Print iperf3 or iperf 2 output and LAMMPS logs as CSV.
+
+    FILE is an iperf client's or server's output, in text, JSON or CSV, or a LAMMPS log or screen
+    output; - is standard input. Each iperf test and each LAMMPS run or minimize is a row. Goodput
+    is the receiver's figure. A failure is a row with the reason and no metrics.
+    """
+    refused: list[BadInput] = []
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a file's name may not fit the locale
+    write_rows(sys.stdout, COLUMNS, _rows(files, refused))
+    sys.stdout.flush()  # so that the rows come before the error
+    if len(refused) == 1:
+        raise refused[0]
+    if refused:
+        raise BadInput(f"{len(refused)} files could not be read:\n" + "\n".join(map(str, refused)))
+
+
+def _rows(files: tuple[str, ...], refused: list[BadInput]) -> Iterator[dict[str, object]]:
+    from fabrepro.workloads import parse_log
+
+    for file in files:
+        try:
+            data = _read(file)
+        except BadInput as error:
+            refused.append(error)
+            continue
+        for number, row in enumerate(parse_log(data), start=1):
+            yield {"file": _name(file), "test": number, **row}
+
+
+def _name(file: str) -> str:
+    return "stdin" if file == "-" else click.format_filename(file)
+
+
+def _read(file: str) -> bytes:
+    name, path, limit = _name(file), Path(file), LIMIT_MIB * 2**20
+    too_large = BadInput(
+        f"is over the limit of {LIMIT_MIB} MiB",
+        "Split it between tests or runs, or print less often (iperf3's -i, LAMMPS's thermo).",
+        name,
+    )
+    try:
+        if file != "-" and path.stat().st_size > limit:
+            raise too_large
+        with click.open_file(file, "rb") as stream:
+            data: bytes = stream.read(limit + 1)  # a pipe has no size to ask for
+    except IsADirectoryError:
+        raise BadInput("is a folder", f"Name the files in it: {Path(name) / '*'}", name) from None
+    except OSError as error:
+        hint = "Check the path and its permissions."
+        raise BadInput(f"cannot be read: {error.strerror}", hint, name) from None
+    if len(data) > limit:
+        raise too_large
+    return data
 
 
 @click.command()
@@ -43,16 +173,16 @@ def show_comparison(compared: Comparison, out: Path) -> None:
 
     for warning in compared.warnings:
         say(warning)
-    show((headline(compared)) + "\n")
+    print_result((headline(compared)) + "\n")
     for table in (
-        comparison.table(compared.gaps),
+        comparison.gaps_table(compared.gaps),
         records_table(compared),
         claims_table(compared),
         cells.summary_table(compared.contrasts),
     ):
         if table.rows:
-            show(columns([table.header, *([str(item) for item in row] for row in table.rows)]) + "\n")
-    show(f"Report: {out / 'report.html'}")
+            print_result(columns([table.header, *([str(item) for item in row] for row in table.rows)]) + "\n")
+    print_result(f"Report: {out / 'report.html'}")
 
 
 _yes = click.option("--yes", "-y", is_flag=True, help="Run an outside study's code without asking.")
@@ -114,14 +244,14 @@ def export(folder: Path, out: Path, authors: tuple[str, ...], licence: str, yes:
     from fabrepro.sharing.metadata import Credit
 
     made = exporting.export(
-        record, manifest, functions, out, exporting.Wishes(credit=Credit(people, licence), **wishes)
+        record, manifest, functions, out, exporting.ExportOptions(credit=Credit(people, licence), **wishes)
     )
     for note in made.notes:
         say(note)
     if not licence:
         say("The package has no licence, so nobody may reuse it. --license gives one.")
-    show(f"Fingerprint: {made.fingerprint}")
-    show(f"Package: {out} ({made.files:,} files, {made.size_bytes / 1e6:,.1f} MB)")
+    print_result(f"Fingerprint: {made.fingerprint}")
+    print_result(f"Package: {out} ({made.files:,} files, {made.size_bytes / 1e6:,.1f} MB)")
 
 
 @click.command()
@@ -156,22 +286,22 @@ def _show_checks(checks: Checks, subject: Subject) -> None:
         "note": checks.notes,
     }
     # Each goes on one line, so that a package's own text cannot pose as a result.
-    show(columns([[kind, " ".join(text.split())] for kind, texts in kinds.items() for text in texts]))
+    print_result(columns([[kind, " ".join(text.split())] for kind, texts in kinds.items() for text in texts]))
     if checks.verdicts:
         rows = [[" ".join(text.split()) for text in row] for row in checks.verdicts]
-        show("\n" + columns([["Claim", "Stored, not confirmed", "Under today's rules"], *rows]))
+        print_result("\n" + columns([["Claim", "Stored, not confirmed", "Under today's rules"], *rows]))
     if checks.differences:
-        show("\nNot verified: it differs.")
+        print_result("\nNot verified: it differs.")
         sys.exit(1)
     if checks.unchecked:
-        show("\nNot verified: nothing differs, but not all was checked.")
+        print_result("\nNot verified: nothing differs, but not all was checked.")
         sys.exit(2 if checks.lacks_consent else 1)
     if checks.changed:
-        show(
+        print_result(
             "\nVerified: the measurements in the CSV tables, and not the stored reports."
             " The rules changed, so today's verdicts are the ones that stand."
         )
     elif checks.not_comparable:
-        show("\nVerified: the numbers and verdicts. What is marked NOT CHECKED was not.")
+        print_result("\nVerified: the numbers and verdicts. What is marked NOT CHECKED was not.")
     else:
-        show("\nVerified." if subject.package else "\nThe record agrees with its raw data.")
+        print_result("\nVerified." if subject.package else "\nThe record agrees with its raw data.")

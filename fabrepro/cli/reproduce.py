@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fabrepro.cli.options import strict_option, study_options, yes_option
-from fabrepro.core.console import columns, say, show
+from fabrepro.core.console import columns, print_result, say
 
 if TYPE_CHECKING:
     from fabrepro.run.reproduce import Result
@@ -31,7 +31,7 @@ def plan(as_json: bool, **given: Any) -> None:
 
     options = Options(**given)
     made, backend = plan_study(options)
-    show(
+    print_result(
         json.dumps(overview.as_data(made, backend), indent=1) if as_json else describe(made, backend, options)
     )
 
@@ -89,9 +89,9 @@ def conclude(result: Result, strict: bool) -> None:
             [judged.result.claim.id, str(badge(judged)), judged.result.claim.says]
             for judged in findings.claims
         ]
-        show("\n" + columns([["Claim", "Verdict", "Says"], *rows]))
-    show(f"\nOverall: {findings.overall.verdict} ({findings.overall.counts})")
-    show(f"Report: {result.folder / 'report.html'}")
+        print_result("\n" + columns([["Claim", "Verdict", "Says"], *rows]))
+    print_result(f"\nOverall: {findings.overall.verdict} ({findings.overall.counts})")
+    print_result(f"Report: {result.folder / 'report.html'}")
     refuse_varying(findings)
     if result.invalid_runs:
         sys.exit(1)

@@ -18,9 +18,9 @@ from fabrepro.compare.comparison import (
     Comparison,
     SharedClaim,
     describe_gaps,
+    gaps_table,
 )
-from fabrepro.compare.comparison import table as gaps_table
-from fabrepro.compare.pairs import Entry, letters
+from fabrepro.compare.matching import Entry, letters
 from fabrepro.core.errors import BadInput
 from fabrepro.core.text import count, join
 from fabrepro.plan.cell import digest
@@ -40,7 +40,7 @@ from fabrepro.report.blocks import (
 )
 from fabrepro.report.figures import open_gallery
 from fabrepro.report.sections import summary
-from fabrepro.study.claim import VERDICTS, describe
+from fabrepro.study.claim import VERDICTS, describe_test
 
 # The data file comes first, because it marks a folder as a comparison's.
 _FILES = (cells.CSV_FILE, "report.md", "report.html")
@@ -53,7 +53,7 @@ _MAX_COLUMNS = 4
 _FOLDERS = re.compile(r"(?<![^\s(='\",])/(?:[^\s/]+/)*(?=[^\s/])")
 
 
-def check_out(out: Path) -> None:
+def check_output_folder(out: Path) -> None:
     """Refuse an output folder in which anything but an earlier comparison would be overwritten."""
     hint = "Choose a new folder with --out."
     if any((folder / "record.json").is_file() for folder in (out, *out.resolve().parents)):
@@ -196,7 +196,7 @@ def _claim_blocks(claims: Sequence[SharedClaim]) -> Iterator[Block]:
         yield Heading(2, "Claims")
     for number, shared in enumerate(claims, 1):
         yield Heading(3, f"{shared.name}: {shared.claim.says}", f"claim-{number}")
-        tests = "; and ".join(map(describe, shared.claim.tests))
+        tests = "; and ".join(map(describe_test, shared.claim.tests))
         yield Paragraph(f"The test is that {tests}.", f"{capital(shared.agreement)}.")
         rows: list[list[str | Badge]] = [
             [entry.label, summary.badge(judged), show_value(judged.result.deciding), judged.reason.text]

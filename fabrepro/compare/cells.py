@@ -10,12 +10,12 @@ from collections.abc import Iterator, Sequence
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from fabrepro.claims.findings import CLOSE
+from fabrepro.claims.findings import CLOSE_SHARE
 from fabrepro.compare.differences import Difference, max_false_positives
-from fabrepro.compare.pairs import Contrast
+from fabrepro.compare.matching import Contrast
 from fabrepro.core.table import as_csv
 from fabrepro.core.text import count
-from fabrepro.report.blocks import Block, Folded, Heading, Paragraph, Table, capital, table
+from fabrepro.report.blocks import Block, Folded, Heading, Paragraph, Table, capital, truncated_table
 from fabrepro.report.figures import COLOURS, GREY, Drawing, Gallery, panels, plain_numbers, wrapped
 from fabrepro.study.units import Kind, show
 
@@ -73,7 +73,7 @@ def csv_text(contrasts: Sequence[Contrast]) -> str:
 def summary_table(contrasts: Sequence[Contrast]) -> Table:
     """Count the cells by finding, with a row for each metric and pair of records."""
     header = ["Records", "Metric", "Cells", "Different", "Possibly", "Not judged", "Median gap"]
-    return Table([*header, f"Within {CLOSE:.0%}"], [_summary_row(contrast) for contrast in contrasts])
+    return Table([*header, f"Within {CLOSE_SHARE:.0%}"], [_summary_row(contrast) for contrast in contrasts])
 
 
 def blocks(contrasts: Sequence[Contrast], gallery: Gallery) -> Iterator[Block]:
@@ -139,7 +139,7 @@ def _summary_row(contrast: Contrast) -> list[str]:
         *(f"{contrast.count(finding):,}" for finding in _DIFFERING),
         ", ".join(unjudged) or "0",
         show(median, "fraction", 2) if math.isfinite(median) else "–",
-        f"{sum(gap <= CLOSE for gap in gaps):,} of {len(gaps):,}" if gaps else "–",
+        f"{sum(gap <= CLOSE_SHARE for gap in gaps):,} of {len(gaps):,}" if gaps else "–",
     ]
 
 
@@ -156,8 +156,8 @@ def _details(contrast: Contrast, max_rows: int) -> Iterator[Block]:
         if by_chance := max_false_positives([difference.samples for _, difference in contrast.cells]):
             text += f" With so few repeats, up to {min(differing, by_chance):,} could be false positives."
         yield Paragraph(text, f"{contrast.title}.")
-        yield from table(header, rows[:differing], max_rows, CSV_FILE)
-    yield Folded(f"{contrast.title}: the numbers for {cells}", table(header, rows, 300, CSV_FILE))
+        yield from truncated_table(header, rows[:differing], max_rows, CSV_FILE)
+    yield Folded(f"{contrast.title}: the numbers for {cells}", truncated_table(header, rows, 300, CSV_FILE))
 
 
 def _detail_row(label: str, difference: Difference, kind: Kind) -> list[str]:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from fabrepro.compare import build, comparison, pairs
+from fabrepro.compare import build, comparison, matching
 from fabrepro.compare.comparison import Comparison
 from fabrepro.core.console import say
 from fabrepro.core.errors import BadInput
@@ -22,8 +22,8 @@ from fabrepro.study.load import Source
 
 def write_comparison(folders: Sequence[Path], out: Path, yes: bool) -> Comparison:
     """Judge each record again, and write their comparison into the folder `out`."""
-    manifests = pairs.read_manifests(folders)
-    build.check_out(out)
+    manifests = matching.read_manifests(folders)
+    build.check_output_folder(out)
     agreed: set[str | None] = set()
 
     def functions(folder: Path, source: Source) -> Functions:
@@ -35,7 +35,7 @@ def write_comparison(folders: Sequence[Path], out: Path, yes: bool) -> Compariso
         agreed.add(source.analysis)
         return found
 
-    compared = comparison.compare(pairs.judge(folders, manifests, functions))
+    compared = comparison.compare(matching.judge_records(folders, manifests, functions))
     build.write(compared, out)
     return compared
 

@@ -7,10 +7,10 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 
-from fabrepro.claims.findings import Judged
-from fabrepro.compare import pairs
+from fabrepro.claims.findings import JudgedClaim
+from fabrepro.compare import matching
 from fabrepro.compare.differences import Samples
-from fabrepro.compare.pairs import Contrast, Entry, Matches, letters, reference_of
+from fabrepro.compare.matching import Contrast, Entry, Matches, letters, reference_of
 from fabrepro.core.text import count
 from fabrepro.plan.cell import Cell, full_label
 from fabrepro.plan.scope import groups
@@ -34,7 +34,7 @@ class SharedClaim:
 
     # This is the claim's id. If it has several versions, the name also says which records have this one.
     name: str
-    verdicts: Mapping[Entry, Judged]
+    verdicts: Mapping[Entry, JudgedClaim]
     agreement: str
 
     @property
@@ -110,7 +110,7 @@ class Comparison:
 
 def compare(entries: Sequence[Entry]) -> Comparison:
     """Compare the claims and the cells of records that have been judged."""
-    claims, matches = list(_shared_claims(entries)), pairs.match_all(entries)
+    claims, matches = list(_shared_claims(entries)), matching.match_all(entries)
     warnings = [
         *_independence_warnings(entries, matches),
         *_claim_warnings(claims),
@@ -119,7 +119,7 @@ def compare(entries: Sequence[Entry]) -> Comparison:
     ]
     for entry in entries:
         warnings += [f"{entry.letter}: {text}" for text in layout_of(entry.findings).warnings(entry.findings)]
-    contrasts = pairs.find_contrasts(entries, matches)
+    contrasts = matching.find_contrasts(entries, matches)
     gaps = _find_gaps(entries, matches, contrasts)
     return Comparison(entries, claims, contrasts, warnings, any(matches.values()), gaps)
 
@@ -139,7 +139,7 @@ def describe_gaps(gaps: Sequence[Gap]) -> str:
     return f"{opening} The largest differences: {largest}."
 
 
-def table(gaps: Sequence[Gap]) -> Table:
+def gaps_table(gaps: Sequence[Gap]) -> Table:
     """List the largest gaps. The metrics take turns, so that one cannot fill the list."""
     unequal = [gap for gap in gaps if gap.values[0] != gap.values[1]]
     in_turns = [gap for turn in zip_longest(*_by_metric(unequal)) for gap in turn if gap]
@@ -161,7 +161,7 @@ def table(gaps: Sequence[Gap]) -> Table:
 
 def _shared_claims(entries: Sequence[Entry]) -> Iterator[SharedClaim]:
     """Group the records' claims by their id, and then by their version."""
-    by_id: dict[str, dict[Hashable, dict[Entry, Judged]]] = {}
+    by_id: dict[str, dict[Hashable, dict[Entry, JudgedClaim]]] = {}
     for entry in entries:
         for judged in entry.findings.claims:
             claim = judged.result.claim
@@ -192,10 +192,10 @@ def _hashable(fields: Mapping[str, object]) -> Hashable:
 def _tested_set_ups(entry: Entry, claim: Claim) -> Hashable:
     plan = entry.findings.plan
     tested = (group for test in claim.tests for group in groups(test, plan.cells, plan.known_names))
-    return frozenset(pairs.set_up_of(cell) for group in tested for cell in group.members)
+    return frozenset(matching.set_up_of(cell) for group in tested for cell in group.members)
 
 
-def _agreement(verdicts: Mapping[Entry, Judged]) -> str:
+def _agreement(verdicts: Mapping[Entry, JudgedClaim]) -> str:
     """Say in a few words whether the verdicts conflict, given the cells on which each was reached."""
     if len(verdicts) == 1:
         return f"only in {letters(list(verdicts))}"
@@ -234,7 +234,7 @@ def _untested_gaps(
         if reference := reference_of(other, matches):
             for metric in reference.findings.metrics.values():
                 if (other, metric.name) not in tested:
-                    by_cell = pairs.samples_of(reference, other, matches[reference, other], metric)
+                    by_cell = matching.samples_of(reference, other, matches[reference, other], metric)
                     for cell, samples in by_cell.items():
                         yield Gap(reference, other, metric, cell, samples, "not tested")
 

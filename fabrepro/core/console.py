@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 
-def show(text: str) -> None:
+def print_result(text: str) -> None:
     """Print a result on stdout."""
     print(printable(text), flush=True)
 

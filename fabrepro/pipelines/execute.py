@@ -75,13 +75,14 @@ def _run_job(progress: Progress, plan: PipelinePlan, lease: Lease, runs: dict[St
     lease.boot(lease.kernels[0])
     lease.announce([job])
     say(f"Running {', '.join(cell.name for cell in runs)}")
+    has_failed, error = True, "the back end returned no result"
     for _, outcome in lease.execute([job], scratch):
         for cell in _unpack(scratch / key, runs):
             run = progress.keep(cell, runs[cell].model_copy(update={"finished": now()}))
             if not run.is_valid:
                 say(f"  {cell.name}, {run.judgement.status}: {run.judgement.reason}")
         error = outcome.fault or output_of(scratch / key, _STEP, "err").strip()
-        has_failed = outcome.fault or any(outcome.exit_statuses.values())
+        has_failed = bool(outcome.fault) or any(outcome.exit_statuses.values())
     if has_failed:
         raise Failure(join(["the pipeline stopped", error[-1500:]], ": "), "Run the same command to resume.")
 

@@ -25,7 +25,7 @@ from fabrepro.record.published import DataSet
 from fabrepro.study.analysis import Functions
 from fabrepro.study.load import Source
 from fabrepro.study.pipeline import Stock
-from fabrepro.study.units import about
+from fabrepro.study.units import rough_duration
 from fabrepro.testbed.job import Workspace
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ class PipelineKind:
 
     def describe(self, plan: Plan, backend: Backend) -> tuple[list[list[str]], str]:
         """Return the rows on the stages and their data, and the time that they take on one core."""
-        spent = about(sum(cost.seconds for cost in plan.costs()))
+        spent = rough_duration(sum(cost.seconds for cost in plan.costs()))
         rows = _overview_rows(cast(PipelinePlan, plan), runs_here=not backend.is_remote)
         return rows, f"about {spent} of one core"
 

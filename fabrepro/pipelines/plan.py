@@ -11,7 +11,7 @@ from fabrepro.pipelines.data import LocalData, place_of
 from fabrepro.pipelines.stages import USAGE_COLUMNS, StageCell, stage_cells
 from fabrepro.plan import checks
 from fabrepro.plan.cell import Cell, metrics_of
-from fabrepro.plan.plan import DEFAULT_SEED, Plan, narrowed, profile_named
+from fabrepro.plan.plan import DEFAULT_SEED, Plan, profile_named, select_where
 from fabrepro.plan.scope import Group, groups
 from fabrepro.study.claim import Claim, Test
 from fabrepro.study.fields import ValueConflict
@@ -171,7 +171,7 @@ def plan_pipeline(
     data = pipeline_under(source.document, profile).data
     lacking = {name: data[name].how for name in stock if stock[name].state == "absent"}
     plan = PipelinePlan(source, profile, repeats, seed, cells, cells, lacking, (), stock=stock)
-    wanted = set(narrowed(cells, where))
+    wanted = set(select_where(cells, where))
     asked = [cell for cell in cells if cell in wanted]
     runnable = [cell for cell in asked if not plan.why_skipped(cell)]
     if not runnable:

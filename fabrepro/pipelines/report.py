@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import cast
 
-from fabrepro.claims.findings import Findings, Judged
+from fabrepro.claims.findings import Findings, JudgedClaim
 from fabrepro.claims.reasons import show_value
 from fabrepro.core.table import as_csv
 from fabrepro.core.text import count, join
@@ -26,9 +26,9 @@ from fabrepro.report.blocks import Block, Code, Folded, Heading, Items, Link, Pa
 from fabrepro.report.figures import Gallery
 from fabrepro.report.layout import Extent, Layout
 from fabrepro.report.sections import assessment, claims, provenance, summary
-from fabrepro.study.claim import words
+from fabrepro.study.claim import describe_expectation
 from fabrepro.study.pipeline import Data, Result, Stock
-from fabrepro.study.units import about, show
+from fabrepro.study.units import rough_duration, show
 from fabrepro.testbed.job import Command
 
 # These limit how much of a stage's own table is shown. The rows include the header.
@@ -90,7 +90,7 @@ class PipelineLayout(Layout):
         """Return the warnings about the stages, and those about the record."""
         return [*_about_the_stages(_results_of(findings)), *summary.about_the_record(findings)]
 
-    def claim_tables(self, findings: Findings, judged: Judged) -> list[Table]:
+    def claim_tables(self, findings: Findings, judged: JudgedClaim) -> list[Table]:
         """Return one table, with a row for each of the claim's tests."""
         plan = _results_of(findings).plan
         rows = [
@@ -98,7 +98,7 @@ class PipelineLayout(Layout):
                 str(number),
                 f"{result.test.measure.subject}: {findings.metrics[result.test.measure.subject].label}",
                 plan.stage_of(result.test.measure.subject).name,
-                words(result.test.expect),
+                describe_expectation(result.test.expect),
                 "untested" if result.untested_for else show_value(result),
                 result.decision.finding if result.decision else "",
             ]
@@ -201,7 +201,8 @@ def _stage_overview(results: Results, gallery: Gallery) -> Iterator[Block]:
 
 def _usage(run: Run | None) -> str:
     spent = run.judgement.metrics if run else {}
-    return f"{about(spent.get('cpu_s') or 0)} of CPU, {(spent.get('peak_memory_bytes') or 0) / 1e6:,.0f} MB"
+    megabytes = (spent.get("peak_memory_bytes") or 0) / 1e6
+    return f"{rough_duration(spent.get('cpu_s') or 0)} of CPU, {megabytes:,.0f} MB"
 
 
 def _stage_blocks(results: Results, cell: StageCell, gallery: Gallery) -> Iterator[Block]:

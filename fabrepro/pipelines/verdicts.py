@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from fabrepro.claims.completeness import gap_of, has_default_profile, repeats_asked
 from fabrepro.claims.decide import decide
-from fabrepro.claims.findings import Findings, Judged, describe_edit, measurer_of, overall_of
+from fabrepro.claims.findings import Findings, JudgedClaim, describe_edit, measurer_of, overall_of
 from fabrepro.claims.intervals import Sample
 from fabrepro.claims.measures import Measurer
 from fabrepro.claims.reasons import Reason, about_few_repeats, explain, show_interval
@@ -22,7 +22,7 @@ from fabrepro.plan.scope import Group
 from fabrepro.record.contents import Contents
 from fabrepro.record.evidence import Evidence, Run
 from fabrepro.record.manifest import Manifest
-from fabrepro.study.claim import Claim, Test, words
+from fabrepro.study.claim import Claim, Test, describe_expectation
 from fabrepro.study.units import SUFFIX
 
 # This is what a result lacks if it was computed from simulated data.
@@ -63,7 +63,9 @@ class Results:
         made_by = [(stage.settings, run.folder) for stage, run in runs if run and run.folder]
         timing = timing_obstacle(cell.settings, name, numbers, made_by)
         is_signed = not self.plan.result_named(name).log
-        return Sample(numbers, signed=is_signed, obstacle=mismatch or gap or timing, is_spoilt=bool(timing))
+        return Sample(
+            numbers, signed=is_signed, obstacle=mismatch or gap or timing, is_confounded=bool(timing)
+        )
 
     def outcome(self, cell: StageCell) -> TaskOutcome | None:
         """Return how a stage's own command went in its valid run, or None if it has no valid run."""
@@ -95,7 +97,7 @@ def judge_pipeline(manifest: Manifest, plan: PipelinePlan, contents: Contents) -
     """Judge each claim of a pipeline on the results of its stages."""
     results = Results(plan, contents.runs)
     claims = [
-        Judged(*judge_claim(claim, results), None, (), describe_edit(claim, manifest, plan))
+        JudgedClaim(*judge_claim(claim, results), None, (), describe_edit(claim, manifest, plan))
         for claim in plan.source.study.claims
     ]
     measured = measurer_of(manifest, plan, contents.runs, {})
@@ -206,13 +208,14 @@ def _explain(result: TestResult, results: Results) -> str:
     noun = "seed" if results.plan.is_over_seeds(name) else "repeat"
     over = f"1 {noun}" if len(sample.values) == 1 else f"{len(sample.values)} {noun}s"
     value = show_interval(decision.interval, result.kind)
-    text = f"Over {over}, {name} is {value}, which {_RELATIONS[finding]} {words(result.test.expect)}"
+    expected = describe_expectation(result.test.expect)
+    text = f"Over {over}, {name} is {value}, which {_RELATIONS[finding]} {expected}"
     if finding != "open":
         if sample.is_deterministic:
             return f"{text}. The result is declared deterministic, so one run decides."
         constant = ["No variation observed between repeats."] if sample.is_constant else []
         return " ".join([f"{text}.", *constant, *about_few_repeats(sample.repeats)])
-    if not (math.isnan(decision.interval.estimate) or sample.is_spoilt):
+    if not (math.isnan(decision.interval.estimate) or sample.is_confounded):
         text += f" and leans {'for' if decision.leans_for else 'against'} it"
     if obstacle := decision.cells[0].obstacle:
         if sample.repeats == 1 and not sample.obstacle:

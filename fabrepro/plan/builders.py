@@ -69,7 +69,7 @@ def own_builder(source: Source, name: str) -> ModuleType:
 
 def build(module: ModuleType, name: str, settings: Model) -> Topology:
     """Build the topology, and apply the keys that all builders share, such as `events` and `setup`."""
-    with analysis.blamed(name) if is_own(name) else nullcontext():
+    with analysis.errors_in_user_code(name) if is_own(name) else nullcontext():
         topology = module.build(settings)
         if not isinstance(topology, Topology):
             raise TypeError("build() must return what fabrepro.builder.network() does")

@@ -1,4 +1,7 @@
-"""Choose one mode of segmentation offload for all cells that are compared. docs/guides/paths.md has the rules."""
+"""Choose one mode of segmentation offload for all cells that are compared.
+
+docs/guides/paths.md has the rules.
+"""
 
 from __future__ import annotations
 
@@ -63,7 +66,7 @@ def require_one_mode(source: Source, cells: Sequence[Cell], known: Collection[st
 
 def is_slow(topology: Topology) -> bool:
     """Return whether a burst of two packets occupies a bottleneck for too long."""
-    rates = (port.bottleneck.rate_bps for port in topology.narrow_ports if port.bottleneck)
+    rates = (port.bottleneck.rate_bps for port in topology.bottleneck_ports if port.bottleneck)
     return any(2 * 8 * topology.frame_bytes > _MAX_BURST_S * rate for rate in rates)
 
 
@@ -98,7 +101,7 @@ def _need_of(cell: Cell) -> str:
     if topology.offload:
         return ""
     netems = [port.netem for link in topology.links for port in link if port.netem]
-    bottlenecks = [port.bottleneck for port in topology.narrow_ports if port.bottleneck]
+    bottlenecks = [port.bottleneck for port in topology.bottleneck_ports if port.bottleneck]
     reasons = {
         "the path changes in mid-run": bool(topology.events),
         "a path has random loss or jitter": any(is_random(netem) for netem in netems),
@@ -117,7 +120,7 @@ def _need_of_metrics(cells: Sequence[Cell], read: Collection[str]) -> str:
     counted = {name.rpartition("_")[2] for name in metrics_of(cells) if name in read}
     if counted & {"drops", "marks"}:
         return "a queue would count a whole burst as one drop or mark"
-    is_cheap = all(path.most_bps <= _CHEAP_BPS for cell in cells for path in cell.topology.paths)
+    is_cheap = all(path.max_rate_bps <= _CHEAP_BPS for cell in cells for path in cell.topology.paths)
     if (is_cheap or "retransmits" in counted) and any(is_slow(cell.topology) for cell in cells):
         return "its bursts would add retransmissions on a link this slow"
     return ""

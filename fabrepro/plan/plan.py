@@ -86,7 +86,7 @@ class Plan:
         """Return the needs of a cell that are not met."""
         return cell.needs.intersection(self.lacking)
 
-    def is_cut(self, cell: Cell) -> bool:
+    def is_too_large(self, cell: Cell) -> bool:
         """Return whether the cell's needs are met, but the machines are too small for it."""
         if not (self.capacity and cell.computation) or self.lacks(cell):
             return False
@@ -100,11 +100,11 @@ class Plan:
 
     def can_run(self, cell: Cell) -> bool:
         """Return whether the cell's needs are met and the machines are large enough for it."""
-        return not (self.lacks(cell) or self.is_cut(cell))
+        return not (self.lacks(cell) or self.is_too_large(cell))
 
-    def too_large(self, cells: Iterable[Cell]) -> str:
+    def describe_too_large(self, cells: Iterable[Cell]) -> str:
         """Describe the machines that the cut cells would need, or return "" if none is cut."""
-        cut = [cell for cell in cells if self.is_cut(cell)]
+        cut = [cell for cell in cells if self.is_too_large(cell)]
         demands = [cell.computation.demand for cell in cut if cell.computation]
         if not demands:
             return ""
@@ -119,7 +119,7 @@ class Plan:
     def limited_to(self, capacity: Capacity | None) -> Plan:
         """Return the plan without the cells that need more cores or GPUs than the machines have."""
         plan = replace(self, capacity=capacity)
-        return replace(plan, chosen=[cell for cell in self.chosen if not plan.is_cut(cell)])
+        return replace(plan, chosen=[cell for cell in self.chosen if not plan.is_too_large(cell)])
 
     def without(self, needs: Mapping[str, str]) -> Plan:
         """Return the plan without the cells of optional needs that are not met. Each need has a reason."""
@@ -231,7 +231,7 @@ def make_plan(
             hint = f"{why} {how} To skip its cells, add optional: [{need}]".strip()
             raise source.document.error(source.document.mention(need), cause, hint)
         lacking[need] = f"{why} {study.optional.get(need) or how}".strip()
-    chosen = [cell for cell in narrowed(cells, where) if cell.needs.isdisjoint(lacking)]
+    chosen = [cell for cell in select_where(cells, where) if cell.needs.isdisjoint(lacking)]
     if not chosen:
         cause = f"every cell needs {' or '.join(lacking)}, which is absent"
         raise source.document.error(source.document.node("optional"), cause, " ".join(lacking.values()))
@@ -255,7 +255,7 @@ def run_seed(cell: Cell, seed: int, repeat: int, draw: int) -> int:
     return int(digest("seed", cell.id, seed, repeat, draw)[:12], 16)
 
 
-def narrowed(cells: Sequence[Cell], where: str | None) -> Sequence[Cell]:
+def select_where(cells: Sequence[Cell], where: str | None) -> Sequence[Cell]:
     """Return the cells that the option `--where` keeps."""
     if not where:
         return cells
@@ -268,7 +268,9 @@ def narrowed(cells: Sequence[Cell], where: str | None) -> Sequence[Cell]:
 def require_cells(plan: Plan) -> Plan:
     """Return the plan, unless the machines are too small for all of its cells."""
     if not plan.chosen:
-        cause = f"no cell fits: they take up to {plan.too_large(narrowed(plan.cells, plan.where))}"
+        cause = (
+            f"no cell fits: they take up to {plan.describe_too_large(select_where(plan.cells, plan.where))}"
+        )
         raise BadInput(cause, "Sweep fewer ranks, or use larger machines. Ranks never share a core.")
     return plan
 

@@ -134,10 +134,10 @@ def commit(record: Record, manifest: Manifest, raw: bytes) -> None:
         record.write(manifest.imported.staged, raw)
         record.save_manifest(manifest)
     finally:
-        settle(record)
+        finish_import(record)
 
 
-def settle(record: Record) -> None:
+def finish_import(record: Record) -> None:
     """Finish a committed import, and remove what any other import left. The caller must hold the lock."""
     staged = [file for file in record.folder.glob(".table-*") if _STAGED.fullmatch(file.name)]
     manifest = record.manifest() if staged else None

@@ -14,7 +14,7 @@ from fabrepro import __version__, backends
 from fabrepro.backends.base import BackendInfo
 from fabrepro.plan.cell import digest
 from fabrepro.plan.plan import Plan, offered, why_not
-from fabrepro.study.claim import Claim, describe
+from fabrepro.study.claim import Claim, describe_test
 from fabrepro.study.load import Approval, Source, from_text
 from fabrepro.study.pipeline import Stock
 from fabrepro.testbed.job import Facts, Kernel
@@ -140,7 +140,7 @@ def wording(claim: Claim, plan: Plan) -> Wording:
     stand_ins = {cell.experiment for cell in cells if plan.source.study.stand_in_of(cell.experiment)}
     settings = digest(sorted(cell.id for cell in cells), *sorted(stand_ins), *fingerprints)
     code = digest(plan.source.analysis) if any(test.measure.function for test in claim.tests) else ""
-    tests = [describe(test) for test in claim.tests]
+    tests = [describe_test(test) for test in claim.tests]
     return Wording(says=claim.says, tests=tests, code=code, cells=len(covered), settings=settings)
 
 

@@ -32,17 +32,17 @@ def read_published(record: Record, plan: Plan, functions: analysis.Functions) ->
     return [_data_set(record, plan, about, functions) for about in plan.source.study.published]
 
 
-def kept_published(record: Record, plan: Plan) -> list[DataSet]:
+def stored_published(record: Record, plan: Plan) -> list[DataSet]:
     """Return the record's copies of the published data. This downloads nothing and runs no study code."""
     return [
         _data_set(record, plan, about, {})
-        if kept_file(record, plan, about).is_file()
+        if stored_file(record, plan, about).is_file()
         else DataSet(about, {}, "the record has no copy of it")
         for about in plan.source.study.published
     ]
 
 
-def kept_file(record: Record, plan: Plan, about: Published) -> Path:
+def stored_file(record: Record, plan: Plan, about: Published) -> Path:
     """Return the file in which the record keeps a data set's rows, so that reports work offline."""
     name = digest(about.sha256 or about.files, about.reader, plan.source.analysis)
     return record.folder / "published" / f"{name}.json"
@@ -50,18 +50,18 @@ def kept_file(record: Record, plan: Plan, about: Published) -> Path:
 
 def _data_set(record: Record, plan: Plan, about: Published, functions: analysis.Functions) -> DataSet:
     """Return one data set. If the record has no copy of its rows, download and store them first."""
-    kept = kept_file(record, plan, about)
+    kept = stored_file(record, plan, about)
     if not kept.is_file():
         try:
             file = _fetch(about)
         except Failure as error:
             return DataSet(about, {}, error.cause)
-        with analysis.blamed():
+        with analysis.errors_in_user_code():
             rows = [dict(row) for row in functions[about.reader](file)]
             text = json.dumps({"origin": "published", "credit": about.credit, "rows": rows}, default=float)
         record.write(f"published/{kept.name}", text)
     cells = [cell for cell in plan.full if about.experiment in (None, cell.experiment)]
-    with analysis.blamed():
+    with analysis.errors_in_user_code():
         evidence = _matched(json.loads(kept.read_bytes())["rows"], cells)
     return DataSet(about, evidence, "" if evidence else "none of its rows has the swept values of a cell")
 

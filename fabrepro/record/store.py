@@ -158,7 +158,7 @@ class Record:
         (self.folder / name).parent.mkdir(exist_ok=True)
         put_in_place(self.scratch / "file", self.folder / name)
 
-    def write_own(self, ledger: str, texts: Mapping[str, str]) -> None:
+    def write_tracked(self, ledger: str, texts: Mapping[str, str]) -> None:
         """Write files whose names a user may have used too. The file `ledger` lists which are fabrepro's."""
         with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
             staged = Path(folder)

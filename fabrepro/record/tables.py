@@ -15,7 +15,7 @@ from fabrepro.study.units import SUFFIX
 from fabrepro.workloads.base import Series
 
 # A sweep rewrites series.csv after each pass. This many rows take about 12 MB and one second.
-USUAL_ROWS = 200_000
+MAX_SERIES_ROWS = 200_000
 _SERIES_FILE = "series.csv"
 _SERIES_COLUMNS = ("key", "series", "flow", "group", "time_s", "value", "origin")
 
@@ -54,7 +54,7 @@ def write_series(record: Record, runs: Sequence[Run], whole: bool) -> int:
     def rows() -> Iterator[Mapping[str, object]]:
         nonlocal row_count, run_count
         for run in sorted(valid, key=lambda run: (run.stored.repeat, run.stored.job.key)):
-            if row_count >= USUAL_ROWS and not whole:
+            if row_count >= MAX_SERIES_ROWS and not whole:
                 return
             run_count += 1
             for series in series_of_run(run):

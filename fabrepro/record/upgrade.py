@@ -31,7 +31,7 @@ from fabrepro.plan.plan import Plan
 from fabrepro.record.evidence import Run
 from fabrepro.record.importing import columns, matching, rows
 from fabrepro.record.importing.columns import Column
-from fabrepro.record.importing.headings import VERSION, Key, Settings, Vocabulary, plain
+from fabrepro.record.importing.headings import VERSION, Key, Settings, Vocabulary, normalise_heading
 from fabrepro.record.importing.reading import Reading, read_table
 from fabrepro.record.ledger import UNKNOWN_CHECKSUM
 from fabrepro.record.manifest import Imported, Wording
@@ -154,7 +154,10 @@ def _read_by_first_rules(raw: bytes, name: str, options: Imported, plan: Plan) -
     known = _vocabulary(plan.cells)
 
     def is_known(heading: str) -> bool:
-        return bool(plain(heading) and (columns.is_mapped(heading, options) or _recognised(heading, known)))
+        return bool(
+            normalise_heading(heading)
+            and (columns.is_mapped(heading, options) or _recognised(heading, known))
+        )
 
     sheet = table.parse(raw, name, is_known)
     used = columns.given_by_options(sheet, known, options)
@@ -241,12 +244,12 @@ def _recognised(heading: str, known: Vocabulary) -> Column | None:
     """Read a bare name, a name with the suffix that runs.csv has, or one with a unit in brackets."""
     if bracketed := re.fullmatch(r"(.{1,80}?) ?[(\[](.{1,12})[)\]]", heading):
         with suppress(ValueError):
-            name = plain(bracketed[1])
+            name = normalise_heading(bracketed[1])
             unit = parse_quantity(f"1 {bracketed[2]}")
             if unit.kind in known.get(name, ()):
                 return Column(name, known[name], heading, unit)
         return None
-    if (name := plain(heading)) in known:
+    if (name := normalise_heading(heading)) in known:
         return Column(name, known[name], heading)
     for kind, suffix in SUFFIX.items():
         stem = name.removesuffix(suffix)

@@ -112,7 +112,9 @@ def aside(text: str) -> Paragraph:
     return Paragraph(text, tone="aside")
 
 
-def table(header: Sequence[str], rows: Sequence[Sequence[str]], max_rows: int, file: str) -> list[Block]:
+def truncated_table(
+    header: Sequence[str], rows: Sequence[Sequence[str]], max_rows: int, file: str
+) -> list[Block]:
     """Return a table of the first rows. If some are left out, add a remark that the file has them."""
     if len(rows) <= max_rows:
         return [Table(header, rows)]

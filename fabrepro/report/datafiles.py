@@ -6,7 +6,7 @@ import math
 import statistics
 from collections.abc import Iterator
 
-from fabrepro.claims.findings import Findings, Judged, cell_pairs
+from fabrepro.claims.findings import Findings, JudgedClaim, cell_pairs
 from fabrepro.claims.intervals import UNKNOWN, Interval
 from fabrepro.claims.verdicts import TestResult
 from fabrepro.core.table import as_csv
@@ -68,7 +68,7 @@ def comparison_csv(findings: Findings) -> str:
     return as_csv([*swept_columns(findings.plan.cells), *results], rows)
 
 
-def _claim(judged: Judged) -> dict[str, object]:
+def _claim(judged: JudgedClaim) -> dict[str, object]:
     """Return one claim's entry in verdicts.json."""
     result = judged.result
     decision = result.deciding.decision if result.deciding else None

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Literal, Protocol
 
-from fabrepro.claims.findings import Findings, Judged
+from fabrepro.claims.findings import Findings, JudgedClaim
 from fabrepro.record.store import Record
 from fabrepro.record.tables import write_flows, write_series
 from fabrepro.report import datafiles
@@ -44,7 +44,7 @@ class Layout(Protocol):
     def warnings(self, findings: Findings) -> Iterable[str]:
         """Return what a reader must know before trusting the verdicts."""
 
-    def claim_tables(self, findings: Findings, judged: Judged) -> list[Table]:
+    def claim_tables(self, findings: Findings, judged: JudgedClaim) -> list[Table]:
         """Return the tables with the numbers behind one verdict."""
 
     def notebook_cells(self, findings: Findings) -> Iterable[str]:
@@ -90,14 +90,14 @@ class SweepLayout(Layout):
         """Yield the opening of the report, with the stand-ins of all claims."""
         tests = (test for judged in findings.claims for test in judged.result.tests)
         stand_ins = list(dict.fromkeys(text for test in tests for text in test.stand_ins))
-        evidence = summary.evidence_of_sweep(findings)
+        evidence = summary.describe_runs(findings)
         return summary.blocks(findings, evidence, self.warnings(findings), stand_ins)
 
     def warnings(self, findings: Findings) -> list[str]:
         """Return the warnings about the runs, and those about the record."""
         return [*summary.about_the_runs(findings), *summary.about_the_record(findings)]
 
-    def claim_tables(self, findings: Findings, judged: Judged) -> list[Table]:
+    def claim_tables(self, findings: Findings, judged: JudgedClaim) -> list[Table]:
         """Return a table for each of the claim's tests."""
         return claims.tables(findings, judged)
 

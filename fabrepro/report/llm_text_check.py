@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from itertools import product
 
-from fabrepro.claims.findings import Findings, Judged
+from fabrepro.claims.findings import Findings, JudgedClaim
 from fabrepro.claims.reasons import show_value
 from fabrepro.plan.cell import digest
 from fabrepro.record.assessment import Worded
-from fabrepro.study.claim import describe_measure, words
+from fabrepro.study.claim import describe_expectation, describe_measure
 
 VERDICTS = ("partially supported", "not supported", "supported", "undecided")
 DOUBTS = {
@@ -55,7 +55,7 @@ class VerdictFacts:
         return f"The claim is {self.verdict} {self.where}: {result}."
 
 
-def facts_of(judged: Judged, findings: Findings) -> VerdictFacts:
+def facts_of(judged: JudgedClaim, findings: Findings) -> VerdictFacts:
     """Return the facts about a claim's verdict, with the numbers of the test that decided it."""
     result, manifest = judged.result, findings.manifest
     test = result.deciding if result.deciding and result.deciding.decision else None
@@ -64,13 +64,13 @@ def facts_of(judged: Judged, findings: Findings) -> VerdictFacts:
         verdict=result.verdict,
         measure=describe_measure(test.test.measure) if test else "",
         measured=show_value(test) if test else "",
-        expected=words(test.test.expect) if test else "",
+        expected=describe_expectation(test.test.expect) if test else "",
         reason=judged.reason.text,
         where=f"at {manifest.site}" if manifest.site else manifest.where,
     )
 
 
-def fault_in(worded: Worded, facts: VerdictFacts) -> str:
+def why_rejected(worded: Worded, facts: VerdictFacts) -> str:
     """Return why the model's sentence may not be shown, without quoting it, or "" if it may."""
     if worded.evidence != facts.id:
         return "the evidence has changed since"

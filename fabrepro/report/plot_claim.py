@@ -24,7 +24,7 @@ from fabrepro.plan.scope import Group, groups
 from fabrepro.report import figures
 from fabrepro.report.datafiles import group_columns
 from fabrepro.report.figures import COLOURS, GREY, MARKERS, Drawing, levels, panels, plain_numbers, wrapped
-from fabrepro.study.claim import Test, describe_measure, words
+from fabrepro.study.claim import Test, describe_expectation, describe_measure
 from fabrepro.study.units import SUFFIX
 
 _MARKS = {"open": " ?", "contradicts": " ✗"}
@@ -109,7 +109,9 @@ def shade_expected(axes: Axes, test: Test, size: float, values: Sequence[float],
     plain_numbers(axes.xaxis)
     lower = next((bound.threshold.value / size for bound in test.expect if bound.is_lower), left)
     upper = next((bound.threshold.value / size for bound in test.expect if not bound.is_lower), right)
-    axes.axvspan(lower, upper, color="#e9f2f9", label=f"expected: {words(test.expect)}", linewidth=0)
+    axes.axvspan(
+        lower, upper, color="#e9f2f9", label=f"expected: {describe_expectation(test.expect)}", linewidth=0
+    )
     axes.vlines(thresholds, 0, 1, GREY, "dashed", linewidth=1, transform=axes.get_xaxis_transform())
 
 
@@ -161,7 +163,8 @@ def _heatmaps(points: _BySide, test: Test, names: list[str], title: str, size: f
     plain_numbers(bar.yaxis)
     for bound in test.expect:
         bar.axhline(bound.threshold.value / size, color="black", linewidth=1.2)
-    caption = f"The {title} in each cell. The claim expects {words(test.expect)}, as the colour bar marks."
+    expected = describe_expectation(test.expect)
+    caption = f"The {title} in each cell. The claim expects {expected}, as the colour bar marks."
     caption += " A ✗ means that the cell contradicts this, and a ? that the cell is undecided."
     if len(inside) < len(all_points):
         caption += " Cells with grey numbers are outside the claim."

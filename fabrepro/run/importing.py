@@ -16,9 +16,8 @@ from fabrepro.core.table import read_bytes
 from fabrepro.core.text import one_line
 from fabrepro.plan.checks import EVERYTHING
 from fabrepro.plan.plan import Plan, make_plan
-from fabrepro.record import contents as stored
-from fabrepro.record.contents import Contents, settle, staged_name
-from fabrepro.record.importing.headings import plain
+from fabrepro.record.contents import Contents, commit, finish_import, staged_name
+from fabrepro.record.importing.headings import normalise_heading
 from fabrepro.record.importing.reading import Reading, read_table
 from fabrepro.record.manifest import RULES, TABLE, Imported, Manifest, imported_manifest
 from fabrepro.record.published import read_published
@@ -45,7 +44,7 @@ def import_table(
     with writing(out) as record:
         if (earlier := record.manifest()) and not earlier.imported:
             raise BadInput("this record is of measured runs", "Choose another folder with --out.", str(out))
-        settle(record)
+        finish_import(record)
         if not force:
             _refuse_replacing(record, earlier, plan, raw)
         needs = frozenset().union(*(run.cell.needs for run in reading.runs))
@@ -66,20 +65,20 @@ def _write(record: Record, manifest: Manifest, raw: bytes, functions: Functions)
         shutil.copytree(kept, draft.folder / kept.name)
     data_sets = read_published(draft, plan, functions)
 
-    def commit() -> None:
-        stored.commit(record, manifest, raw)
+    def save() -> None:
+        commit(record, manifest, raw)
         for file in draft.folder.glob(f"{kept.name}/*.json"):
             kept.mkdir(exist_ok=True)
             file.replace(kept / file.name)
 
-    return write_report(record, kinds.judge(manifest, plan, contents, data_sets, functions), commit=commit)
+    return write_report(record, kinds.judge(manifest, plan, contents, data_sets, functions), commit=save)
 
 
 def _check_ignored(options: Imported, reading: Reading) -> None:
     """Refuse an --ignore that names no column."""
     line, headings = reading.sheet.header
     for heading in options.ignored:
-        if plain(heading) not in map(plain, headings):
+        if normalise_heading(heading) not in map(normalise_heading, headings):
             hint = suggest(heading, filter(None, headings[:40]))
             raise reading.sheet.error(line, f"the table has no column '{heading}' to ignore", hint)
 

@@ -25,7 +25,7 @@ from fabrepro.run.sweep import run_sweep
 from fabrepro.study.analysis import Functions
 from fabrepro.study.fields import split_message
 from fabrepro.study.load import Source
-from fabrepro.study.units import about
+from fabrepro.study.units import rough_duration
 from fabrepro.testbed.graph import merged
 from fabrepro.workloads.base import Workload
 
@@ -163,8 +163,10 @@ class SweepKind:
     def describe(self, plan: Plan, backend: Backend) -> tuple[list[list[str]], str]:
         """Return the rows on the runs and the swept values, and the time that the back end expects."""
         costs = plan.costs()
-        spent = about(sum(cost.seconds for cost in costs))
-        return cell_rows(plan), f"about {about(backend.estimate(costs).wall_s)}, for {spent} of tests"
+        spent = rough_duration(sum(cost.seconds for cost in costs))
+        return cell_rows(
+            plan
+        ), f"about {rough_duration(backend.estimate(costs).wall_s)}, for {spent} of tests"
 
     def with_inputs(self, plan: Plan, earlier: Manifest | None) -> Plan:
         """Return the plan, since a sweep reads only the study's own files."""

@@ -75,7 +75,7 @@ def as_data(plan: Plan, backend: Backend) -> dict[str, object]:
             for need, cells in _skipped(plan).items()
         ],
         "offload": _offload(plan) or None,
-        "cut": sum(map(plan.is_cut, plan.cells)),
+        "cut": sum(map(plan.is_too_large, plan.cells)),
         "request": dict(backend.describe(request_of(plan))),
         "claims": [claim.id for claim in plan.source.study.claims],
         "cells": [{"experiment": cell.experiment, **cell.columns} for cell in plan.chosen],
@@ -103,8 +103,8 @@ def skipped_rows(plan: Plan) -> list[list[str]]:
     """Return the rows on cells that are skipped for a lacking need, or cut for lack of cores."""
     skipped = _skipped(plan).items()
     rows = [["Skipped", f"{cells:,} cells that need {need}. {plan.lacking[need]}"] for need, cells in skipped]
-    if cut := sum(map(plan.is_cut, plan.cells)):
-        rows.append(["Cut", f"{cut:,} cells. They take up to {plan.too_large(plan.cells)}."])
+    if cut := sum(map(plan.is_too_large, plan.cells)):
+        rows.append(["Cut", f"{cut:,} cells. They take up to {plan.describe_too_large(plan.cells)}."])
     elif not plan.capacity and any(cell.computation for cell in plan.chosen):
         rows.append(["Cut", "any cells that need more cores or GPUs than the machines turn out to have"])
     return rows

@@ -18,7 +18,7 @@ from fabrepro.core.text import count
 from fabrepro.plan.cell import full_label
 from fabrepro.plan.plan import Plan, offered, require_cells, why_not
 from fabrepro.record.assessment import read_assessment
-from fabrepro.record.contents import Contents, read_contents, settle
+from fabrepro.record.contents import Contents, finish_import, read_contents
 from fabrepro.record.evidence import Progress
 from fabrepro.record.manifest import Manifest
 from fabrepro.record.published import DataSet, read_published
@@ -110,7 +110,7 @@ def report_again(folder: Path, yes: bool, all_series: bool = False) -> Result:
     """Judge a record's raw runs again, and write its tables and report. Nothing is run."""
     Record(folder).require_runs()
     with writing(folder) as record:
-        settle(record)
+        finish_import(record)
         manifest = record.require_runs()
         plan = kinds.stored_plan(manifest, folder)
         _note_edits(manifest, plan.source)

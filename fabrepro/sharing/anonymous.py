@@ -20,7 +20,7 @@ from fabrepro.plan.plan import Plan
 from fabrepro.record.assessment import read_assessment, save_assessment
 from fabrepro.record.contents import read_stored_table
 from fabrepro.record.manifest import TABLE, Manifest, replanned, wording
-from fabrepro.record.published import kept_file
+from fabrepro.record.published import stored_file
 from fabrepro.record.store import MANIFEST, Record, writing
 from fabrepro.run.kinds import stored_plan
 from fabrepro.sharing.layout import RECORD, STUDY, files_in, write_texts
@@ -55,8 +55,8 @@ def anonymise(folder: Path, manifest: Manifest, plan: Plan, names: Names) -> tup
     for file in record.runs.glob("*/run.json"):
         _update_file_list(file)
     for old, new in zip(plan.source.study.published, new_plan.source.study.published, strict=True):
-        if (file := kept_file(record, plan, old)).exists():
-            file.rename(kept_file(record, new_plan, new))
+        if (file := stored_file(record, plan, old)).exists():
+            file.rename(stored_file(record, new_plan, new))
     (record.folder / MANIFEST).write_text(cleaned.model_dump_json(indent=1) + "\n", "utf-8")
     write_texts(cleaned, folder / STUDY)
     assessment = read_assessment(record)

@@ -5,20 +5,20 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterator, Sequence
 
-from fabrepro.claims.findings import Findings, Judged
+from fabrepro.claims.findings import Findings, JudgedClaim
 from fabrepro.claims.reasons import show_value
 from fabrepro.core.errors import BadInput
 from fabrepro.core.text import count, join
-from fabrepro.plan.plan import DEFAULT_SEED, narrowed
+from fabrepro.plan.plan import DEFAULT_SEED, select_where
 from fabrepro.record.evidence import Run
 from fabrepro.report.blocks import Block, Code, Heading, Items, Paragraph, Table, capital
 from fabrepro.report.sections.summary import badge, title
 from fabrepro.run.kinds import kind_of
 from fabrepro.sharing import layout, metadata
 from fabrepro.sharing.layout import RECORD, RERUN, STUDY, files_in
-from fabrepro.study.claim import describe
+from fabrepro.study.claim import describe_test
 from fabrepro.study.load import ANALYSIS
-from fabrepro.study.units import about
+from fabrepro.study.units import rough_duration
 
 _CONTENTS = {
     f"{RECORD}/report.html": "the report; read this first",
@@ -64,13 +64,15 @@ def abstract(findings: Findings) -> Iterator[Block]:
     yield Paragraph(f"{capital(findings.overall.verdict)} ({findings.overall.counts}).", "Overall.")
 
 
-def claim_opening(number: int, judged: Judged) -> Iterator[Block]:
+def claim_opening(number: int, judged: JudgedClaim) -> Iterator[Block]:
     """Yield a claim's heading, verdict and tests. `verify` checks this passage."""
     result = judged.result
     yield Heading(3, f"C{number}: {result.claim.says}")
     yield Paragraph(judged.reason.text, f"{capital(str(badge(judged)))}.")
     if result.tested:
-        yield Items([f"Test: {describe(test.test)}. Result: {show_value(test)}." for test in result.tests])
+        yield Items(
+            [f"Test: {describe_test(test.test)}. Result: {show_value(test)}." for test in result.tests]
+        )
 
 
 def rerun_options(findings: Findings) -> dict[str, str | int]:
@@ -149,7 +151,7 @@ def _experiment(findings: Findings, lead: str, where: str) -> Iterator[Block]:
         yield Code(f"fabrepro report {RECORD}")
         return
     try:
-        cells = narrowed(findings.plan.cells, where)
+        cells = select_where(findings.plan.cells, where)
     except BadInput:
         yield Paragraph("The record's profile has none of this claim's cells.")
         return
@@ -173,7 +175,8 @@ def _cost(findings: Findings, runs: Sequence[Run], planned: int) -> str:
     times_s = (run.stored.outcome.wall_s or run.judgement.metrics.get("wall_s") for run in runs)
     size = sum(file.stat().st_size for run in runs if run.folder for file in files_in(run.folder))
     valid = sum(run.is_valid for run in runs)
-    text = f"{count(valid, noun)} took {about(sum(filter(None, times_s)))} in total, not counting set-up,"
+    took = rough_duration(sum(filter(None, times_s)))
+    text = f"{count(valid, noun)} took {took} in total, not counting set-up,"
     text += f" and used {max(size / 1e6, 0.1):,.1f} MB of disk space."
     if valid < planned:
         text += f" The command below makes {count(planned, noun)}, so it needs more of both."

@@ -13,9 +13,9 @@ from fabrepro.plan.plan import Plan
 from fabrepro.record.assessment import read_assessment
 from fabrepro.record.contents import read_contents
 from fabrepro.record.manifest import Manifest
-from fabrepro.record.published import kept_published
+from fabrepro.record.published import stored_published
 from fabrepro.record.store import Record
-from fabrepro.record.tables import USUAL_ROWS
+from fabrepro.record.tables import MAX_SERIES_ROWS
 from fabrepro.report.build import Stamp
 from fabrepro.report.layout import Extent
 from fabrepro.run.kinds import judge
@@ -69,7 +69,7 @@ def derive(
     if functions is None:
         functions = dict.fromkeys(functions_used(study), lambda _: math.nan)
         unjudged = [claim.id for claim in study.claims if any(test.measure.function for test in claim.tests)]
-    contents, data_sets = read_contents(record, manifest, plan), kept_published(record, plan)
+    contents, data_sets = read_contents(record, manifest, plan), stored_published(record, plan)
     if stamp:
         # Only the stamp knows why a download failed, and the stored report shows that reason.
         for index, reason in enumerate(stamp.unavailable[: len(data_sets)]):
@@ -97,7 +97,7 @@ def extent_of(folder: Path, stamp: Stamp | None) -> Extent:
         return "usual"
     # Only with --all-series does series.csv start another run after its usual number of rows.
     with (folder / "series.csv").open("rb") as lines:
-        keys = (line.partition(b",")[0] for line in islice(lines, USUAL_ROWS, None))
+        keys = (line.partition(b",")[0] for line in islice(lines, MAX_SERIES_ROWS, None))
         last_usual = next(keys, b"")
         return "all series" if any(key != last_usual for key in keys) else "usual"
 

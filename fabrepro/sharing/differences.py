@@ -12,7 +12,7 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fabrepro.claims.findings import Judged
+from fabrepro.claims.findings import JudgedClaim
 from fabrepro.report.blocks import Block, Heading, Table, to_html, to_markdown
 from fabrepro.report.sections import claims
 from fabrepro.run.kinds import layout_of
@@ -194,7 +194,7 @@ def _is_same(old: object, new: object) -> bool:
     return old == new
 
 
-def _judged_claims(derived: Derived) -> Iterator[tuple[str, int, Judged]]:
+def _judged_claims(derived: Derived) -> Iterator[tuple[str, int, JudgedClaim]]:
     for number, judged in enumerate(derived.findings.claims, 1):
         if judged.result.claim.id not in derived.unjudged:
             yield f"the claim {judged.result.claim.id}", number, judged

@@ -21,7 +21,7 @@ from fabrepro.record.assessment import CALLS
 from fabrepro.record.contents import Contents, table_file
 from fabrepro.record.ledger import read_ledger
 from fabrepro.record.manifest import TABLE, Manifest
-from fabrepro.record.published import kept_file
+from fabrepro.record.published import stored_file
 from fabrepro.record.store import AUDIT_LEDGER, MANIFEST, Record, locked, writing
 from fabrepro.record.upgrade import files_of_run, unstamped_files
 from fabrepro.report import blocks
@@ -45,7 +45,7 @@ _AUDIT_FILES = ("audit.md", "audit.json")
 
 
 @dataclass(frozen=True)
-class Wishes:
+class ExportOptions:
     """The options of `fabrepro export`."""
 
     weave: bool = False
@@ -70,7 +70,9 @@ class Exported:
     notes: Sequence[str]
 
 
-def export(record: Record, manifest: Manifest, functions: Functions, out: Path, options: Wishes) -> Exported:
+def export(
+    record: Record, manifest: Manifest, functions: Functions, out: Path, options: ExportOptions
+) -> Exported:
     """Package the raw data with a newly made report. `out` appears whole or not at all."""
     _refuse_existing(out, options.force)
     out.parent.mkdir(parents=True, exist_ok=True)
@@ -107,13 +109,13 @@ def export(record: Record, manifest: Manifest, functions: Functions, out: Path, 
     return Exported(len(checksums) + 1, size, archive.fingerprint(checksums), notes)
 
 
-def evidence_files(record: Record, plan: Plan) -> set[Path]:
+def raw_files(record: Record, plan: Plan) -> set[Path]:
     """Return the raw data, and what `assess` and `audit` added. record.json is not included."""
     folder, manifest = record.folder, record.manifest()
     files = {folder / "assessment.json", *folder.glob(f"{CALLS}/[0-9][0-9][0-9]*-*.json")}
     if manifest and manifest.imported:
         files.add(folder / TABLE)
-    files.update(kept_file(record, plan, published) for published in plan.source.study.published)
+    files.update(stored_file(record, plan, published) for published in plan.source.study.published)
     for run in record.stored_runs():
         files.update(files_of_run(record.runs / run.job.key, run))
     audit_files = [folder / name for name in _AUDIT_FILES if (folder / name).is_file()]
@@ -124,11 +126,11 @@ def evidence_files(record: Record, plan: Plan) -> set[Path]:
     return {file for file in files if file.is_file()}
 
 
-def stray_files(record: Record, raw_files: set[Path]) -> list[str]:
+def stray_files(record: Record, raw: set[Path]) -> list[str]:
     """Name the files that are neither raw nor derived. A folder that has only such files is named once."""
     stamp = read_stamp(record.folder)
     derived = stamp.files if stamp else unstamped_files(record.folder)
-    known = raw_files | {record.folder / name for name in (*derived, MANIFEST, STAMP)}
+    known = raw | {record.folder / name for name in (*derived, MANIFEST, STAMP)}
     parents = {parent for file in known for parent in file.parents}
 
     def strays(folder: Path) -> Iterator[Path]:
@@ -156,7 +158,7 @@ def _copy_raw_data(record: Record, manifest: Manifest, into: Path) -> list[str]:
             raise Failure("the record has just changed", "Run the command again.", str(record.folder))
         into.mkdir()
         shutil.copyfile(current[1], into / MANIFEST)
-        files = evidence_files(record, stored_plan(manifest, record.folder))
+        files = raw_files(record, stored_plan(manifest, record.folder))
         for file in sorted(files):
             name = file.relative_to(record.folder)
             if not str(name).isprintable() or "\\" in str(name):
@@ -228,7 +230,7 @@ def _anonymise(folder: Path, before: Findings, names: Names) -> tuple[Derived, l
     return after, notes
 
 
-def _write_descriptions(folder: Path, findings: Findings, options: Wishes) -> archive.Checksums:
+def _write_descriptions(folder: Path, findings: Findings, options: ExportOptions) -> archive.Checksums:
     """Add the software, appendix, notebook, Weave, metadata and SHA256SUMS. Return the checksums."""
     credit = replace(options.credit, authors=()) if options.anonymous else options.credit
     metadata.write_software(folder)

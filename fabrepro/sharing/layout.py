@@ -10,6 +10,7 @@ from pathlib import Path, PurePosixPath
 from fabrepro.core import environment
 from fabrepro.core.downloads import sha256_of
 from fabrepro.core.errors import BadInput
+from fabrepro.core.text import decode
 from fabrepro.record.manifest import Manifest
 from fabrepro.study.load import ANALYSIS, MAX_FILE_BYTES, approval_file
 
@@ -76,7 +77,7 @@ def write_study(manifest: Manifest, folders: Sequence[Path], into: Path) -> None
     write_texts(manifest, into)
     for folder in folders:
         file = folder / _STUDY_FILE
-        is_same_study = file.is_file() and file.read_text("utf-8-sig", "replace") == manifest.study.text
+        is_same_study = file.is_file() and decode(file.read_bytes()).split() == manifest.study.text.split()
         if is_same_study and _is_safe_file(folder, _STUDY_README) and not (into / _STUDY_README).exists():
             shutil.copyfile(folder / _STUDY_README, into / _STUDY_README)
 

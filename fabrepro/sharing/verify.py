@@ -323,8 +323,8 @@ def _has_same_software(findings: Findings, run: Run, facts: Facts) -> bool:
     hosts = findings.manifest.hosts
     return (
         (run.stored.kernel, run.stored.versions) == (facts.kernel, {"fabrepro": __version__, **facts.tools})
-        and facts.details["kernel source"] in hosts.get("kernel source", "")
-        and all(facts.details[name] == hosts.get(name) for name in ("host system", "lab build"))
+        and facts.details.get("kernel source", "") in hosts.get("kernel source", "")
+        and all(facts.details.get(name) == hosts.get(name) for name in ("host system", "lab build"))
     )
 
 

@@ -56,13 +56,13 @@ def module_of(text: str, file_name: str) -> types.ModuleType:
     """Execute the text that the user was shown as a module. The file itself may have changed since."""
     name = "fabrepro_" + re.sub(r"\W", "_", file_name.removesuffix(".py"))
     module = sys.modules[name] = types.ModuleType(name)
-    with blamed(file_name):
+    with errors_in_user_code(file_name):
         exec(compile(text, file_name, "exec", dont_inherit=True), vars(module))
     return module
 
 
 @contextmanager
-def blamed(file_name: str = ANALYSIS) -> Iterator[None]:
+def errors_in_user_code(file_name: str = ANALYSIS) -> Iterator[None]:
     """Report an exception in the study's own code as bad input, at the line of that code."""
     try:
         yield

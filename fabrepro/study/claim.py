@@ -209,7 +209,7 @@ class Test(Model):
     expect: Annotated[
         tuple[Bound, ...],
         PlainValidator(_bounds),
-        PlainSerializer(lambda bounds: words(bounds)),
+        PlainSerializer(lambda bounds: describe_expectation(bounds)),
         Written(_EXPECTATION),
     ]
     """Says what the measure should be: `">= 5"`, `0.9 to 1.1`, `40 ± 5%`, or one value if deterministic."""
@@ -279,7 +279,7 @@ class Claim(Model):
         return handler({key: value for key, value in data.items() if key in claim_keys} | {"tests": [test]})
 
 
-def words(bounds: tuple[Bound, ...]) -> str:
+def describe_expectation(bounds: tuple[Bound, ...]) -> str:
     """Describe an expectation, as in "≥ 5" or "0.9 to 1.1"."""
     if is_exact(bounds):
         return f"exactly {show(bounds[0].threshold.value, bounds[0].threshold.kind, 15)}"
@@ -305,7 +305,7 @@ def describe_measure(measure: Measure) -> str:
     }[measure.kind]
 
 
-def describe(test: Test) -> str:
+def describe_test(test: Test) -> str:
     """Describe the whole test in one line. Records keep it, to tell later whether a claim was edited."""
     if test.share == "median":
         cells = "the median cell"
@@ -313,4 +313,4 @@ def describe(test: Test) -> str:
         cells = "all cells" if test.share == 1 else f"{100 * test.share:g}% of cells"
     where = f" where {test.where.text}" if test.where else ""
     runs = ", the same in every run" if test.deterministic else ""
-    return f"{describe_measure(test.measure)} is {words(test.expect)} in {cells}{where}{runs}"
+    return f"{describe_measure(test.measure)} is {describe_expectation(test.expect)} in {cells}{where}{runs}"

@@ -148,7 +148,7 @@ def spell(value: Value) -> str:
     return show(value.value, value.kind, 15).replace(" ", "").replace("/s", "").replace("BDP", "bdp")
 
 
-def about(seconds: float) -> str:
+def rough_duration(seconds: float) -> str:
     """Format a duration roughly, in seconds, minutes or hours."""
     if seconds < 100:
         return f"{max(seconds, 1):.0f} s"

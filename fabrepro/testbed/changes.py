@@ -24,7 +24,7 @@ def completed(topology: Topology, settings: Shaping) -> Topology:
     ecn = {ECN: "1", f"{ECN}_fallback": "0"} if settings.ecn else {ECN: "0"}
     sysctls = tuple((node, name, value) for node in topology.ends for name, value in ecn.items())
     topology = replace(topology, sysctls=sysctls)
-    if not topology.narrow_ports:
+    if not topology.bottleneck_ports:
         return topology
     events = tuple(_events(settings))
     topology = replace(topology, back=settings.back, events=events, keeps_offload=settings.offload == "on")
@@ -41,11 +41,11 @@ def completed(topology: Topology, settings: Shaping) -> Topology:
 def with_way_back(topology: Topology) -> Topology:
     """Return the topology with a bottleneck and loss for what the receivers send."""
     back = topology.back
-    if not back or any(port.is_back for port in topology.narrow_ports):
+    if not back or any(port.is_back for port in topology.bottleneck_ports):
         return topology
     has_later_loss = any(event.loss_fraction for event in topology.events)
     changed = {}
-    for forward in topology.narrow_ports:
+    for forward in topology.bottleneck_ports:
         port = _facing_back(forward, topology)
         netem = on_way_back(port.netem, forward.netem, has_later_loss)
         changed[port] = replace(port, netem=netem, bottleneck=back, is_back=True)
@@ -58,12 +58,12 @@ def with_way_back(topology: Topology) -> Topology:
 
 def packet_by_packet(topology: Topology) -> Topology:
     """Turn offload off, since its bursts pass a bottleneck at once and delay whatever is behind them."""
-    if topology.narrow_ports and not topology.keeps_offload:
+    if topology.bottleneck_ports and not topology.keeps_offload:
         return replace(topology, offload=False)
     return topology
 
 
-def stages(topology: Topology) -> list[Topology]:
+def network_states(topology: Topology) -> list[Topology]:
     """Return the states of the network: as it begins, and after each event."""
     return [topology, *(_after(topology, event) for event in topology.events)]
 
@@ -95,7 +95,7 @@ def time_to_send_s(topology: Topology, is_back: bool, from_s: float, size_bytes:
 
 def why_too_short(topology: Topology) -> str:
     """Return why an RTT is too short for the jitter and the real path's own delay, or "" if none is."""
-    has_jitter = any(port.netem and port.netem.jitter_s for port in topology.narrow_ports)
+    has_jitter = any(port.netem and port.netem.jitter_s for port in topology.bottleneck_ports)
     change_s = min([0, *(event.more_rtt_s for event in topology.events)])
     if not (has_jitter or change_s):
         return ""
@@ -118,7 +118,7 @@ def _with_netem(topology: Topology, netem: Netem) -> Topology:
             bottlenecks = [port for port in ports_along(path, topology) if port.bottleneck]
             rtts_s[path.sender] = (path.rtt_s or 0) - netem.delay_s * len(bottlenecks)
         topology = with_rtts(topology, rtts_s).with_paths(topology.paths)
-    return topology.with_ports({port: replace(port, netem=netem) for port in topology.narrow_ports})
+    return topology.with_ports({port: replace(port, netem=netem) for port in topology.bottleneck_ports})
 
 
 def _events(settings: Shaping) -> Iterator[Event]:
@@ -138,7 +138,7 @@ def _events(settings: Shaping) -> Iterator[Event]:
 
 def _after(topology: Topology, event: Event) -> Topology:
     ports = {}
-    for port in topology.narrow_ports:
+    for port in topology.bottleneck_ports:
         netem = port.netem and replace(port.netem, loss_fraction=event.loss_fraction)
         ports[port] = replace(port, bottleneck=event.shaper(port.is_back), netem=netem)
     rtts = {path.sender: (path.rtt_s or 0) + event.more_rtt_s for path in topology.paths if event.more_rtt_s}

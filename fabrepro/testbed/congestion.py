@@ -33,7 +33,7 @@ OTHERS = "*"
 ANY = KNOWN | {OTHERS}
 
 # This is what probe.py printed: the contents of FILES, the timer tick, and how each BBR starts.
-Evidence = Mapping[str, str]
+ProbeResults = Mapping[str, str]
 
 
 def probe(python: str) -> tuple[str, ...]:
@@ -41,7 +41,7 @@ def probe(python: str) -> tuple[str, ...]:
     return python, "-I", "-S", "-c", Path(__file__).with_name("probe.py").read_text(), *FILES
 
 
-def declared(probed: Evidence) -> dict[str, str]:
+def declared(probed: ProbeResults) -> dict[str, str]:
     """Return the kernel's name for each algorithm by a study's name for it, as the kernel declares them."""
     names = {name: name for name in probed.get(_AVAILABLE, "").split()}
     if names.pop("bbr", None):
@@ -50,7 +50,7 @@ def declared(probed: Evidence) -> dict[str, str]:
     return names
 
 
-def merged(first: Evidence, others: Iterable[Evidence]) -> Evidence:
+def merged(first: ProbeResults, others: Iterable[ProbeResults]) -> ProbeResults:
     """Return the first kernel's results, with the other kernels' algorithms added, except for BBRs."""
     names = first.get(_AVAILABLE, "").split()
     for other in others:
@@ -58,12 +58,12 @@ def merged(first: Evidence, others: Iterable[Evidence]) -> Evidence:
     return {**first, _AVAILABLE: " ".join(dict.fromkeys(names))}
 
 
-def confirmed(probed: Evidence) -> dict[str, str]:
+def confirmed(probed: ProbeResults) -> dict[str, str]:
     """Return the declared algorithms, without any BBR that does not behave as the version it declares."""
     return {name: listed for name, listed in declared(probed).items() if not _doubt(name, listed, probed)}
 
 
-def why_not(probed: Evidence) -> dict[str, str]:
+def why_not(probed: ProbeResults) -> dict[str, str]:
     """Return why the kernel's BBR cannot be used as a version, by the name of that version."""
     names = declared(probed)
     kernel = f"On Linux {probed.get(RELEASE)}"
@@ -78,7 +78,7 @@ def why_not(probed: Evidence) -> dict[str, str]:
     return reasons
 
 
-def describe(probed: Evidence) -> str:
+def describe(probed: ProbeResults) -> str:
     """Explain how the version of each BBR was identified."""
     return "; ".join(
         f"{name} is '{listed}', which {_declaration(listed, probed)} and {_behaviour(listed, probed)}"
@@ -87,7 +87,7 @@ def describe(probed: Evidence) -> str:
     )
 
 
-def _doubt(name: str, kernel_name: str, probed: Evidence) -> str:
+def _doubt(name: str, kernel_name: str, probed: ProbeResults) -> str:
     """Return why a BBR may not be the version that it declares, or "" if there is no doubt."""
     if not name.startswith("bbr"):
         return ""
@@ -99,18 +99,18 @@ def _doubt(name: str, kernel_name: str, probed: Evidence) -> str:
     return ""
 
 
-def _start_up(kernel_name: str, probed: Evidence) -> tuple[int, ...]:
+def _start_up(kernel_name: str, probed: ProbeResults) -> tuple[int, ...]:
     """Return a BBR's pacing gain, window gain and size of state, or nothing if the probe saw none."""
     return tuple(map(int, probed.get(f"start-up of {kernel_name}", "").split()))
 
 
-def _declaration(kernel_name: str, probed: Evidence) -> str:
+def _declaration(kernel_name: str, probed: ProbeResults) -> str:
     if kernel_name != "bbr":
         return "has the version in its name"
     return f"declares version {probed[_BBR_VERSION]}" if _BBR_VERSION in probed else "declares no version"
 
 
-def _behaviour(kernel_name: str, probed: Evidence) -> str:
+def _behaviour(kernel_name: str, probed: ProbeResults) -> str:
     if not (gains := _start_up(kernel_name, probed)):
         return "could not be watched as it starts"
     like = " and ".join(f"v{name[3:]}" for name, known in _GAINS.items() if known == gains[:2])

@@ -180,7 +180,7 @@ class Wiring:
 class Facts:
     """What was found on the machines. It is recorded, and never part of a run's key."""
 
-    evidence: congestion.Evidence
+    evidence: congestion.ProbeResults
     tools: Mapping[str, str]
     details: Mapping[str, str]
     site: str = ""

@@ -12,7 +12,7 @@ from typing import Any
 
 from fabrepro.study.units import show
 from fabrepro.testbed import congestion, shaping, watching
-from fabrepro.testbed.changes import stages
+from fabrepro.testbed.changes import network_states
 from fabrepro.testbed.job import Job, files_read, output_of, sysctl_path
 from fabrepro.testbed.netem import drop_faults, netem_faults
 from fabrepro.testbed.queues import queue_faults
@@ -26,7 +26,7 @@ _MAX_LATE_S = 0.5
 
 def network_faults(job: Job, folder: pathlib.Path) -> Iterator[str]:
     """Yield each way in which a run's queues, RTT, kernel or settings differed from the job's."""
-    states = stages(job.topology)
+    states = network_states(job.topology)
     for node in shaped_nodes(job.topology):
         listed = {name: output_of(folder, name) for name in queue_listings(job.topology, node)}
         yield from _queue_faults(states[-1], node, listed)

@@ -14,7 +14,7 @@ from pydantic import BaseModel, ValidationError
 
 from fabrepro.study.units import show
 from fabrepro.testbed import watching
-from fabrepro.testbed.changes import stages, why_too_short
+from fabrepro.testbed.changes import network_states, why_too_short
 from fabrepro.testbed.graph import ports_along, within
 from fabrepro.testbed.job import Command, Job, Wiring, output_of
 from fabrepro.testbed.readback import is_same_rtt
@@ -111,12 +111,12 @@ def why_impossible(topology: Topology, wiring: Wiring) -> str:
             base = show(base_s, "time", 3)
             return f"the study asks for an RTT of {show(path.rtt_s, 'time')}, and the path's own is {base}"
         # Above their capacity, the machines would be the bottleneck, and the study's buffer would never fill.
-        if path.bottleneck and path.most_bps * _PAYLOAD_SHARE > wiring.capacity_bps:
-            rate, capacity = show(path.most_bps, "rate"), show(wiring.capacity_bps, "rate", 3)
+        if path.bottleneck and path.max_rate_bps * _PAYLOAD_SHARE > wiring.capacity_bps:
+            rate, capacity = show(path.max_rate_bps, "rate"), show(wiring.capacity_bps, "rate", 3)
             return f"the study asks for {rate}, and the unshaped path carries {capacity}"
     if cause := _why_out_of_reach(topology) or _why_missized(topology, wiring):
         return cause
-    return why_too_short(fitted(topology, wiring)) if topology.narrow_ports else ""
+    return why_too_short(fitted(topology, wiring)) if topology.bottleneck_ports else ""
 
 
 def watch_strain(topology: Topology, for_s: float) -> Iterator[watching.StepAt]:
@@ -126,7 +126,7 @@ def watch_strain(topology: Topology, for_s: float) -> Iterator[watching.StepAt]:
         devices = [port.name for port in topology.ports(node) if port.bottleneck]
         return lambda after_s: watching.on_node(_step(node), node, "strain", after_s, for_s, *devices)
 
-    if topology.is_real and topology.narrow_ports:
+    if topology.is_real and topology.bottleneck_ports:
         yield from (on(node.name) for node in topology.nodes)
 
 
@@ -143,7 +143,7 @@ def strain_faults(job: Job, folder: pathlib.Path) -> Iterator[str]:
         except ValidationError:
             yield f"the load of {node} was not read back"
     used = []
-    for port in (port for port in job.topology.narrow_ports if port.node in strains):
+    for port in (port for port in job.topology.bottleneck_ports if port.node in strains):
         samples = strains[port.node].queues.get(port.name, [])
         yield from _shaper_faults(port, samples, _rates_bps(job.topology, port, samples))
         inner = [sample for sample in samples if _SLACK_S <= sample.time_s <= samples[-1].time_s - _SLACK_S]
@@ -164,7 +164,7 @@ def _why_missized(topology: Topology, wiring: Wiring) -> str:
     frame_bytes = wiring.mtu_bytes + ETHERNET_BYTES
     if topology.mtu_bytes or not wiring.mtu_bytes or math.isclose(frame_bytes, FRAME_BYTES, rel_tol=0.05):
         return ""
-    for bottleneck in filter(None, (port.bottleneck for port in topology.narrow_ports)):
+    for bottleneck in filter(None, (port.bottleneck for port in topology.bottleneck_ports)):
         if bottleneck.queue not in _COUNTS_BYTES or bottleneck.buffer_bytes < frame_bytes:
             cause = f"the study's queue is sized for an MTU of 1500, and the hosts have {wiring.mtu_bytes}"
             return f"{cause}. Give the topology an `mtu`"
@@ -238,7 +238,7 @@ def _could_send(samples: Sequence[_QueueSample], rates_bps: Sequence[float]) -> 
 
 def _rates_bps(topology: Topology, port: Port, samples: Sequence[_QueueSample]) -> list[float]:
     """Return the port's rate between each two samples. Near an event, that is the lower of the two."""
-    ports = (other for state in stages(topology) for other in state.ports(port.node))
+    ports = (other for state in network_states(topology) for other in state.ports(port.node))
     shapers = [other.bottleneck for other in ports if other.name == port.name]
     edges = [-math.inf, *(event.at_s for event in topology.events), math.inf]
     spans = [

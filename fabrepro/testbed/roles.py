@@ -206,6 +206,6 @@ def _times(topology: Topology) -> Iterator[tuple[str, float]]:
     for _, name, value in topology.sysctls:
         if name in _ROUNDED_SYSCTLS and value.isdecimal():
             yield name, int(value) / 1e6
-    for port in topology.narrow_ports:
+    for port in topology.bottleneck_ports:
         if port.bottleneck and (period_s := dict(port.bottleneck.options).get("tupdate")):
             yield "tupdate", period_s

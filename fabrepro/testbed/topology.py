@@ -99,7 +99,7 @@ class Path:
         return self.bottleneck.rate_bps if self.bottleneck else self.capacity_bps
 
     @property
-    def most_bps(self) -> float:
+    def max_rate_bps(self) -> float:
         """Return the highest rate that the path has at any time, in either direction."""
         return max(self.rate_bps, self.peak_rate_bps)
 
@@ -107,7 +107,7 @@ class Path:
     def pipe_bytes(self) -> int:
         """Return the BDP plus the buffer. A real path's own buffer is assumed to be one more BDP."""
         rtt_s = (self.rtt_s or self.base_rtt_s) + self.more_rtt_s
-        bdp = self.most_bps * rtt_s / 8
+        bdp = self.max_rate_bps * rtt_s / 8
         return round(bdp + (self.bottleneck.buffer_bytes if self.bottleneck else bdp))
 
 
@@ -197,11 +197,11 @@ class Topology:
     @property
     def sources(self) -> list[str]:
         """Return the nodes that may send data. These include the receivers if the way back is shaped."""
-        is_two_way = any(port.is_back for port in self.narrow_ports)
+        is_two_way = any(port.is_back for port in self.bottleneck_ports)
         return self.ends if is_two_way else [path.sender for path in self.paths]
 
     @property
-    def narrow_ports(self) -> list[Port]:
+    def bottleneck_ports(self) -> list[Port]:
         """Return the ports that have a bottleneck."""
         return [port for link in self.links for port in link if port.bottleneck]
 

@@ -12,7 +12,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from fabrepro.testbed import shaping
-from fabrepro.testbed.changes import stages
+from fabrepro.testbed.changes import network_states
 from fabrepro.testbed.graph import ports_along
 from fabrepro.testbed.job import PYTHON, Command, output_of
 from fabrepro.testbed.topology import Port, Topology
@@ -82,7 +82,7 @@ def carry_out_events(topology: Topology) -> Iterator[StepAt]:
 
     A message to the node would wait in the very queue that it is to change.
     """
-    states = stages(topology)
+    states = network_states(topology)
 
     def change(node: str) -> StepAt:
         batches = (shaping.changes(before, after, node) for before, after in pairwise(states))

@@ -42,7 +42,7 @@ class _Command(job_builder.SharedWorkload):
 
     def metrics(self, written: Mapping[str, Any]) -> list[Metric]:
         """Return the commands' metrics, and those of the ping probe and the queue."""
-        over_time = [*path.of_the_ping(written), *path.OF_THE_QUEUE]
+        over_time = [*path.ping_metrics(written), *path.QUEUE_METRICS]
         idle = Metric("ping_rtt", "time", "RTT of the idle path")
         return [*commands.metrics(written), idle, *over_time, *path.in_phases(written, over_time)]
 
@@ -53,7 +53,7 @@ class _Command(job_builder.SharedWorkload):
     def cost(self, settings: SharedSettings, topology: Topology) -> Cost:
         """Estimate the cost of the commands and probes, and of the files that are read back."""
         beside = job_builder.cost_beside(settings, topology)
-        disk = 20_000 * len(topology.nodes) + 250 * len(topology.narrow_ports) * round(settings.duration)
+        disk = 20_000 * len(topology.nodes) + 250 * len(topology.bottleneck_ports) * round(settings.duration)
         return replace(beside, disk_bytes=beside.disk_bytes + disk)
 
     def job(self, key: str, seed: int, settings: SharedSettings, topology: Topology, facts: Facts) -> Job:

@@ -58,7 +58,7 @@ def measure(record: Path, work: Path) -> Iterator[Result]:
 def _build(work: Path) -> Path:
     # The package has no program of its own, so look for one of its headers.
     if not Path("/usr/include/ns3/tcp-bbr.h").exists():
-        host.install_named(["libns3-dev", "g++"])
+        host.install_packages(["libns3-dev", "g++"])
     source, libraries = Path(__file__).with_name("line.cc"), [f"-lns3-{module}" for module in _MODULES]
     subprocess.run(["g++", "-std=c++17", "-O2", "-o", work / "line", source, *libraries], check=True)
     return work / "line"

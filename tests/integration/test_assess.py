@@ -13,7 +13,7 @@ from fabrepro.record.assessment import Worded
 from fabrepro.record.contents import Contents, read_contents
 from fabrepro.record.manifest import replanned, wording
 from fabrepro.record.store import Record
-from fabrepro.report.llm_text_check import VerdictFacts, fault_in
+from fabrepro.report.llm_text_check import VerdictFacts, why_rejected
 from fabrepro.run.kinds import judge, stored_plan
 from fabrepro.study.analysis import run
 
@@ -31,7 +31,7 @@ DOMAINS = load_domains()
 
 
 def fault(sentence, verdict="supported", facts=FACTS):
-    return fault_in(Worded(verdict=verdict, sentence=sentence, evidence=facts.id), facts)
+    return why_rejected(Worded(verdict=verdict, sentence=sentence, evidence=facts.id), facts)
 
 
 @pytest.mark.parametrize(
@@ -76,7 +76,7 @@ def test_a_flipped_or_stale_verdict_is_set_aside():
     assert "verdict" in fault(GOOD, "not supported")
     refuted = replace(FACTS, verdict="not supported")
     assert fault("It is not supported, and the evidence supports it.", refuted.verdict, refuted)
-    assert "changed" in fault_in(Worded(verdict="supported", sentence=GOOD, evidence=refuted.id), FACTS)
+    assert "changed" in why_rejected(Worded(verdict="supported", sentence=GOOD, evidence=refuted.id), FACTS)
 
 
 def test_no_bad_reply_reaches_the_report_and_a_person_may_disagree(record, model):

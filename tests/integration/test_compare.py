@@ -12,8 +12,9 @@ from click.testing import CliRunner
 from scipy.stats import ttest_ind
 from support import HOSTILE, LOSS_STUDY, fabrepro, opened, rows
 
-from fabrepro.cli.records import compare, write_comparison
+from fabrepro.cli.records import compare, show_comparison
 from fabrepro.compare.cells import _show_difference
+from fabrepro.compare.command import write_comparison
 from fabrepro.compare.differences import Samples, difference_interval, differences
 from fabrepro.core.errors import BadInput
 from fabrepro.record.store import writing
@@ -57,7 +58,7 @@ def runs_of(record, **values):
 
 
 def compared(out, *folders):
-    write_comparison(folders, out, False)
+    show_comparison(write_comparison(folders, out, False), out)
     return (out / "report.md").read_text()
 
 

@@ -63,7 +63,7 @@ def test_a_swapped_figure_and_an_edited_table_are_named_whatever_the_stamp_says(
 
 def test_under_reworded_code_the_wording_is_unchecked_and_all_else_is_checked(record, monkeypatch):
     monkeypatch.setattr(derived_files, "code_digest", lambda: "later")
-    monkeypatch.setattr(summary, "evidence_of_sweep", lambda findings: "Other words.")
+    monkeypatch.setattr(summary, "describe_runs", lambda findings: "Other words.")
     output = run("verify", record)
     assert re.search("NOT CHECKED +The report's wording", output) and "DIFFERS" not in output
     assert "Verified: the numbers and verdicts." in output

@@ -22,7 +22,7 @@ from fabrepro.assistant.drafting.text import read_text
 from fabrepro.assistant.phrases import amounts_in, factor_in
 from fabrepro.assistant.providers import provider
 from fabrepro.core.errors import BadInput
-from fabrepro.study.claim import describe
+from fabrepro.study.claim import describe_test
 from fabrepro.study.units import parse_value
 
 DOMAINS = load_domains()
@@ -214,7 +214,7 @@ def test_a_study_has_the_keys_that_were_asked_for_and_no_others(text, topology, 
 def test_a_claim_on_the_path_is_exact_or_left_to_the_reviewer(text, statement, test, model):
     model.script["answers"] = [{"statement": statement}]
     made = drafted(text)
-    assert [describe(claim.tests[0]) for claim in made.source.study.claims] == ([test] if test else [])
+    assert [describe_test(claim.tests[0]) for claim in made.source.study.claims] == ([test] if test else [])
     assert test or made.open_questions[0].startswith("No claim")
 
 

@@ -82,7 +82,7 @@ def test_the_quick_profile_ends_in_a_report(tmp_path):
     assert float(two["efficiency_fraction"]) == pytest.approx(efficiency, abs=1e-5)
     assert float(two["speedup"]) == pytest.approx(2 * efficiency, abs=1e-5)
     assert [claim["tested"] for claim in verdicts(record)["claims"]] == [True, False, False, True]
-    assert "Overall: inconclusive" in done.stdout and "Unfinished" not in done.stderr
+    assert "Overall: inconclusive" in done.stdout and "still not valid" not in done.stderr
     assert {f"strong-{name}.png" for name in ("speedup", "efficiency", "communication", "breakdown")} <= {
         path.name for path in (record / "figures").iterdir()
     }

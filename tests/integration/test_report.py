@@ -95,7 +95,7 @@ def test_the_command_in_a_reason_adds_repeats_to_the_failing_cells(record):
     fabrepro(*shlex.split(command), cwd=record.parent)
     added = {(r["cc"], r["loss_fraction"]) for r in rows(record / "runs.csv") if int(r["repeat"]) > 3}
     assert added == {("cubic", "0.02")}
-    assert "Unfinished" not in (record / "report.md").read_text()
+    assert verdicts(record)["complete"]
 
 
 def test_edited_added_and_removed_claims_are_marked_and_rerun_nothing(record):

@@ -11,6 +11,7 @@ from support import ROOT, SHARED, UPSTREAM, fabrepro, needs_snakemake, rows, ver
 from fabrepro.core.environment import cache
 from fabrepro.pipelines.kind import _take_inventory
 from fabrepro.pipelines.verdicts import Results, judge_claim
+from fabrepro.plan.plan import Selection
 from fabrepro.study.load import load
 
 NAME = "genomics-proteostasis"
@@ -20,7 +21,7 @@ needs_data = pytest.mark.skipif(not UPSTREAM.is_dir(), reason="the authors' data
 
 
 def planned(profile=None):
-    return _take_inventory(load(NAME), (profile, None, 1, None), fetch=False)[0]
+    return _take_inventory(load(NAME), Selection(profile), fetch=False)
 
 
 @needs_snakemake

@@ -61,5 +61,5 @@ def test_without_apt_the_kernel_source_is_the_verified_release(server, tmp_path,
 
 def test_an_option_that_kconfig_dropped_is_noticed():
     config = (build.kernel_folder() / "config").read_text()
-    assert build.options_lost(config) == []
-    assert build.options_lost(config.replace("CONFIG_NET_SCH_NETEM=y", "")) == ["CONFIG_NET_SCH_NETEM=y"]
+    assert build.missing_options(config) == []
+    assert build.missing_options(config.replace("CONFIG_NET_SCH_NETEM=y", "")) == ["CONFIG_NET_SCH_NETEM=y"]

@@ -7,8 +7,8 @@ from contextlib import suppress
 import pytest
 from click.testing import CliRunner
 
-from fabrepro.cli.tables import import_table
-from fabrepro.compare import build, comparison, pairs
+from fabrepro.cli.records import import_table
+from fabrepro.compare import build, comparison, matching
 from fabrepro.core.errors import BadInput
 from fabrepro.plan.plan import make_plan
 from fabrepro.record import contents
@@ -58,12 +58,12 @@ def test_rows_and_credit_change_together(tmp_path, monkeypatch, writes, is_kille
     with monkeypatch.context() as patch, suppress(OSError):
         patch.setattr(Record, "write", until_full)
         if is_killed:
-            patch.setattr(contents, "settle", lambda record: None)
+            patch.setattr(contents, "finish_import", lambda record: None)
         commit(tmp_path, NEW, "second")
     expected = ("first", 40e6) if writes < 2 else ("second", 20e6)
     assert held(tmp_path) == expected
     with writing(tmp_path) as record:
-        contents.settle(record)
+        contents.finish_import(record)
     assert held(tmp_path) == expected and not list(tmp_path.glob(".table*"))
 
 
@@ -98,7 +98,9 @@ def test_another_study_or_table_does_not_replace_a_record(tmp_path, name, study,
 
 def compared(tmp_path, study, *tables):
     folders = [commit(tmp_path / str(n), table, study=study) for n, table in enumerate(tables)]
-    return comparison.compare(pairs.judge(folders, pairs.read_manifests(folders), lambda *_: {}))
+    return comparison.compare(
+        matching.judge_records(folders, matching.read_manifests(folders), lambda *_: {})
+    )
 
 
 @pytest.mark.parametrize(("study", "repeats"), [(STUDY + CLAIM, 5), (STUDY + CLAIM, 1), (STUDY, 1)])
@@ -115,7 +117,7 @@ def test_a_comparison_leads_with_the_largest_difference(tmp_path, study, repeats
         " B has 30 times lower goodput than A at rtt 90 ms (1.5 Mbit/s against 45"
     )
     assert "none of" not in build.headline(found)
-    sizes = [row[2] for row in comparison.table(found.gaps).rows]
+    sizes = [row[2] for row in comparison.gaps_table(found.gaps).rows]
     assert sizes == ["B is 30 times lower than A", "B is 2.2 times higher than A"]
 
 
@@ -136,6 +138,6 @@ def test_a_cell_is_shared_whatever_else_its_study_sweeps(tmp_path):
     table = OLD.replace("10,", "90,")
     # The small buffer at 10 ms turns offload off for the whole of the wider sweep.
     folders = [commit(tmp_path / str(n), table, study=study) for n, study in enumerate((STUDY, alone))]
-    entries = pairs.judge(folders, pairs.read_manifests(folders), lambda *_: {})
+    entries = matching.judge_records(folders, matching.read_manifests(folders), lambda *_: {})
     assert [entry.findings.runs[0].cell.topology.offload for entry in entries] == [False, True]
     assert comparison.compare(entries).share_cells

@@ -6,7 +6,7 @@ from functools import cache
 import pytest
 from support import plan_of
 
-from fabrepro.cli.tables import COLUMNS
+from fabrepro.cli.records import COLUMNS
 from fabrepro.core.errors import BadInput
 from fabrepro.core.table import as_csv
 from fabrepro.record import upgrade

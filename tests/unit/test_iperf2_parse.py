@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from fabrepro.cli.tables import parse
+from fabrepro.cli.records import parse
 from fabrepro.workloads.iperf3.parse import parse_output
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"

@@ -12,7 +12,7 @@ from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fabrepro.cli.tables import COLUMNS, LIMIT_MIB, parse
+from fabrepro.cli.records import COLUMNS, LIMIT_MIB, parse
 from fabrepro.core.errors import BadInput
 from fabrepro.workloads.iperf3.parse import parse_output
 

@@ -13,7 +13,7 @@ from fabrepro.plan.checks import measure_kind
 from fabrepro.plan.expand import Expansion
 from fabrepro.plan.plan import make_plan, run_key, run_seed
 from fabrepro.plan.scope import groups
-from fabrepro.study.claim import describe
+from fabrepro.study.claim import describe_test
 from fabrepro.study.load import from_text, load
 from fabrepro.testbed.congestion import KNOWN, MAINLINE
 
@@ -246,7 +246,7 @@ def test_plan_never_runs_analysis(tmp_path):
 
 
 def meaning(plan):
-    tests = [describe(test).lower() for claim in plan.source.study.claims for test in claim.tests]
+    tests = [describe_test(test).lower() for claim in plan.source.study.claims for test in claim.tests]
     return [(cell.id, cell.experiment, cell.columns) for cell in plan.chosen], plan.repeats, tests
 
 

@@ -14,7 +14,7 @@ from fabrepro.record.ledger import Ledger, checksums_in, install
 from fabrepro.record.store import Record, writing
 from fabrepro.run.kinds import stored_plan
 from fabrepro.run.resume import recover_manifest
-from fabrepro.sharing.export import evidence_files, stray_files
+from fabrepro.sharing.export import raw_files, stray_files
 
 
 @pytest.fixture
@@ -142,7 +142,7 @@ def test_notes_among_the_runs_are_no_evidence_and_all_raw_files_are(folder):
     notes = [listed / "notes.txt", unlisted / "mine.out", folder / "runs/ideas/a", folder / "runs/todo.md"]
     for file in notes:
         file.write_text("private")
-    found = evidence_files(record, stored_plan(record.manifest(), folder))
+    found = raw_files(record, stored_plan(record.manifest(), folder))
     assert found == raw
     named = [*notes[:2], folder / "runs/ideas", notes[3]]
     assert {folder / name for name in stray_files(record, found)} == set(named)

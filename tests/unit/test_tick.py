@@ -60,12 +60,12 @@ def test_a_tree_gets_the_tick_without_a_write_through_its_links(tmp_path):
     build.set_tick(tmp_path)
     assert (tmp_path / "arch/um/Kconfig").read_text().split()[4] == str(round(1 / roles.LAB_TICK_S))
     assert original.read_text().split()[4:] == ["100"]
-    assert "CONFIG_HZ=1000" in build.options_lost("CONFIG_HZ=100\n")
+    assert "CONFIG_HZ=1000" in build.missing_options("CONFIG_HZ=100\n")
 
 
 def test_an_option_that_older_trees_keep_as_a_number_is_off_when_it_is_0():
-    assert "CONFIG_BASE_SMALL=n" not in build.options_lost("CONFIG_BASE_SMALL=0\n")
-    assert "CONFIG_BASE_SMALL=n" in build.options_lost("CONFIG_BASE_SMALL=1\n")
+    assert "CONFIG_BASE_SMALL=n" not in build.missing_options("CONFIG_BASE_SMALL=0\n")
+    assert "CONFIG_BASE_SMALL=n" in build.missing_options("CONFIG_BASE_SMALL=1\n")
 
 
 def test_runs_with_the_present_tick_never_join_a_record_from_before_it(tmp_path):

@@ -10,7 +10,7 @@ from fabrepro.assistant.drafting.draft import Draft
 from fabrepro.assistant.drafting.text import Text
 from fabrepro.report.blocks import Block, Code, Heading, Items, Paragraph, Table, capital, to_markdown
 from fabrepro.report.sections.assessment import use_table
-from fabrepro.study.claim import describe
+from fabrepro.study.claim import describe_test
 from fabrepro.study.load import Source, Use, pipelines
 
 
@@ -94,7 +94,7 @@ def _claims(source: Source) -> Iterator[Block]:
     rows = [
         [
             claim.says,
-            "; ".join(map(describe, claim.tests)) or "untestable",
+            "; ".join(map(describe_test, claim.tests)) or "untestable",
             claim.basis,
             claim.cites or claim.second_hand,
         ]

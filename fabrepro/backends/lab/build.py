@@ -138,7 +138,7 @@ def ensure_built(tree: Tree | None = None) -> None:
     _build_once(kernel_folder(tree), partial(_build_kernel, tree))
 
 
-def options_lost(config: str) -> list[str]:
+def missing_options(config: str) -> list[str]:
     """List the options that the configuration lacks. Kconfig drops one silently if it cannot be met."""
     # An option that is off in newer trees may be the number 0 in older ones, as BASE_SMALL is.
     actual = {name: value for name, value in _options(config).items() if value != "0"}
@@ -250,7 +250,7 @@ def _build_kernel(user_tree: Tree | None, work: Path, built: Path) -> None:
             names = re.findall(r"(?m)^config (TCP_CONG_\w+)", kconfig)
             config.write(_OTHER_TREES.read_text() + "".join(f"CONFIG_{name}=y\n" for name in names))
     _run([*make, "olddefconfig"], tree)
-    lost = options_lost((tree / ".config").read_text())
+    lost = missing_options((tree / ".config").read_text())
     if lost := [option for option in lost if not (user_tree and _OPTIONAL.match(option))]:
         raise Failure(f"{origin} cannot be built with {', '.join(lost)}")
     interval_s = 0.1 if sys.stderr.isatty() else 30

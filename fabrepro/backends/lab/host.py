@@ -142,11 +142,11 @@ def require_programs(programs: Iterable[str], packages: _Packages = None) -> Non
 def install_programs(programs: Iterable[str], packages: _Packages = None) -> None:
     """Install the missing programs if the user may do that. Otherwise fail with the command to run."""
     missing = missing_programs(programs)
-    install_named(_package_names(missing, packages))
+    install_packages(_package_names(missing, packages))
     require_programs(missing, packages)
 
 
-def install_named(names: Sequence[str]) -> None:
+def install_packages(names: Sequence[str]) -> None:
     """Install Debian packages by name, if this machine has apt and the user may use it."""
     if names and find("apt-get") and (as_root := _as_root()) is not None:
         say(f"Installing {', '.join(names)}")

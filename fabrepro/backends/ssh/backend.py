@@ -46,7 +46,7 @@ class Ssh(Backend):
     @property
     def offers(self) -> frozenset[str]:
         """Return every congestion control, and GPUs if the user brings a build that can use them."""
-        return congestion.ANY.union([GPU] if kits.has_own_build(self.programs) else [])
+        return congestion.ANY.union([GPU] if kits.has_user_build(self.programs) else [])
 
     def require_support(self) -> None:
         """Raise Failure if a library or program that this back end needs is not installed."""

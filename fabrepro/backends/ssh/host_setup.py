@@ -201,7 +201,7 @@ def set_up_mpi(site: Site, software: Software, programs: Mapping[str, str]) -> i
                 "device": ports[0].name if ports else "",
                 "management": sorted(site.surveys[node].management),
                 "software": str(installed),
-                "programs": kits.paths(software, installed, programs),
+                "programs": kits.program_paths(software, installed, programs),
                 "asked": site.request.programs,
             }
             kits.write_mpi_kit(Path(folder, node), f"{HOME}/python", about)
@@ -224,7 +224,7 @@ def with_machines(site: Site, software: Software, facts: Facts, programs: Mappin
     argv = as_root([f"{_MPI_KIT}/{MPIRUN}", "--describe"])
     # A login script may have printed first.
     described = {node: run_with_openssh(host, argv).splitlines()[-1] for node, host in site.hosts.items()}
-    return kits.with_machines(software, facts, described, programs)
+    return kits.add_machine_facts(software, facts, described, programs)
 
 
 def set_up_pipeline(site: Site, workspace: Workspace, facts: Facts) -> Facts:
@@ -247,7 +247,7 @@ def set_up_pipeline(site: Site, workspace: Workspace, facts: Facts) -> Facts:
         }
         run_playbook("pipeline.yml", site.inventory, [host.name], variables)
     prepared = run_with_openssh(host, as_root([f"{HOME}/pipeline/{LAUNCHER}", "prepare"]))
-    return kits.with_workspace(facts, prepared, host.name)
+    return kits.add_workspace_facts(facts, prepared, host.name)
 
 
 def _require_another_release(site: Site, nodes: Sequence[str], setup: Setup) -> None:

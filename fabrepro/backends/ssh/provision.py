@@ -98,7 +98,7 @@ class Equipment:
     """This is what a host offers once it is provisioned."""
 
     tools: Mapping[str, str]
-    evidence: congestion.Evidence
+    evidence: congestion.ProbeResults
     lacking_queues: Sequence[str]
     # For each device, these give the offloads that are on, and whether somebody has set up a queue there.
     offloads: Mapping[str, Sequence[str]]

@@ -21,7 +21,7 @@ from fabrepro.core import environment
 from fabrepro.core.console import say
 from fabrepro.core.errors import BadInput, Failure, suggest
 from fabrepro.core.files import write_atomically
-from fabrepro.study.units import about
+from fabrepro.study.units import rough_duration
 
 HELD = ".held-ssh*.json"
 # Such a value is checked when it is read from a record, because Ansible would evaluate a template.
@@ -68,7 +68,7 @@ class HeldHosts:
         lines = [f"Runs finished on the hosts and not yet in the record: {len(self.uncollected(state))}."]
         if state["running"]:
             lines.append(
-                f"Running: {state['waiting']} runs to go, in about {about(state['waiting_s'])}."
+                f"Running: {state['waiting']} runs to go, in about {rough_duration(state['waiting_s'])}."
                 f" The present one began {state['running_for_s']:.0f} s ago."
             )
         elif state["stopped"] or state["waiting"]:

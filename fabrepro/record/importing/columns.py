@@ -13,7 +13,7 @@ from fabrepro.core.errors import BadInput, suggest
 from fabrepro.core.table import Table
 from fabrepro.plan.experiments import ORIGIN_COLUMNS, RUN_COLUMNS
 from fabrepro.record.importing import headings
-from fabrepro.record.importing.headings import ONE_WAY_DELAY, VERSION, Vocabulary, plain
+from fabrepro.record.importing.headings import ONE_WAY_DELAY, VERSION, Vocabulary, normalise_heading
 from fabrepro.record.manifest import Imported
 from fabrepro.study.fields import split_message
 from fabrepro.study.units import EXAMPLE, SUFFIX, Kind, Quantity
@@ -142,7 +142,7 @@ def ignore_option(heading: str) -> str:
 
 def recognised(text: str, known: Vocabulary, place: int = -1) -> Column | None:
     """Return the column that a heading names. It has no unit if the heading's is missing or ambiguous."""
-    if (name := plain(text)) in known:
+    if (name := normalise_heading(text)) in known:
         return Column(name, known[name], text, None, place)
     for kind, suffix in SUFFIX.items():
         stem = name.removesuffix(suffix)
@@ -169,7 +169,7 @@ def recognised(text: str, known: Vocabulary, place: int = -1) -> Column | None:
 
 def is_wanted(heading: str, known: Vocabulary, options: Imported) -> bool:
     """Return whether a field is a known heading, which suggests that its row is the header."""
-    if not plain(heading) or len(heading) > 120:
+    if not normalise_heading(heading) or len(heading) > 120:
         return False
     return is_mapped(heading, options) or bool(recognised(heading, known))
 
@@ -177,7 +177,7 @@ def is_wanted(heading: str, known: Vocabulary, options: Imported) -> bool:
 def is_mapped(heading: str, options: Imported) -> bool:
     """Return whether a --column option names this heading."""
     texts = (text for given in options.columns.values() for text in (given, given.rpartition(":")[0]))
-    return plain(heading) in map(plain, texts)
+    return normalise_heading(heading) in map(normalise_heading, texts)
 
 
 def given_by_options(table: Table, known: Vocabulary, options: Imported) -> list[Column]:
@@ -192,11 +192,11 @@ def given_by_options(table: Table, known: Vocabulary, options: Imported) -> list
 def open_places(table: Table, taken: Sequence[Column], options: Imported) -> list[int]:
     """Return the indices of the columns that are neither taken nor ignored."""
     places = {column.place for column in taken}
-    ignored = set(map(plain, options.ignored))
+    ignored = set(map(normalise_heading, options.ignored))
     return [
         place
         for place, heading in enumerate(table.header[1])
-        if heading and place not in places and plain(heading) not in ignored
+        if heading and place not in places and normalise_heading(heading) not in ignored
     ]
 
 
@@ -240,9 +240,9 @@ def _mapped(name: str, given: str, table: Table, known: Vocabulary) -> Column:
     """Return the column of the option `--column name=given`, where `given` is HEADING or HEADING:UNIT."""
     named = _named(name, known, "--column")
     line, texts = table.header
-    plains = list(map(plain, texts))
+    plains = list(map(normalise_heading, texts))
     heading, unit = given, named.unit
-    if plain(given) not in plains and ":" in given:
+    if normalise_heading(given) not in plains and ":" in given:
         heading, _, written = given.rpartition(":")
         try:
             unit = headings.read_unit(written)
@@ -254,10 +254,10 @@ def _mapped(name: str, given: str, table: Table, known: Vocabulary) -> Column:
         if unit.kind not in named.kinds:
             hint = f"Give {EXAMPLE[named.kinds[0]]}." if named.kinds else "Leave it out."
             raise BadInput(f"'{written}' is not a unit of {named.name}", hint, "--column")
-    if (matches := plains.count(plain(heading))) != 1:
+    if (matches := plains.count(normalise_heading(heading))) != 1:
         hint = "Rename one." if matches else suggest(heading, filter(None, texts[:40]))
         raise table.error(line, f"the table has {matches or 'no'} columns '{heading}'", hint)
-    place = plains.index(plain(heading))
+    place = plains.index(normalise_heading(heading))
     stated = headings.split(texts[place]).unit
     if not unit and stated and stated.kind in named.kinds:
         unit = stated

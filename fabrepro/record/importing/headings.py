@@ -122,7 +122,7 @@ class Heading:
             return None
 
 
-def plain(text: str) -> str:
+def normalise_heading(text: str) -> str:
     """Return the form in which an option's heading is looked up."""
     return re.sub(r"[\s-]+", "_", text.lower().strip("# "))
 

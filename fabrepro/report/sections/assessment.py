@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from fabrepro.claims.findings import Findings, Judged
+from fabrepro.claims.findings import Findings, JudgedClaim
 from fabrepro.core.text import one_line
 from fabrepro.record.assessment import Opinion, Worded
 from fabrepro.report.blocks import Badge, Block, Heading, Paragraph, Table, aside, without_empty_columns
-from fabrepro.report.llm_text_check import DOUBTS, VERDICTS, VerdictFacts, facts_of, fault_in
+from fabrepro.report.llm_text_check import DOUBTS, VERDICTS, VerdictFacts, facts_of, why_rejected
 from fabrepro.report.sections.summary import badge
 from fabrepro.study.load import Use
 
@@ -61,14 +61,14 @@ def _total(values: Sequence[float | None], form: str) -> str:
     return "unknown" if None in values else form.format(sum(filter(None, values)))
 
 
-def _conclusion(judged: Judged, findings: Findings) -> list[str | Badge]:
+def _conclusion(judged: JudgedClaim, findings: Findings) -> list[str | Badge]:
     """Return a claim's row, with the model's sentence if it passes the check, and otherwise one from code."""
     claim_id = judged.result.claim.id
     facts = facts_of(judged, findings)
     worded = findings.assessment.worded.get(claim_id)
     if not worded:
         sentence, author = facts.plain, ""
-    elif fault := fault_in(worded, facts):
+    elif fault := why_rejected(worded, facts):
         sentence, author = facts.plain, f"code; the model's wording was set aside, because {fault}"
     else:
         sentence, author = one_line(worded.sentence), "the model"

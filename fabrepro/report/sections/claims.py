@@ -6,18 +6,18 @@ import math
 from collections.abc import Iterator, Sequence
 
 from fabrepro.claims.decide import CellDecision
-from fabrepro.claims.findings import Findings, Judged
+from fabrepro.claims.findings import Findings, JudgedClaim
 from fabrepro.claims.intervals import RANGE, Sample, sample_interval
-from fabrepro.claims.reasons import distinguishing, show_interval, turning_cell
+from fabrepro.claims.reasons import deciding_cell, distinguishing, show_interval
 from fabrepro.claims.verdicts import TestResult
 from fabrepro.core.text import count, join
 from fabrepro.plan.cell import label
 from fabrepro.report import plot_claim
-from fabrepro.report.blocks import Badge, Block, Code, Folded, Heading, Paragraph, Table, table
+from fabrepro.report.blocks import Badge, Block, Code, Folded, Heading, Paragraph, Table, truncated_table
 from fabrepro.report.figures import Gallery
 from fabrepro.report.plot_claim import Side
 from fabrepro.report.sections.summary import anchor
-from fabrepro.study.claim import Test, describe
+from fabrepro.study.claim import Test, describe_test
 from fabrepro.study.units import show
 
 # `fabrepro verify` finds the tables of a stored report by this heading.
@@ -40,7 +40,7 @@ def blocks(findings: Findings, gallery: Gallery) -> Iterator[Block]:
             yield from _test_blocks(findings, judged, index, gallery)
 
 
-def opening(number: int, judged: Judged) -> Iterator[Block]:
+def opening(number: int, judged: JudgedClaim) -> Iterator[Block]:
     """Yield a claim's heading, its verdict with the reason, and where its threshold comes from."""
     claim = judged.result.claim
     yield Heading(3, f"Claim {number}: {claim.says}", anchor(judged))
@@ -57,13 +57,13 @@ def opening(number: int, judged: Judged) -> Iterator[Block]:
         yield Paragraph(join([_BASIS[claim.basis], claim.because, citation]), "Threshold.")
 
 
-def tables(findings: Findings, judged: Judged) -> list[Table]:
+def tables(findings: Findings, judged: JudgedClaim) -> list[Table]:
     """Return the table of verdicts for each of the claim's tests that has data."""
     by_test = (_sides(findings, judged, index) for index in range(len(judged.result.tests)))
     return [_verdict_table(sides) for sides in by_test if sides]
 
 
-def _sides(findings: Findings, judged: Judged, index: int) -> list[Side]:
+def _sides(findings: Findings, judged: JudgedClaim, index: int) -> list[Side]:
     """Return a test's results on the record's runs and on the published data, where there are any."""
     sides = [Side(findings.provenance, findings.origin, judged.result.tests[index], findings.measured)]
     if judged.published:
@@ -79,12 +79,12 @@ def _verdict_table(sides: Sequence[Side]) -> Table:
     return Table(header, [[side.title, side.result.verdict, *_numbers(side.result)] for side in sides])
 
 
-def _test_blocks(findings: Findings, judged: Judged, index: int, gallery: Gallery) -> Iterator[Block]:
+def _test_blocks(findings: Findings, judged: JudgedClaim, index: int, gallery: Gallery) -> Iterator[Block]:
     """Yield one test of a claim in words and, if it has data, its figure and tables."""
     ours = judged.result.tests[index]
     theirs = judged.published.tests[index] if judged.published else None
     number = str(index + 1) if len(judged.result.tests) > 1 else ""
-    yield Paragraph(f"{describe(ours.test)}.", f"{join(['Test', number])}.")
+    yield Paragraph(f"{describe_test(ours.test)}.", f"{join(['Test', number])}.")
     if not (sides := _sides(findings, judged, index)):
         return
     picture = gallery.add(join([anchor(judged), number], "-"), plot_claim.draw(sides, findings.plan))
@@ -120,7 +120,7 @@ def _numbers(result: TestResult) -> list[str]:
     if sign_test := result.decision.sign_test:
         open_cells = len(findings) - sign_test.meeting - sign_test.failing
         tally = [f"{sign_test.meeting} (by their runs alone)", str(open_cells), str(sign_test.failing)]
-    return [show_interval(result.decision.interval, result.kind), turning_cell(result), *tally]
+    return [show_interval(result.decision.interval, result.kind), deciding_cell(result), *tally]
 
 
 def _finding(cell: CellDecision, test: Test) -> str:
@@ -164,6 +164,8 @@ def _cell_tables(ours: TestResult, theirs: TestResult | None, origin: str, file:
         if ours.decision.finding == "meets":
             text += " The claim allows for this many."
         yield Paragraph(text, "Cells that disagree.")
-        yield from table(header, sorted(disagreeing, key=lambda row: row[1]), _MAX_ROWS_IN_VIEW, file)
+        yield from truncated_table(
+            header, sorted(disagreeing, key=lambda row: row[1]), _MAX_ROWS_IN_VIEW, file
+        )
     if len(rows) > min(len(disagreeing), _MAX_ROWS_IN_VIEW):
-        yield Folded(f"The numbers for {count(len(rows), 'cell')}", table(header, rows, 500, file))
+        yield Folded(f"The numbers for {count(len(rows), 'cell')}", truncated_table(header, rows, 500, file))

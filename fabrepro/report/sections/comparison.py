@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from fabrepro.claims.findings import CLOSE, Findings, Pair, agreement, cell_pairs
+from fabrepro.claims.findings import CLOSE_SHARE, Findings, Pair, agreement, cell_pairs
 from fabrepro.core.text import count
 from fabrepro.plan.cell import label
 from fabrepro.record.published import DataSet
-from fabrepro.report.blocks import Block, Folded, Heading, Paragraph, Table, aside, table
+from fabrepro.report.blocks import Block, Folded, Heading, Paragraph, Table, aside, truncated_table
 from fabrepro.report.figures import COLOURS, GREY, MARKERS, Drawing, Gallery, panels, plain_numbers, with_unit
 from fabrepro.study.units import show
 from fabrepro.workloads.base import Metric
@@ -39,7 +39,13 @@ def _compare(findings: Findings, data: DataSet, name: str, gallery: Gallery) -> 
     if not compared:
         yield Paragraph("None of its cells was run here with the study's settings, so nothing is compared.")
         return
-    header = ["Mean of", "Cells", "Median difference", f"Cells within {CLOSE:.0%}", "Largest difference"]
+    header = [
+        "Mean of",
+        "Cells",
+        "Median difference",
+        f"Cells within {CLOSE_SHARE:.0%}",
+        "Largest difference",
+    ]
     yield Table(header, [row for metric, pairs in compared for row in _agreement_rows(metric, pairs)])
     apart = data.about.apart
     if apart and any(pair.apart for _, pairs in compared for pair in pairs):
@@ -49,14 +55,16 @@ def _compare(findings: Findings, data: DataSet, name: str, gallery: Gallery) -> 
     header = ["Cell", findings.provenance.capitalize(), "Published", "Difference", ""]
     for metric, pairs in compared:
         rows = []
-        far = [pair for pair in pairs if abs(pair.difference) > CLOSE]
+        far = [pair for pair in pairs if abs(pair.difference) > CLOSE_SHARE]
         for pair in sorted(far, key=lambda pair: -abs(pair.difference)):
             means = [show(mean, metric.kind, 4) for mean in (pair.measured, pair.published)]
             remark = "set apart" if pair.apart else ""
             rows.append([label(pair.cell.values), *means, _signed(pair.difference), remark])
         if rows:
-            summary = f"{count(len(rows), 'cell')} with a difference of over {CLOSE:.0%} in {metric.title}"
-            yield Folded(summary, table(header, rows, 300, "comparison.csv"))
+            summary = (
+                f"{count(len(rows), 'cell')} with a difference of over {CLOSE_SHARE:.0%} in {metric.title}"
+            )
+            yield Folded(summary, truncated_table(header, rows, 300, "comparison.csv"))
 
 
 def _agreement_rows(metric: Metric, pairs: Sequence[Pair]) -> Iterator[list[str]]:

@@ -15,7 +15,7 @@ from fabrepro.plan.cell import Cell, label, matching
 from fabrepro.plan.scope import Group, gather
 from fabrepro.record.tables import series_of_run
 from fabrepro.report import plot_cells
-from fabrepro.report.blocks import Block, Folded, Heading, Paragraph, Table, aside, capital, table
+from fabrepro.report.blocks import Block, Folded, Heading, Paragraph, Table, aside, capital, truncated_table
 from fabrepro.report.datafiles import group_columns
 from fabrepro.report.figures import Drawing, Gallery
 from fabrepro.report.plot_cells import METRIC_HUE, Point
@@ -192,7 +192,7 @@ def _cell_table(findings: Findings) -> Iterator[Block]:
             row.append(show_interval(findings.measured.interval(cell, metric), metric.kind))
             row.append(_range(evidence.values(metric.column), metric.kind))
         rows.append(row)
-    numbers = table(header, rows, 1000, "cells.csv")
+    numbers = truncated_table(header, rows, 1000, "cells.csv")
     if len(rows) > _MAX_ROWS_IN_VIEW:
         yield Folded(f"The numbers for {count(len(rows), 'cell')}", numbers)
     elif rows:
@@ -211,7 +211,7 @@ def _model_points(findings: Findings, model: Prediction) -> dict[Cell, Point]:
     for cell in matching(model.where, findings.plan.cells, findings.plan.known_names):
         is_drawable = {model.x, model.hue or model.x} <= {*cell.values, "experiment"}
         if is_drawable and (measured := _points(findings, [cell], findings.metrics[model.predicts])):
-            with analysis.blamed():
+            with analysis.errors_in_user_code():
                 value = findings.measured.functions[model.function](dict(measured[0].columns))
                 points[cell] = replace(measured[0], modelled=math.nan if value is None else float(value))
     return points

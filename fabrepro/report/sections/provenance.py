@@ -12,7 +12,17 @@ from fabrepro.core.text import count
 from fabrepro.plan.cell import full_label, label
 from fabrepro.record.evidence import Run
 from fabrepro.record.manifest import TABLE, Imported
-from fabrepro.report.blocks import Block, Code, Folded, Heading, Items, Paragraph, Table, aside, table
+from fabrepro.report.blocks import (
+    Block,
+    Code,
+    Folded,
+    Heading,
+    Items,
+    Paragraph,
+    Table,
+    aside,
+    truncated_table,
+)
 from fabrepro.report.sections.summary import about_cut_cells
 from fabrepro.testbed import congestion
 from fabrepro.testbed.job import PYTHON, Command
@@ -44,7 +54,9 @@ def validity_blocks(findings: Findings) -> Iterator[Block]:
         rows.append(
             [name, str(run.stored.repeat), run.judgement.status, run.judgement.reason, run.stored.job.key]
         )
-    yield from table(["Cell", "Repeat", "Status", "Reason", "Folder in runs/"], rows, 50, "runs.csv")
+    yield from truncated_table(
+        ["Cell", "Repeat", "Status", "Reason", "Folder in runs/"], rows, 50, "runs.csv"
+    )
 
 
 def blocks(findings: Findings, shows_commands: bool = True) -> Iterator[Block]:
@@ -112,7 +124,7 @@ def _doubtful_rows(findings: Findings) -> Iterator[Block]:
     yield Paragraph(checks if runs else f"There are none. {checks}")
     if runs:
         rows = [[str(r.line), full_label(r.cell), r.judgement.status, r.judgement.reason] for r in runs]
-        yield from table(["Line", "Cell", "Status", "Reason"], rows, 50, "runs.csv")
+        yield from truncated_table(["Line", "Cell", "Status", "Reason"], rows, 50, "runs.csv")
 
 
 def _deviations(findings: Findings) -> Iterator[str]:

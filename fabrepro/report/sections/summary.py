@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from fabrepro.claims.findings import ADDED, CLOSE, Findings, Judged, agreement, cell_pairs
+from fabrepro.claims.findings import ADDED, CLOSE_SHARE, Findings, JudgedClaim, agreement, cell_pairs
 from fabrepro.claims.reasons import show_value
 from fabrepro.claims.verdicts import REPRODUCED, SMOKE_TEST, ClaimResult
 from fabrepro.core.text import count, join
 from fabrepro.report.blocks import Badge, Block, Heading, Link, Paragraph, Table, aside, capital
-from fabrepro.study.claim import words
+from fabrepro.study.claim import describe_expectation
 from fabrepro.study.units import show
 
 
@@ -53,12 +53,12 @@ def title(findings: Findings) -> str:
     return findings.plan.source.study.title or findings.plan.source.name
 
 
-def anchor(judged: Judged) -> str:
+def anchor(judged: JudgedClaim) -> str:
     """Return the id of a claim's heading, which also names its figures."""
     return f"claim-{judged.result.claim.id}"
 
 
-def badge(judged: Judged) -> Badge:
+def badge(judged: JudgedClaim) -> Badge:
     """Return a claim's verdict, with a note of all that a reader must know beside it."""
     notes = ["" if judged.result.tested else "untested", _lean(judged.result)]
     if judged.result.claim.second_hand:
@@ -103,12 +103,13 @@ def about_the_runs(findings: Findings) -> Iterator[str]:
 def about_cut_cells(findings: Findings) -> str:
     """Return a sentence about the cells that were too large for the machines, or "" if there are none."""
     plan = findings.plan
-    if cut := sum(map(plan.is_cut, plan.cells)):
-        return f"{count(cut, 'cell')} did not fit the machines. They take up to {plan.too_large(plan.cells)}."
+    if cut := sum(map(plan.is_too_large, plan.cells)):
+        needed = plan.describe_too_large(plan.cells)
+        return f"{count(cut, 'cell')} did not fit the machines. They take up to {needed}."
     return ""
 
 
-def evidence_of_sweep(findings: Findings) -> str:
+def describe_runs(findings: Findings) -> str:
     """Describe how many valid runs a sweep has, and where they were measured or imported from."""
     manifest = findings.manifest
     valid = sum(run.is_valid for run in findings.runs)
@@ -141,7 +142,7 @@ def _agreement_with_published(findings: Findings) -> Iterator[Block]:
                 agreed = agreement(pairs)
                 sentences.append(
                     f"Mean {metric.title} differs by {show(agreed.median, 'fraction', 2)} in the median cell,"
-                    f" and {agreed.close:,} of {agreed.cells:,} cells are within {CLOSE:.0%}."
+                    f" and {agreed.close:,} of {agreed.cells:,} cells are within {CLOSE_SHARE:.0%}."
                 )
                 if apart := sum(pair.apart for pair in pairs):
                     sentences.append(f"A known miss, which is explained below, affects {apart} of the cells.")
@@ -149,10 +150,12 @@ def _agreement_with_published(findings: Findings) -> Iterator[Block]:
             yield Paragraph(" ".join(sentences), f"Against the published data ({data.about.label}).")
 
 
-def _row(number: int, judged: Judged, names_the_test: bool) -> list[str | Badge | Link]:
+def _row(number: int, judged: JudgedClaim, names_the_test: bool) -> list[str | Badge | Link]:
     """Return a claim's row in the table of verdicts, with the numbers of the test that decided it."""
     result, test = judged.result, judged.result.deciding
-    expected = words(test.test.expect) if test and (test.decision or len(result.tests) == 1) else ""
+    expected = (
+        describe_expectation(test.test.expect) if test and (test.decision or len(result.tests) == 1) else ""
+    )
     published = str(Badge(judged.published.verdict, _lean(judged.published))) if judged.published else ""
     claim = Link(result.claim.says, anchor(judged))
     return [str(number), claim, badge(judged), expected, _measured(result, names_the_test), published]

@@ -14,8 +14,9 @@ from fabrepro.plan.cell import Cell
 from fabrepro.report.blocks import Block, Heading, Paragraph, aside
 from fabrepro.report.figures import COLOURS, GREY, Drawing, Gallery, panels
 from fabrepro.study.units import Kind, show
-from fabrepro.testbed.changes import stages
+from fabrepro.testbed.changes import network_states
 from fabrepro.testbed.graph import ways_from, within
+from fabrepro.testbed.netem import labels
 from fabrepro.testbed.queues import FIFOS
 from fabrepro.testbed.topology import Capacity, Link, Port, Topology
 
@@ -71,7 +72,7 @@ def _as_found(asked: Topology, capacity: Capacity) -> Topology:
 def _draw(topologies: Sequence[Topology], sites: Sequence[str], caption: str, origin: str) -> Drawing:
     """Draw topologies that differ only in how their links are shaped, which is shown as ranges."""
     first = topologies[0]
-    states = [state for topology in topologies for state in stages(topology)]
+    states = [state for topology in topologies for state in network_states(topology)]
     places = _places(first)
     width, top = max(x for x, _ in places.values()), max(y for _, y in places.values())
     figure, [axes] = panels(1, 1, max(4.5, 2.0 * width + 1.2), _ROW_INCHES * (2 * top + 2.6))
@@ -136,9 +137,7 @@ def _shaping(ports: Sequence[Port]) -> Iterator[str]:
     """Describe what shapes one port, given that port in every state of every cell."""
     bottlenecks = [port.bottleneck for port in ports if port.bottleneck]
     settings: list[tuple[str, Kind, list[float]]] = [
-        ("delay ", "time", [port.netem.delay_s if port.netem else 0 for port in ports]),
-        ("jitter ", "time", [port.netem.jitter_s if port.netem else 0 for port in ports]),
-        ("loss ", "fraction", [port.netem.loss_fraction if port.netem else 0 for port in ports]),
+        *((name, kind, [labels(port.netem)[name, kind] for port in ports]) for name, kind in labels(None)),
         ("", "rate", [bottleneck.rate_bps for bottleneck in bottlenecks]),
         ("buffer ", "size", [bottleneck.buffer_bytes for bottleneck in bottlenecks]),
     ]

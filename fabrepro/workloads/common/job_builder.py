@@ -130,7 +130,7 @@ def cost_beside(settings: SharedSettings, topology: Topology) -> Cost:
     packets = 50 * samples + 20_000 * len(topology.events)
     if settings.commands and topology.path:
         # They may fill the link, and wake for each packet.
-        packets += 10 * topology.path.most_bps / 8 / topology.frame_bytes * settings.duration
+        packets += 10 * topology.path.max_rate_bps / 8 / topology.frame_bytes * settings.duration
     disk = 30 * samples + 3000 * len(topology.events) + 16_000 * len(settings.commands)
     return Cost(settings.duration, packets, _COMMAND_MEMORY_BYTES if settings.commands else 0, round(disk))
 

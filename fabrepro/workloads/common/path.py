@@ -34,7 +34,7 @@ _STATISTICS = {
 _FLOW_QUEUES = ("fq", "fq_codel", "cake")
 _MIN_BUSY_SAMPLES = 10
 COUNTED = "packets at the queue"
-OF_THE_QUEUE = (
+QUEUE_METRICS = (
     Metric("queue_delay", "time", "queue delay"),
     Metric("queue_fill", "fraction", "queue's share of the buffer"),
     Metric("drops", "number", COUNTED, statistic="dropped"),
@@ -184,7 +184,7 @@ def has_probe(written: Mapping[str, Any], name: str) -> bool:
     return any(str(probe).lower() == name or "$" in str(probe) for probe in listed)
 
 
-def of_the_ping(written: Mapping[str, Any]) -> list[Metric]:
+def ping_metrics(written: Mapping[str, Any]) -> list[Metric]:
     """Return the metrics of the ping probe, if the block has one."""
     lost = Metric("ping_loss", "fraction", "share of pings lost")
     return [*distribution("latency", "latency", "p95"), lost] if has_probe(written, "ping") else []
@@ -243,7 +243,7 @@ def why_absent(settings: SharedSettings, topology: Topology, metric: Metric) -> 
         return None
     if name == "ping_rtt" and not topology.path:
         return "there is no path", "Use builder: line."
-    if name in (known.name for known in OF_THE_QUEUE) and not topology.narrow_ports:
+    if name in (known.name for known in QUEUE_METRICS) and not topology.bottleneck_ports:
         return "there is no bottleneck whose queue could be watched", "Give the topology a 'rate'."
     if metric.label == COUNTED and topology.offload:
         return "with offload the queue takes a burst for one packet", "Give the topology offload: off."

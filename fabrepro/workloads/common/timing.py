@@ -162,7 +162,7 @@ def _is_instant(column: str, judgement: Judgement, job: Job) -> bool:
     """Return whether a time or a rate is far beyond what the network allows, as that of a computation is."""
     value, paths = _value(judgement, column), job.topology.paths
     if column.endswith("_bps"):
-        return value > 10 * sum(path.most_bps for path in paths)
+        return value > 10 * sum(path.max_rate_bps for path in paths)
     return column.endswith("_s") and abs(value) < min(_INSTANT_S, *((path.rtt_s or 0) / 20 for path in paths))
 
 

@@ -9,7 +9,7 @@ from itertools import groupby
 
 from fabrepro.workloads.iperf3.iperf2_rows import CSV_HEADER, CSV_ROW, ROW, Row, Stream, Test, join_ends
 from fabrepro.workloads.iperf3.iperf2_text import CLIENT, CONNECTION, REFUSAL, SERVER, UDP_LINE, split_tests
-from fabrepro.workloads.iperf3.result import Result, Total, bits_per_second, failed, measured, printable
+from fabrepro.workloads.iperf3.result import Result, Total, bits_per_second, failed, log_excerpt, measured
 from fabrepro.workloads.iperf3.text_log import MAX_LINE_LENGTH, is_iperf3_line
 
 _IPERF2 = Result(tool="iperf2")
@@ -80,7 +80,7 @@ def _read_test(test: Test) -> Result:
         _IPERF2,
         protocol="UDP" if is_udp else test.protocol,
         streams=_count_streams(streams),
-        cc=test.cc and printable(test.cc),
+        cc=test.cc and log_excerpt(test.cc),
         direction=test.direction,
     )
     end = streams[0].printed_by if streams else None

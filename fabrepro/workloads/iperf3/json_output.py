@@ -17,8 +17,8 @@ from fabrepro.workloads.iperf3.result import (
     bidir_note,
     failed,
     is_possible_count,
+    log_excerpt,
     measured,
-    printable,
     unless_placeholder,
 )
 
@@ -289,7 +289,7 @@ def _object(parent: Document, key: str) -> Document:
 
 
 def _text(value: object) -> str | None:
-    return (printable(value) or None) if isinstance(value, str) else None
+    return (log_excerpt(value) or None) if isinstance(value, str) else None
 
 
 def _number(value: object) -> float | None:

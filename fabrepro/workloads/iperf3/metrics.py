@@ -46,10 +46,10 @@ def metrics_of_block(written: Mapping[str, Any]) -> list[Metric]:
     has_windows = path.has_probe(written, "tcp")
     metrics = [
         *_OF_THE_FLOWS,
-        *path.OF_THE_QUEUE,
+        *path.QUEUE_METRICS,
         _JAIN,
         *(metric for name in _names(lasting) for metric in _of_group(name)),
-        *path.of_the_ping(written),
+        *path.ping_metrics(written),
         *_with_groups(_OF_UDP, [flow for flow in flows if flow.get("udp")]),
         *_with_groups(_OF_WINDOWS, [flow for flow in lasting if has_windows and not flow.get("udp")]),
         *_with_groups(_OF_TRANSFERS, [flow for flow in flows if flow.get("size")]),
@@ -97,7 +97,7 @@ def complete(
             known.setdefault(f"{name}_share_fraction", total / known["goodput_bps"])
         if bottleneck and rate_bps(name):
             known.setdefault(f"{name}_link_share_fraction", total / rate_bps(name))
-    if bottleneck and not topology.events and len(topology.narrow_ports) == 1:
+    if bottleneck and not topology.events and len(topology.bottleneck_ports) == 1:
         drain_s = 8 * bottleneck.buffer_bytes / bottleneck.rate_bps
         if "queue_delay_s" in known:
             known.setdefault("queue_fill_fraction", known["queue_delay_s"] / drain_s)
@@ -161,7 +161,7 @@ def flows_by_name(settings: Settings) -> dict[str, int]:
 def _data_ports(settings: Settings, topology: Topology) -> list[Port]:
     """Return the bottleneck ports that flows send data through. The others carry only acknowledgements."""
     directions = {group.flow.is_reverse for group in settings.groups}
-    return [port for port in topology.narrow_ports if port.is_back in directions]
+    return [port for port in topology.bottleneck_ports if port.is_back in directions]
 
 
 def _names(flows: Iterable[Mapping[str, Any]]) -> list[str]:

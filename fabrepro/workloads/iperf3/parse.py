@@ -15,7 +15,7 @@ _ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 def parse_output(data: bytes) -> list[Result]:
     """Return one result for each distinct test, in order. Bad input gives one failed result."""
-    output = decode(data)
+    output = log_text(data)
     if not output.strip():
         return [Result(reason="empty: there is no output")]
     pieces = distinct(split_documents(output))
@@ -30,7 +30,7 @@ def parse_output(data: bytes) -> list[Result]:
     return results or [Result(reason=NOT_IPERF3)]
 
 
-def decode(data: bytes) -> str:
+def log_text(data: bytes) -> str:
     """Return the text of a log, without terminal escape sequences."""
     # Dropping NULs also reads UTF-16 that has no byte order mark, since iperf3 prints ASCII.
     return _ESCAPE_SEQUENCE.sub("", text.decode(data).replace("\0", "").replace("\ufeff", ""))

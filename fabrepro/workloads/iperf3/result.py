@@ -63,7 +63,7 @@ def is_possible_count(retransmits: int, sent_bytes: int | None) -> bool:
 
 def failed(setup: Result, reason: str) -> Result:
     """Return the test that `setup` describes as a failure, with no metrics."""
-    return replace(setup, status="failed", reason=printable(reason))
+    return replace(setup, status="failed", reason=log_excerpt(reason))
 
 
 def measured(setup: Result, sent: Total | None, received: Total | None, *notes: str) -> Result:
@@ -105,7 +105,7 @@ def bidir_note(received_by_client: Total | None) -> str:
     return f"{note}; goodput from server to client was {received_by_client.bps:.0f} bit/s"
 
 
-def printable(text: str) -> str:
+def log_excerpt(text: str) -> str:
     """Return at most 300 characters of a log's text, with spaces in place of control characters."""
     return "".join(char if char.isprintable() else " " for char in text[:300]).strip()
 

@@ -315,7 +315,7 @@ def _overload(settings: Settings, topology: Topology) -> str:
         peers = (peer for peer in settings.transfers if peer.flow.direction == group.flow.direction)
         offered_bits = sum(8 * (peer.flow.size or 0) * settings.arrivals(peer) for peer in peers)
         path = data_path(group, topology)
-        takes_s = offered_bits / path.most_bps if path.bottleneck else 0
+        takes_s = offered_bits / path.max_rate_bps if path.bottleneck else 0
         if takes_s > settings.duration + 300:
             return f"the flows with a size would take {takes_s:,.0f} s. Send less, or lengthen the run."
     return ""

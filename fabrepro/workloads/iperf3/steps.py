@@ -78,9 +78,11 @@ def cost(settings: Settings, topology: Topology) -> Cost:
     sized_bytes = sum((group.flow.size or 0) * settings.arrivals(group) for group in settings.transfers)
 
     directions = {group.flow.direction for group in settings.groups if group.flow.cc}
-    frames = len(directions) * path.most_bps / 8 / topology.frame_bytes * settings.duration
+    frames = len(directions) * path.max_rate_bps / 8 / topology.frame_bytes * settings.duration
     # An offloaded burst grows with its flow's rate. The figures are fitted to the lab's times.
-    burst = min(max(path.most_bps / flows / 8 / topology.frame_bytes / 400, 1), 20) if topology.offload else 1
+    burst = (
+        min(max(path.max_rate_bps / flows / 8 / topology.frame_bytes / 400, 1), 20) if topology.offload else 1
+    )
     udp_bytes = sum(group.count * (group.flow.udp or 0) / 8 * settings.duration for group in settings.groups)
     datagrams = udp_bytes / topology.frame_bytes
     # Each datagram takes several system calls, and so does each flow of a fixed size.
@@ -187,18 +189,18 @@ def _drain_period_s(settings: Settings, path: Path) -> float:
     min_period_s = _min_drain_period_s(settings)
     if settings.is_one_transfer:
         return min_period_s
-    return max(min_period_s, min(settings.interval / 4, 8 * (8 << 20) / path.most_bps))
+    return max(min_period_s, min(settings.interval / 4, 8 * (8 << 20) / path.max_rate_bps))
 
 
 def _early_drain_period_s(settings: Settings, path: Path) -> float:
     """Return the period of reads before the last second, which is as long as the socket has room for."""
     room = _socket_bytes(settings, path) - 4 * path.pipe_bytes
-    return round(min(settings.interval / 4, room / path.most_bps), 6) if path.bottleneck else 0.0
+    return round(min(settings.interval / 4, room / path.max_rate_bps), 6) if path.bottleneck else 0.0
 
 
 def _ample_socket_bytes(settings: Settings, path: Path) -> int:
     """Return twice the pipe, for loss recovery, and double it since Linux counts its overhead too."""
-    unread = path.most_bps / 8 * _drain_period_s(settings, path) if path.bottleneck else 0
+    unread = path.max_rate_bps / 8 * _drain_period_s(settings, path) if path.bottleneck else 0
     return min(max(round(4 * path.pipe_bytes + 8 * unread), 8 << 20), 2**31 - 1)
 
 
@@ -256,7 +258,7 @@ def _rescues(settings: Settings, topology: Topology) -> Iterator[watching.StepAt
 def _needs_bypass(settings: Settings, topology: Topology) -> bool:
     """Say whether the bottleneck's queue or loss could defeat iperf3's own messages."""
     loss = max(path.loss_fraction for path in topology.paths)
-    bottlenecks = [port.bottleneck for port in topology.narrow_ports if port.bottleneck]
+    bottlenecks = [port.bottleneck for port in topology.bottleneck_ports if port.bottleneck]
     if not settings.groups or not (bottlenecks or loss):
         return False
     if topology.events or settings.has_udp or settings.commands or settings.transfers:

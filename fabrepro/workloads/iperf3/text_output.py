@@ -15,8 +15,8 @@ from fabrepro.workloads.iperf3.result import (
     bits_per_second,
     failed,
     is_possible_count,
+    log_excerpt,
     measured,
-    printable,
     unless_placeholder,
 )
 from fabrepro.workloads.iperf3.text_log import Log, Row, split_log
@@ -85,9 +85,9 @@ def _read_log(log: Log) -> Result:
 
     setup = Result(
         version=log.version,
-        protocol=printable(options[1]) if options else _protocol(log, rows),
+        protocol=log_excerpt(options[1]) if options else _protocol(log, rows),
         streams=streams,
-        cc=log.cc and printable(log.cc),
+        cc=log.cc and log_excerpt(log.cc),
         direction="bidir" if bidir else _direction(log, sent, received),
     )
     if log.error:

@@ -249,7 +249,7 @@ def _why_no_window(name: str, settings: Settings, topology: Topology) -> Problem
 
 
 def _why_no_link(settings: Settings, topology: Topology, group: str, span: _TimeSpan) -> Problem | None:
-    if not topology.narrow_ports:
+    if not topology.bottleneck_ports:
         return "the link has no rate to take a share of", "Give the topology a 'rate'."
     is_back = all(flow.is_reverse for flow in settings.flows if flow.name == group)
     if not mean_rate_bps(topology, is_back, *span):

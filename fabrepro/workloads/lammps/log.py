@@ -9,8 +9,8 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from fabrepro.core.text import join
-from fabrepro.workloads.iperf3.parse import decode
-from fabrepro.workloads.iperf3.result import printable
+from fabrepro.workloads.iperf3.parse import log_text
+from fabrepro.workloads.iperf3.result import log_excerpt
 from fabrepro.workloads.lammps import log_tables
 from fabrepro.workloads.lammps.log_tables import LOOP_TIME, Summary, Thermo
 
@@ -80,7 +80,7 @@ class _Log:
 
 def is_lammps(data: bytes) -> bool:
     """Return whether the data hold a LAMMPS log or screen output, even a failed or partial one."""
-    text = decode(data)
+    text = log_text(data)
     if not any(mark in text for mark in ("LAMMPS (", "Loop time of", "lammps.cpp:")):
         return False
     return any(_banner(line) or _begins_log(line) for line, _ in _lines(text))
@@ -88,13 +88,13 @@ def is_lammps(data: bytes) -> bool:
 
 def parse_log(data: bytes) -> list[Loop]:
     """Return one result for each loop, in order, and at least one. Bad input gives a failed loop."""
-    text = decode(data)
+    text = log_text(data)
     loops: list[Loop] = []
     log = _Log()
     for line, is_indented in _lines(text):
         if banner := _banner(line):
             loops += _finish(log)
-            log = _Log(printable(banner[1]), modern=int(banner[2]) > 2015, is_lammps=True)
+            log = _Log(log_excerpt(banner[1]), modern=int(banner[2]) > 2015, is_lammps=True)
             continue
         log.is_lammps = log.is_lammps or _begins_log(line)
         _read(log, line, is_indented)
@@ -212,7 +212,7 @@ def _read_setting(log: _Log, line: str) -> bool:
 
 
 def _fail(log: _Log, reason: str) -> None:
-    log.loops.append(Loop(reason=printable(reason), version=log.version))
+    log.loops.append(Loop(reason=log_excerpt(reason), version=log.version))
 
 
 def _close_summary(log: _Log) -> None:

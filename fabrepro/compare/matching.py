@@ -100,7 +100,7 @@ def read_manifests(folders: Sequence[Path]) -> list[Manifest]:
     return manifests
 
 
-def judge(
+def judge_records(
     folders: Sequence[Path], manifests: Sequence[Manifest], functions_of: Callable[[Path, Source], Functions]
 ) -> list[Entry]:
     """Judge each record from its raw runs, without writing to it, and give it a letter and a name."""

@@ -66,7 +66,11 @@ def _section(name: str, command: click.Command, shown: dict[str, str]) -> Iterat
     yield from ("", f"## {name}", "", f"    {usage}", "", cleandoc(command.help or ""))
     if command.epilog:
         yield from ("", command.epilog)
-    records = (parameter.get_help_record(context) for parameter in command.params)
+    records = (
+        parameter.get_help_record(context)
+        for parameter in command.params
+        if isinstance(parameter, click.Option)
+    )
     rows = [_row(*record) for record in records if record]
     # `reproduce` has all the options of `plan`, and a second copy would hide what it adds.
     if name == "reproduce":

@@ -137,10 +137,8 @@ def _threshold(says: str, step: Step) -> Iterator[tuple[str, str]]:
         quantities = (parse_value(value) for amounts in alike for value in amounts.values)
         claimed = [value for value in quantities if value not in settings]
         if claimed and set(claimed).isdisjoint(thresholds):
-            yield (
-                MISMATCH,
-                f"It says {listing(claimed)}, and the measure is held to {describe_expectation(test.expect)}.",
-            )
+            expected = describe_expectation(test.expect)
+            yield MISMATCH, f"It says {listing(claimed)}, and the measure is held to {expected}."
 
 
 def _direction(says: str, mentions: Sequence[Mention], step: Step) -> Iterator[tuple[str, str]]:

@@ -15,9 +15,14 @@ def decode(raw: bytes, errors: str = "replace") -> str:
     return text
 
 
+def without_controls(text: str, replacement: str = " ") -> str:
+    """Return the text with each control character replaced, so that it is safe to store and to show."""
+    return "".join(character if character.isprintable() else replacement for character in text)
+
+
 def one_line(text: str) -> str:
     """Return the text on one line, with one space for each run of spaces and control characters."""
-    return " ".join("".join(character if character.isprintable() else " " for character in text).split())
+    return " ".join(without_controls(text).split())
 
 
 def count(number: int, noun: str) -> str:

@@ -14,7 +14,7 @@ from pydantic import BaseModel, TypeAdapter
 
 from fabrepro.core.downloads import sha256_of
 from fabrepro.core.errors import BadInput, suggest
-from fabrepro.core.text import join
+from fabrepro.core.text import join, without_controls
 from fabrepro.pipelines.sample_sheet import named_rows
 from fabrepro.plan import builders
 from fabrepro.plan.cell import Cell, digest
@@ -242,7 +242,7 @@ def _core_shortage(stage: Stage, label: str, task: TaskOutcome) -> str:
 
 def _as_reason(text: str) -> str:
     """Return the last 400 characters of a task's text, on one line and without control characters."""
-    return "".join(filter(str.isprintable, " ".join(text.split())[-400:]))
+    return without_controls(" ".join(text.split())[-400:], "")
 
 
 def _read_results(stage: Stage, file: Path) -> dict[int, dict[str, float | None]]:

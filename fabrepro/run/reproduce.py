@@ -47,33 +47,26 @@ class Result:
 
 def reproduce(options: Options) -> Result:
     """Make the runs that a study's record lacks, judge the claims, and write the report."""
+    # Plan, and ask before any of the study's code runs.
     plan, backend = plan_with_consent(options)
-    kind, folder = kinds.kind_of(plan.source), options.folder(plan, backend.name)
+    kind = kinds.kind_of(plan.source)
     functions = consent.functions_of(plan.source, options.yes)
+    folder = options.folder(plan, backend.name)
     plan = kind.with_inputs(plan, _earlier_manifest(folder))
-    arguments = options.arguments(backend.name)
 
     with writing(folder) as record:
         say(describe(plan, backend, options) + "\n")
-        resume.recover_manifest(record, plan, backend.name, arguments)
-        resume.refuse_other_study(
-            record, plan, backend.name, options.inventory.stem if options.inventory else None
-        )
-
-        is_slow_to_acquire = backend.is_remote or kind.needs_workspace
-        progress = (
-            resume.if_finished(record, plan, arguments) if is_slow_to_acquire and not options.keep else None
-        )
+        progress = _resume_without_machines(record, plan, backend, options)
         if progress:
             published = read_published(record, progress.plan, functions)
         else:
+            # Acquire machines, and execute the missing runs. Each goes into the record as it ends.
             with backend.acquire(_request(plan, record, options.yes)) as lease:
                 plan = _fitted(plan, backend, lease)
-                progress = resume.begin(record, plan, backend.name, lease, arguments)
+                progress = resume.begin(record, plan, backend.name, lease, options.arguments(backend.name))
                 published = read_published(record, plan, functions)
-                kind.execute(
-                    progress, lease, functions, partial(_judge_and_report, progress, published, functions)
-                )
+                after_pass = partial(_judge_and_report, progress, published, functions)
+                kind.execute(progress, lease, functions, after_pass)
 
         findings = _judge_and_report(progress, published, functions)
     return Result(folder, findings, progress.lacking())
@@ -190,6 +183,20 @@ def refuse_varying(findings: Findings) -> None:
 def _earlier_manifest(folder: Path) -> Manifest | None:
     with suppress(LostManifest):
         return Record(folder).manifest() if (folder / "runs").is_dir() else None
+    return None
+
+
+def _resume_without_machines(
+    record: Record, plan: Plan, backend: Backend, options: Options
+) -> Progress | None:
+    """Refuse a record of something else. Return its progress if it is finished and machines can be spared."""
+    arguments = options.arguments(backend.name)
+    resume.recover_manifest(record, plan, backend.name, arguments)
+    site = options.inventory.stem if options.inventory else None
+    resume.refuse_other_study(record, plan, backend.name, site)
+    is_slow_to_acquire = backend.is_remote or plan.workspace
+    if is_slow_to_acquire and not options.keep:
+        return resume.if_finished(record, plan, arguments)
     return None
 
 

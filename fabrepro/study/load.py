@@ -16,6 +16,7 @@ from pydantic import BaseModel
 from fabrepro.core.downloads import sha256_of
 from fabrepro.core.environment import bundled
 from fabrepro.core.errors import BadInput, suggest
+from fabrepro.core.text import decode
 from fabrepro.study import yamlfile
 from fabrepro.study.model import Study
 from fabrepro.study.pipeline import Pipeline, pipeline_under
@@ -182,7 +183,7 @@ def _files(source: Source) -> list[str]:
 
 def _require_pins(file: Path) -> None:
     """Refuse a requirements file that leaves the version of any package open."""
-    for number, line in enumerate(file.read_bytes().decode("utf-8-sig", "replace").splitlines(), 1):
+    for number, line in enumerate(decode(file.read_bytes()).splitlines(), 1):
         if not re.match(r"\s*(#|--hash=|$|[\w.\[\],-]+\s*==\s*[\w.!+]+(?![\w.*!+]))", line):
             hint = "Write name==version, for every package that is needed, as `pip freeze` does."
             raise BadInput("this line pins no package to one version", hint, f"{file}:{number}")

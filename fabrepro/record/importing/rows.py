@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from fabrepro.core.table import Table
+from fabrepro.core.text import without_controls
 from fabrepro.plan.cell import Cell, metrics_of
 from fabrepro.record.importing import columns
 from fabrepro.record.importing.columns import Column
@@ -111,7 +112,7 @@ class RowReader:
                 raise ValueError(f"'{field[:50]}' is none of {choices}. Say which, with --word THEIRS=OURS.")
             entry.about[name] = word
         elif name in columns.ABOUT:
-            entry.about[name] = "".join(filter(str.isprintable, field[:500]))
+            entry.about[name] = without_controls(field[:500], "")
         else:
             self._read_setting(entry, column, field, word)
 

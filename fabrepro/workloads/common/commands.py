@@ -14,6 +14,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from fabrepro.core.errors import suggest
+from fabrepro.core.text import without_controls
 from fabrepro.study.units import SUFFIX, Quantity
 from fabrepro.testbed import congestion, watching
 from fabrepro.testbed.cores import Usage
@@ -224,7 +225,7 @@ def _wait_step(name: str) -> str:
 
 def _last_line(stderr: str) -> str:
     """Return the end of a program's stderr in brackets, to follow a message."""
-    last = "".join(c if c.isprintable() else " " for c in stderr.strip().rpartition("\n")[2][:200])
+    last = without_controls(stderr.strip().rpartition("\n")[2][:200])
     return f" ({last})" if last else ""
 
 

@@ -15,6 +15,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, model_validator
 
+from fabrepro.core.text import without_controls
 from fabrepro.study.fields import FileName, LowerCase, Model, ValueConflict
 from fabrepro.study.units import Quantity, parse_quantity
 
@@ -160,7 +161,7 @@ def _number(entry: object, name: str) -> float:
         with suppress(ValueError, OverflowError):
             if "_" not in str(entry) and math.isfinite(float(entry)):
                 return float(entry)
-    shown = "".join(character if character.isprintable() else " " for character in str(entry)[:40])
+    shown = without_controls(str(entry)[:40])
     raise ValueError(f"has '{shown}' for {name}, which is not a number")
 
 

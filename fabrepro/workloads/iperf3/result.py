@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from fabrepro.core.text import join
+from fabrepro.core.text import join, without_controls
 
 Direction = Literal["forward", "reverse", "bidir"]
 
@@ -107,7 +107,7 @@ def bidir_note(received_by_client: Total | None) -> str:
 
 def log_excerpt(text: str) -> str:
     """Return at most 300 characters of a log's text, with spaces in place of control characters."""
-    return "".join(char if char.isprintable() else " " for char in text[:300]).strip()
+    return without_controls(text[:300]).strip()
 
 
 def _contradicts_zero(sent: Total | None, received: Total | None) -> str:

@@ -14,7 +14,7 @@ from fabrepro.record.assessment import Opinion, Worded, save_assessment
 from fabrepro.record.manifest import now
 from fabrepro.record.store import Record
 from fabrepro.report.llm_text_check import DOUBTS, VERDICTS, VerdictFacts, facts_of
-from fabrepro.study.claim import Verdict
+from fabrepro.study import Verdict
 
 _SYSTEM = (
     "You word one row of a table of conclusions. Give the verdict, and one sentence that begins 'The claim"

@@ -49,7 +49,7 @@ class Pair:
 class Agreement:
     cells: int
     median: float  # the median size of the relative differences
-    close: int  # the number of cells within CLOSE
+    close: int  # the number of cells within CLOSE_SHARE
     largest: float  # the largest relative difference, with its sign
 
 

@@ -15,7 +15,8 @@ from fabrepro.plan.cell import Cell
 from fabrepro.plan.checks import measure_kind
 from fabrepro.plan.plan import Plan
 from fabrepro.plan.scope import Group, groups, informative
-from fabrepro.study.claim import Claim, Test, Verdict
+from fabrepro.study import Verdict
+from fabrepro.study.claim import Claim, Test
 from fabrepro.study.units import Kind
 
 REPRODUCED = "substantially reproduced"

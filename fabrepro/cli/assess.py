@@ -15,7 +15,7 @@ import click
 from fabrepro.cli.options import Callback, short_text, yes_option
 from fabrepro.core.console import columns, print_result
 from fabrepro.core.errors import BadInput
-from fabrepro.study.claim import VERDICTS
+from fabrepro.study import VERDICTS
 
 if TYPE_CHECKING:
     from fabrepro.assistant.calls import Caller

@@ -29,7 +29,7 @@ def plan(as_json: bool, **given: Any) -> None:
     from fabrepro.run.options import Options
     from fabrepro.run.reproduce import describe, plan_study
 
-    options = Options(**given)
+    options = Options.checked(given)
     made, backend = plan_study(options)
     print_result(
         json.dumps(overview.as_data(made, backend), indent=1) if as_json else describe(made, backend, options)
@@ -47,7 +47,7 @@ def reproduce(strict: bool, **given: Any) -> None:
     from fabrepro.run import reproduce as run
     from fabrepro.run.options import Options
 
-    options = Options(**given)
+    options = Options.checked(given)
     if len(options.site) > 1:
         from fabrepro.cli.records import show_comparison
         from fabrepro.compare.command import reproduce_at_each_site, write_comparison

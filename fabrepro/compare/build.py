@@ -40,7 +40,8 @@ from fabrepro.report.blocks import (
 )
 from fabrepro.report.figures import open_gallery
 from fabrepro.report.sections import summary
-from fabrepro.study.claim import VERDICTS, describe_test
+from fabrepro.study import VERDICTS
+from fabrepro.study.claim import describe_test
 
 # The data file comes first, because it marks a folder as a comparison's.
 _FILES = (cells.CSV_FILE, "report.md", "report.html")

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from fabrepro.core.errors import BadInput
 from fabrepro.record.store import Record
-from fabrepro.study.claim import Verdict
+from fabrepro.study import Verdict
 from fabrepro.study.load import Use
 
 _FILE = "assessment.json"

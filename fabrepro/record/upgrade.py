@@ -1,4 +1,4 @@
-"""This is the one place that knows how earlier releases stored their records.
+"""This is the one place that upgrades what earlier releases stored, so that their records open whole.
 
 - `read_again` reads a table that was imported under rules 1, which knew fewer headings and checks.
 - `refuse_older_method` stops new runs from joining runs that were measured in another way.
@@ -8,6 +8,8 @@
 The layers below this module need two more things. Where `StoredStudy.keeps_quotes` is missing, a stage's
 quoted numbers are read as numbers, because the cell ids depend on that. `CellEvidence.offload` has the
 offload that the runs had, because an earlier release may have chosen it differently.
+
+Checking the tables and reports that an earlier release derived is another job, in sharing/older_rules.py.
 """
 
 from __future__ import annotations

@@ -32,6 +32,7 @@ def set_up(backend: str | None, study: str | None, profile: str | None, is_quick
     info = backends.info(name)
     can_prepare = info.is_on_this_machine and info.runs_pipelines and not is_quick
     if study and source and kinds.kind_of(source).needs_workspace and can_prepare:
+        chosen.require_support()
         plan, _ = plan_study(Options(study=study, backend=name, profile=profile, yes=yes))
         consent.confirm_plan(plan, yes)
         # The data comes first, so that nothing is installed for a study that cannot run.

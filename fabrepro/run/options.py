@@ -44,10 +44,17 @@ class Options(BackendOptions):
                 for item in listed
                 if item is not None and item is not False
             ]
+            if any(item is True for item in values) and cls.model_fields[name].annotation is not bool:
+                raise BadInput(f"the option '{name}' takes a value, and not True")
             if values:
                 given[name] = values if name in _REPEATABLE else values[-1]
+        return cls.checked({**given, "study": study, "out": out})
+
+    @classmethod
+    def checked(cls, given: Mapping[str, Any]) -> Options:
+        """Return the options, or raise BadInput that names the one that is wrong."""
         try:
-            return cls.model_validate({**given, "study": study, "out": out})
+            return cls.model_validate(given)
         except ValidationError as error:
             first = error.errors()[0]
             flag = "--" + str(first["loc"][0]).replace("_", "-")

@@ -77,7 +77,9 @@ def write_study(manifest: Manifest, folders: Sequence[Path], into: Path) -> None
     write_texts(manifest, into)
     for folder in folders:
         file = folder / _STUDY_FILE
-        is_same_study = file.is_file() and decode(file.read_bytes()).split() == manifest.study.text.split()
+        is_same_study = (
+            file.is_file() and decode(file.read_bytes()).splitlines() == manifest.study.text.splitlines()
+        )
         if is_same_study and _is_safe_file(folder, _STUDY_README) and not (into / _STUDY_README).exists():
             shutil.copyfile(folder / _STUDY_README, into / _STUDY_README)
 

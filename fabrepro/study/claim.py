@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, PlainSerializer, PlainValidator, ValidationInfo, field_validator, model_validator
 
@@ -12,10 +12,6 @@ from fabrepro.study import fields
 from fabrepro.study.fields import Label, Model, Name, OneOrMore, Prose, ValueConflict, Written
 from fabrepro.study.units import ZERO, Quantity, Value, parse_quantity, parse_value, show
 from fabrepro.study.where import TYPOGRAPHY, Condition, parse_condition
-
-# Both fabrepro and a reviewer choose from these verdicts.
-Verdict = Literal["supported", "partially supported", "not supported", "undecided"]
-VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 
 # Raise this with any change that can give the same raw data another number or verdict,
 # and name the metrics that it changes in sharing/older_rules.py.

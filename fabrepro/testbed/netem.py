@@ -1,6 +1,6 @@
 """A port's netem: its settings, the words that tc takes for them, and whether the kernel applied them.
 
-A new setting needs its key on `Shaping`, its field on `Netem`, and its lines in this file.
+docs/development/extending.md has the steps for adding a setting.
 """
 
 from __future__ import annotations

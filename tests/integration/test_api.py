@@ -66,3 +66,13 @@ def test_a_mistake_is_one_kind_of_error_and_starts_nothing(options, said, tmp_pa
         fabrepro.open_record(tmp_path / "record")
     with pytest.raises(fabrepro.Failure, match=r"no verdicts\.json"):
         fabrepro.open_record(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "option",
+    [{"repeats": True}, {"repeats": 0}, {"yes": 1}, {"hang_limit": float("nan")}, {"program": "lmp"}],
+)
+def test_a_bad_option_is_refused_before_anything_is_written(option, tmp_path):
+    with pytest.raises(fabrepro.Failure, match=next(iter(option)).replace("_", ".")):
+        fabrepro.reproduce("bbr-paper-c", tmp_path / "record", **option)
+    assert not (tmp_path / "record").exists()

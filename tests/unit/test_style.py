@@ -1,4 +1,7 @@
-"""The style checks find what they are for."""
+"""The style checks find what they are for, and imports stay light."""
+
+import subprocess
+import sys
 
 import pytest
 from check_style import problems_in
@@ -20,3 +23,18 @@ def test_each_rule(code, problem, tmp_path):
     (file := tmp_path / "module.py").write_text(code)
     found = [text for _, text in problems_in(file)]
     assert [problem in text for text in found] == [True] if problem else not found
+
+
+def test_help_imports_no_heavy_library_and_the_api_no_command():
+    def imported(statement):
+        code = f"import sys; {statement}; print(*sys.modules)"
+        return set(
+            subprocess.run(
+                [sys.executable, "-c", code], capture_output=True, text=True, check=True
+            ).stdout.split()
+        )
+
+    assert imported("import fabrepro.cli.main").isdisjoint(["pydantic", "numpy", "yaml"])
+    assert imported("import fabrepro.api, fabrepro.run.reproduce").isdisjoint(
+        ["click", "fabrepro.cli", "numpy"]
+    )

@@ -145,6 +145,11 @@ def start_local(threads: int) -> Iterator[Cluster]:
         yield stack.enter_context(_connected(cluster, cluster.scheduler_address))
 
 
+def worker_address() -> str:
+    """Return the address of the worker that is running this call."""
+    return str(distributed.get_worker().address)
+
+
 def worker_folder() -> Path:
     """Return the folder of the worker that this runs on. Dask removes it when the worker ends."""
     return Path(distributed.get_worker().local_directory)

@@ -18,7 +18,7 @@ from pathlib import Path
 
 import fabrepro
 from fabrepro.backends.base import Programs
-from fabrepro.backends.dask.cluster import worker_folder
+from fabrepro.backends.dask.cluster import worker_address, worker_folder
 from fabrepro.backends.lab import build, guest, host
 from fabrepro.backends.lab.backend import probe
 from fabrepro.backends.lab.confinement import Access
@@ -44,8 +44,8 @@ CODE_DIGESTS = {
     for file in _PACKAGE.glob(pattern)
     if file.suffix in (".py", ".c", ".h", ".config")
 }
-# For each sweep that this process is prepared for, this has its address and the cores that guests may use.
-_prepared: dict[str, tuple[str, list[int]]] = {}
+# For each sweep that this process is prepared for, this has the cores that guests may use.
+_prepared: dict[str, list[int]] = {}
 
 
 class NotPrepared(Exception):
@@ -97,7 +97,7 @@ def make_bundle(sources: Mapping[Path, str] | None = None) -> Bundle:
     return Bundle(list(sources.values()), files, pack(build.helpers_folder()))
 
 
-def prepare(sweep: str, address: str, bundle: Bundle, programs: Programs, guest_bytes: int) -> list[Facts]:
+def prepare(sweep: str, bundle: Bundle, programs: Programs, guest_bytes: int) -> list[Facts]:
     """Unpack the bundle, boot each of its kernels once, and return their facts."""
     folder = worker_folder() / sweep
     unpack(bundle.files, folder, executable=True)
@@ -117,7 +117,7 @@ def prepare(sweep: str, address: str, bundle: Bundle, programs: Programs, guest_
         hint = "Start the worker with a --local-directory where programs may run, or use another machine."
         raise Failure(failure.cause, hint) from None
     # Every process on a machine picks the same cores, so together they stay within its memory.
-    _prepared[sweep] = address, host.cores()[: host.max_guests(guest_bytes)]
+    _prepared[sweep] = host.cores()[: host.max_guests(guest_bytes)]
     return facts
 
 
@@ -126,9 +126,10 @@ def run_job(
 ) -> tuple[str, tuple[Outcome, Files] | Exception]:
     """Run a job. Return this worker's address, with either the outcome and its files or the error."""
     kernel, files = (worker_folder() / sweep / name for name in (f"kernel{kernel_number}", "files"))
+    address = worker_address()
     if sweep not in _prepared or not kernel.is_dir():
-        raise NotPrepared
-    address, cores = _prepared[sweep]
+        return address, NotPrepared()
+    cores = _prepared[sweep]
     try:
         with tempfile.TemporaryDirectory(dir=worker_folder()) as scratch:
             folder = Path(scratch, "run")

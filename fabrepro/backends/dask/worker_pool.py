@@ -133,7 +133,7 @@ class WorkerPool:
                 self.remove(worker, failure)
             else:
                 address, programs = worker.address, dict(self.request.programs)
-                arguments = self.sweep, address, self._reference.bundle, programs, self.guest_bytes
+                arguments = self.sweep, self._reference.bundle, programs, self.guest_bytes
                 worker.pending_call = self.cluster.call([address], remote.prepare, *arguments)
 
     def poll(self) -> None:
@@ -303,7 +303,7 @@ class DaskLease(LabLease):
             self.pool.poll()
             return None
         except Exception:
-            # A worker is no longer prepared, and Dask does not say which. So all are checked again.
+            # The call could not even start, and Dask does not say where. So all are checked again.
             for worker in workers.values():
                 self.pool.remove(worker, remote.NotPrepared())
             return None

@@ -54,12 +54,12 @@ class Lifeline:
 
     def __init__(self) -> None:
         self.read_end, self._write_end = os.pipe()
-        self.is_too_large = False
+        self.is_cut = False
 
     def cut(self) -> None:
         """End the guests that watch this lifeline."""
-        if not self.is_too_large:
-            self.is_too_large = True
+        if not self.is_cut:
+            self.is_cut = True
             os.close(self._write_end)
 
     def close(self) -> None:

@@ -32,7 +32,7 @@ _Figures = Mapping[str, float]
 
 
 def judge(settings: Settings, job: Job, outcome: Outcome, folder: pathlib.Path) -> Judgement:
-    """Check that a run had the set-up that was asked for, never its outcome, and compute its metrics."""
+    """Check that a run had the set-up that the study asked for, and compute its metrics."""
     if outcome.fault:
         return Judgement("failed", outcome.fault)
     results = {group: parse_output(output_of(folder, group.client).encode())[0] for group in settings.groups}

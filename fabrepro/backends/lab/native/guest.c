@@ -1,5 +1,5 @@
 /* Preloaded into the guest's programs. A system call there costs real time and no virtual time, so this
- * removes the calls that only wait. docs/concepts/lab.md gives the measured effect of each short cut. */
+ * removes the calls that only wait. docs/lab.md gives the measured effect of each short cut. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>

@@ -189,6 +189,12 @@ class Expansion:
             times_seen[identity] += 1
             if why_unsupported := kind.why_unsupported(workload.settings, built):
                 raise self.document.error(sweep.workload, *split_message(why_unsupported))
+            is_shaped = any(port.netem or port.bottleneck for link in built.links for port in link)
+            if is_shaped and not kind.shapes_network:
+                cause = f"the workload {outline.kind} cannot give a network its rate, delay or loss"
+                raise self.document.error(
+                    sweep.workload, cause, "Use builder: single_node, or kind: command."
+                )
             cell = Cell(
                 id=digest(setup, times_seen[identity]),
                 experiment=outline.experiment,

@@ -27,7 +27,7 @@ from fabrepro.study.fields import split_message
 from fabrepro.study.load import Source
 from fabrepro.study.units import rough_duration
 from fabrepro.testbed.graph import merged
-from fabrepro.workloads.base import Workload
+from fabrepro.workloads.common.job_builder import SharedWorkload
 
 if TYPE_CHECKING:
     from fabrepro.claims.findings import Findings
@@ -119,7 +119,9 @@ class SweepKind:
     def default_backend(self, source: Source) -> str:
         """Return the back end that a workload asks for, `local` for a single node, and otherwise `lab`."""
         kinds = sorted(kind for kind in source.study.named("workload", "kind") if kind in WORKLOADS)
-        asked = {workloads.workload(kind).default_backend for kind in kinds} - {Workload.default_backend}
+        asked = {workloads.workload(kind).default_backend for kind in kinds} - {
+            SharedWorkload.default_backend
+        }
         if asked:
             return min(asked)
         return "local" if "single_node" in source.study.named("topology", "builder") else "lab"

@@ -54,7 +54,7 @@ def without_noise(netem: Netem) -> Netem:
 
 
 def is_random(netem: Netem) -> bool:
-    """Return whether the study has the netem drop or delay single packets at random."""
+    """Return whether the study has the netem act on single packets at random."""
     return bool(netem.loss_fraction or netem.jitter_s)
 
 

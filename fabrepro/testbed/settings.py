@@ -213,7 +213,9 @@ class Shaping(Roles):
             cause = "the BDP and the buffer come to over 500MB"
             raise ValueConflict("buffer", f"{cause}. Lower the rate, RTT or buffer.")
         if self.counts_packets and self.offload == "on":
-            cause = "with loss, jitter or a queue that counts packets"
+            cause = (
+                "with a setting that acts on single packets, such as loss, jitter or a queue that counts them"
+            )
             raise ValueConflict("offload", f"{cause}, offload would drop whole bursts. Use 'auto'.")
         return self
 

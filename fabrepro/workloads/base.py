@@ -177,7 +177,10 @@ class Workload(ABC):
     # A back end installs this for the workload, unless the user names a build with --program.
     software: Software | None = None
     # A study with this workload runs here unless the user names another back end.
-    default_backend = "lab"
+    default_backend = "local"
+    # A back end only wires the nodes. Set this if `job` also shapes the path and `judge` checks what was
+    # read back, as SharedWorkload's do. Otherwise a topology with a rate, delay or loss is refused.
+    shapes_network = False
 
     @abstractmethod
     def metrics(self, written: Mapping[str, Any]) -> Sequence[Metric]:

@@ -65,6 +65,13 @@ def test_the_toy_workload_runs_on_its_default_back_end(installed, tmp_path):
     ]
 
 
+def test_a_workload_that_shapes_no_network_is_refused_on_one(installed, tmp_path):
+    line = "builder: line, rate: 10Mbit, rtt: 40ms, buffer: 1bdp"
+    (tmp_path / "study.yaml").write_text(STUDY.replace("builder: single_node", line))
+    said = fabrepro("plan", "study.yaml", "--backend=lab", status=2, **installed).stderr
+    assert "word_count cannot give a network its rate" in said
+
+
 def test_an_unknown_name_is_an_error_and_nothing_agrees_by_default(installed):
     said = fabrepro("plan", "study.yaml", "--backend=toys", status=2, **installed).stderr
     assert "unknown back end 'toys'" in said and "Did you mean 'toy'?" in said

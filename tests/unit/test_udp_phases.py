@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from fabrepro.workloads.iperf3.measure import _of_udp
-from fabrepro.workloads.iperf3.streams import Span, Stream
+from fabrepro.workloads.iperf3.streams import Span, Stream, _spans
 
 
 def loss(received, from_s, to_s):
@@ -31,3 +31,9 @@ def test_phases_beside_an_outage_or_around_it_have_their_loss(phase, share):
 
 def test_steady_loss_behind_a_queue_is_shared_out():
     assert loss([(50, 20), *[(100, 40)] * 5], 2, 3) == pytest.approx(0.4)
+
+
+def test_a_count_of_losses_that_wrapped_around_is_no_loss():
+    row = {"start": 0, "end": 1, "bytes": 1000, "packets": 100, "lost_packets": float(2**64 - 1)}
+    [span] = _spans({"intervals": [{"streams": [row]}]}, 0, 0)
+    assert loss([(100, 0), (span.packets, span.lost)], 0, 2) == 0

@@ -45,6 +45,8 @@ class Traffic:
 class SharedWorkload(Workload):
     """The part that the iperf3 and command workloads have in common."""
 
+    default_backend = "lab"
+    shapes_network = True
     programs = MappingProxyType(
         {"iperf3": ("--version",), "ip": ("-V",), "tc": ("-V",), "ping": ("-V",), "ethtool": ("--version",)}
     )

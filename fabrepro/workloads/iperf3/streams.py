@@ -225,7 +225,9 @@ def _spans(document: Mapping[str, Any], index: int, began_s: float) -> Iterator[
         for row in interval.get("streams", ())[index : index + 1]:
             if row["end"] > row["start"]:
                 rtt_s = row["rtt"] / 1e6 if row.get("rtt") else None
-                udp = row.get("packets", 0), row.get("lost_packets", 0), row.get("jitter_ms", 0) / 1000
+                # A late datagram lowers iperf3's count of losses, and below 0 that count wraps around.
+                lost = row.get("lost_packets", 0) if row.get("lost_packets", 0) < 2**63 else 0
+                udp = row.get("packets", 0), lost, row.get("jitter_ms", 0) / 1000
                 times = began_s + row["start"], began_s + row["end"]
                 yield Span(*times, row["bytes"], row.get("retransmits"), rtt_s, *udp)
 

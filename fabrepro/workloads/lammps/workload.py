@@ -253,7 +253,6 @@ class _Lammps(Workload):
         version_in=lambda line: "LAMMPS " + line.partition(" - ")[2],
         gpu_patterns=(r"(?m)^KOKKOS package API:.*CUDA", r"(?m)^GPU package API:"),
     )
-    default_backend = "local"
     metrics = staticmethod(metrics)
     cost = staticmethod(cost)
     job = staticmethod(job)

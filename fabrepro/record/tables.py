@@ -47,7 +47,7 @@ def series_of_run(run: Run) -> list[Series]:
 
 
 def write_series(record: Record, runs: Sequence[Run], whole: bool) -> int:
-    """Write series.csv, and return the number of runs in it. Unless `whole`, stop after MAX_SERIES_ROWS rows."""
+    """Write series.csv, and return the number of runs in it. Unless `whole`, stop at MAX_SERIES_ROWS."""
     valid = [run for run in runs if run.is_valid]
     row_count = run_count = 0
 

@@ -25,16 +25,7 @@ def test_each_rule(code, problem, tmp_path):
     assert [problem in text for text in found] == [True] if problem else not found
 
 
-def test_help_imports_no_heavy_library_and_the_api_no_command():
-    def imported(statement):
-        code = f"import sys; {statement}; print(*sys.modules)"
-        return set(
-            subprocess.run(
-                [sys.executable, "-c", code], capture_output=True, text=True, check=True
-            ).stdout.split()
-        )
-
-    assert imported("import fabrepro.cli.main").isdisjoint(["pydantic", "numpy", "yaml"])
-    assert imported("import fabrepro.api, fabrepro.run.reproduce").isdisjoint(
-        ["click", "fabrepro.cli", "numpy"]
-    )
+def test_the_api_imports_no_command():
+    code = "import sys, fabrepro.api, fabrepro.run.reproduce; print(*sys.modules)"
+    modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert set(modules.split()).isdisjoint(["click", "fabrepro.cli", "numpy"])

@@ -121,7 +121,10 @@ def test_topologies_share_machines_where_they_are_wired_alike():
         (study("builder: single_node"), "s.yaml:2: iperf3 needs a sender and a receiver"),
         (study("builder: mpi_cluster"), "s.yaml:1: this topology is of real machines"),
         (study(f"builder: line, nodes: 5, {PATH}"), "s.yaml:1: nodes"),
-        (study(f"builder: line, {PATH}", "{cc: cubic, pair: 2}"), "s.yaml:2: a flow is on pair 2, of 1"),
+        (
+            study(f"builder: line, {PATH}", "{cc: cubic, pair: 2}"),
+            "s.yaml:2: a flow is on pair 2, but the topology has 1",
+        ),
         (
             study(f"builder: dumbbell, other_rtts: [1s, 2s], {PATH}"),
             "there are 1 pairs besides the first, not 2",

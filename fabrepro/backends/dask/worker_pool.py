@@ -286,6 +286,8 @@ class DaskLease(LabLease):
                     silent_since = time.monotonic()
                     busy = [str(ready[address]) for address in self.pool.cluster.busy() if address in ready]
                     say(f"No run has ended for {_REMINDER_S} s. Waiting for {', '.join(busy[:5]) or 'Dask'}.")
+            # Dask may have moved a dead worker's run before the last poll, and the user should hear of it.
+            self.pool.poll()
         finally:
             for call in submitted:
                 call.cancel()

@@ -5,6 +5,7 @@ site_dir: build/site
 # With plain file names, the site can be read from the disk without a server.
 use_directory_urls: false
 theme: {name: readthedocs, highlightjs: false}
+extra_css: [docs/site.css]
 not_in_nav: |
   /studies/
   /reports/

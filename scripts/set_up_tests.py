@@ -11,6 +11,8 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+import yaml
+
 from fabrepro.backends.lab import host
 from fabrepro.core import environment
 from fabrepro.core.console import say
@@ -31,6 +33,9 @@ def main() -> None:
     if "--vm" in sys.argv:
         try:
             host.install_programs(["git", "ssh", "qemu-system-x86_64", "qemu-img", "debootstrap"])
+            # The stand-in kernel is built as a Debian package, with the kernel playbook's tools.
+            settings = yaml.safe_load((environment.bundled("playbooks") / "kernel/settings.yml").read_text())
+            host.install_packages(settings["kernel_families"]["Debian"]["tools"])
         except Failure as failure:
             sys.exit(str(failure))
         return

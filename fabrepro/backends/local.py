@@ -153,7 +153,7 @@ class Local(Backend):
             if (busy := _busy_cores()) >= 0.5:
                 effect = "Runs that it disturbs do not count"
                 if not facts.capacity:
-                    effect = "Times that it disturbs decide no claim"
+                    effect = "Results that it may have disturbed decide no claim"
                 say(f"Warning: other work keeps {busy:.1f} cores busy. {effect}.")
             yield SimpleLease(facts, partial(_run_job, context=_JobContext(kit, installed)))
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import difflib
+import re
 from collections.abc import Collection, Sequence
+from pathlib import Path
 
 from fabrepro.plan.cell import Cell, full_label, matching
 from fabrepro.plan.checks import NEEDS, tests_of
@@ -54,6 +56,23 @@ def check_playbooks(source: Source, cells: Sequence[Cell]) -> None:
         cause = f"only some cells have {name}, and what a playbook did cannot be undone for the others"
         hint = "Give all cells one playbook, and sweep its 'variables'."
         raise source.document.error(source.document.mention(name), cause, hint)
+
+
+def check_scripts(source: Source, cells: Sequence[Cell]) -> None:
+    """Refuse a command that runs a script from the study's folder which is not one of the study's files.
+
+    An edit to that script would rerun nothing, and a package would lack it.
+    """
+    folder = Path(source.document.file_name).absolute().parent
+    pattern = re.escape(f"{folder}/") + r"(\w[\w./-]*\.(?:py|sh|[Rr]|jl|pl|rb|js))\b"
+    for command in dict.fromkeys(command for cell in cells for command in cell.user_commands):
+        for name in re.findall(pattern, command):
+            if name not in source.files and (folder / name).is_file():
+                cause = (
+                    f"a command runs {name}, which is not one of the study's files, so edits to it go unseen"
+                )
+                hint = f"Add files: [{name}] at the top of the study, and write {name} without its folder."
+                raise source.document.error(source.document.mention(f"{folder}/{name}"), cause, hint)
 
 
 def check_metrics(source: Source, cells: Sequence[Cell], known: Collection[str]) -> None:

@@ -175,7 +175,10 @@ def check_thresholds(test: Test, metrics: Mapping[str, Metric]) -> None:
     # An expectation that the data cannot change would give a confident verdict on nothing.
     limits = [bound.threshold.value for bound in test.expect]
     if test.measure.ratio and (min(limits) < 0 or max(limits) == 0):
-        raise ValueError('a ratio is never negative, and is 1 for equal sides. Write "> 1" for "more than".')
+        raise ValueError(
+            'a ratio is never negative, and is 1 for equal sides. Write "> 1" for "more than",'
+            ' or 0.9 to 1.1 for "about the same".'
+        )
     if test.measure.trend:
         outcomes = {all(bound.met_by(value) for bound in test.expect) for value in (-1, sum(limits) / 2, 1)}
         if len(outcomes) == 1 or max(map(abs, limits)) > 1:

@@ -201,6 +201,8 @@ def _axis(document: Document, name: str, values: object) -> Axis:
         identity = tuple(0 if isinstance(value, Quantity) and not value.value else value for value in parsed)
         if identity in seen:
             hint = "Keep one. To run a cell several times, use `repeats`."
+            if first.is_quoted:
+                hint += " Versions that are equal as numbers need a letter, as in v3.1 and v3.10."
             raise document.error(first, f"{name}: '{first}' is listed twice", hint)
         seen.add(identity)
     is_bundle = isinstance(listed, Keys) and not any(name in bundle for bundle in listed.values())

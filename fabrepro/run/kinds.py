@@ -12,7 +12,7 @@ from fabrepro.backends.base import Backend, BackendOptions, Lease
 from fabrepro.core.errors import BadInput
 from fabrepro.core.plugins import WORKLOADS
 from fabrepro.pipelines.kind import PipelineKind
-from fabrepro.plan.cell_checks import check_metrics
+from fabrepro.plan.cell_checks import check_metrics, check_scripts
 from fabrepro.plan.checks import EVERYTHING
 from fabrepro.plan.offload import require_one_mode
 from fabrepro.plan.plan import Plan, Selection, make_plan, require_cells
@@ -152,6 +152,7 @@ class SweepKind:
                 raise BadInput(f"{cell.kind} needs a network here", "Use --backend ssh or fabric.")
         if any(cell.computation for cell in plan.chosen):
             plan = require_cells(plan.limited_to(backend.capacity(merged(plan.topologies()))))
+        check_scripts(source, plan.cells)
         check_metrics(source, plan.full, plan.known_names)
         return plan
 

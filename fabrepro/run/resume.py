@@ -133,6 +133,11 @@ def begin(record: Record, plan: Plan, backend: str, lease: Lease, arguments: lis
     manifest = make_manifest(plan, backend, lease.facts, lease.kernels, arguments, earlier)
     progress = Progress(record, manifest, plan)
     refuse_other_kernels(record.folder, progress.runs, lease.kernels)
+    if reused := sum(run.is_valid and bool(run.cell.user_commands) for run in progress.runs):
+        say(
+            f"Note: the record keeps its {count(reused, 'finished run')}. If you changed a program that"
+            " is not one of the study's files, use a new folder with --out."
+        )
     if earlier and progress.lacking():
         refuse_older_method(record)
     if earlier and progress.runs and manifest.backend_info.is_virtual:

@@ -176,12 +176,47 @@ def test_numbers_are_read_however_they_are_printed(values, between, end):
         ('{"it": 9}\n{"it": 1,}\n{"it": 2', {"json": "it", "take": "last"}, "2 of its 3 entries"),
         ("a,it\n1,9\n2,\n", {"csv": "it", "take": "min"}, "1 of its 2 entries"),
         ("it,it\n9,1\n", {"csv": "it"}, "two columns 'it'"),
+        ("err=3.03e-05", {"pattern": r"err=([\d.]+)"}, "'3.03' is only part"),
+        ("total 12,345 rows", {"pattern": r"total (\d+)"}, "'12' is only part"),
+        ("took 1.5 s", {"pattern": r"took (\d+)"}, "'1' is only part"),
+        ("delta: -2.96", {"pattern": r"delta\D+([\d.]+)"}, "'2.96' is only part"),
+        ("count 125", {"pattern": r"count.*(\d+)"}, "'5' is only part"),
         ("took 1,234 s", {"pattern": r"took (\S+)"}, "'1,234' for it"),
     ],
 )
 def test_doubtful_output_gives_no_number(text, keys, message):
     with pytest.raises(ValueError, match=message):
         reading(text, **keys)
+
+
+@pytest.mark.parametrize(
+    ("text", "pattern", "value"),
+    [
+        ("12,345,7", r"^(\d+),", 12),
+        ("12,345,7", r",(\d+)$", 7),
+        ("Python 3.10", r"3\.(\d+)", 10),
+        ("0-5 s", r"0\D(\d+) s", 5),
+        ("It took 5.", r"took (\d+)", 5),
+        ("delta -2", r"delta (\S+)", -2),
+    ],
+)
+def test_a_pattern_may_cut_where_it_says_so(text, pattern, value):
+    assert reading(text, pattern=pattern) == value
+
+
+def test_digits_in_quotes_reach_a_program_as_written():
+    text = commands("go: {run: [echo, $v]}") + '\nsweep: {v: ["3.20", "010", 2.50, "1e3"]}'
+    given = [cell.settings.commands["go"].values["v"] for cell in plan_of(text).cells]
+    assert given == ["3.20", "010", "2.5", "1000"]
+
+
+def test_a_script_beside_the_study_must_be_one_of_its_files(tmp_path):
+    (script := tmp_path / "measure.py").write_text("print(1)")
+    text = commands(f"go: {{run: [python3, {script}]}}")
+    (tmp_path / "study.yaml").write_text(text)
+    assert "files: [measure.py]" in fabrepro("plan", ".", cwd=tmp_path, status=2).stderr
+    (tmp_path / "study.yaml").write_text(text + "\nfiles: [measure.py]")
+    fabrepro("plan", ".", cwd=tmp_path)
 
 
 def test_the_documented_builder_runs_with_consent_and_its_record_opens_without(tmp_path):

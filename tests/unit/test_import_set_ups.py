@@ -299,3 +299,8 @@ def test_a_table_of_the_first_release_keeps_its_runs_and_wrong_ones_decide_nothi
 def test_the_first_release_took_one_algorithms_row_for_a_run_of_a_mix():
     [run] = read("cc,goodput_bps\nreno,1e6", MIXED, upgrade.read_again).runs
     assert run.is_valid and run.obstacles["goodput_bps"] == upgrade.IN_DOUBT
+
+
+def test_a_count_of_retransmissions_that_wrapped_around_is_no_measurement():
+    runs = read(table_of("cc,retransmits", ["reno"], [12, 2**32 - 1])).runs
+    assert [run.is_valid for run in runs] == [True, False] and "wrapped around" in runs[1].judgement.reason

@@ -139,7 +139,9 @@ def _entries(reading: MetricSource, name: str, text: str) -> Iterator[object]:
     if reading.pattern:
         group = group_of(reading.pattern, name) or 0
         matches = re.finditer(reading.pattern, text, re.MULTILINE)
-        yield from (match[group] for match in matches if match[group] is not None)
+        for match in matches:
+            if match[group] is not None:
+                yield _Fragment(match[group]) if _cuts_a_number(match, group) else match[group]
     elif reading.column:
         yield from _in_column(text, reading.column)
     else:
@@ -156,7 +158,27 @@ def _entries(reading: MetricSource, name: str, text: str) -> Iterator[object]:
             yield from values
 
 
+class _Fragment(str):
+    """This is the part of a longer number that a pattern captured, such as the 3.03 of 3.03e-05."""
+
+
+def _cuts_a_number(match: re.Match[str], group: int) -> bool:
+    """Return whether the number continues beside a group, in a way that the pattern does not spell out."""
+    start, end = match.span(group)
+    before, after = match.string[max(0, start - 2) : start], match.string[end : end + 5]
+    pattern = match.re.pattern
+    is_last = end == match.end() and "(?=" not in pattern
+    if is_last and re.match(r"\.?\d|[eE][-+]?\d|,\d{3}(?!\d)", after):
+        return True
+    has_sign_or_point = re.search(r"(^|[\s=:(])-$|\d\.$", before) and f"{before[-1]}(" not in pattern
+    return match[group][:1].isdigit() and bool(has_sign_or_point or before[-1:].isdigit())
+
+
 def _number(entry: object, name: str) -> float:
+    if isinstance(entry, _Fragment):
+        raise ValueError(
+            f"{INCOMPLETE} as the pattern reads it: '{entry[:40]}' is only part of the number for {name}"
+        )
     if isinstance(entry, str | int | float):
         with suppress(ValueError, OverflowError):
             if "_" not in str(entry) and math.isfinite(float(entry)):

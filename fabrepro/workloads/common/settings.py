@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from string import Template
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, computed_field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, WrapValidator, computed_field, model_validator
 
 from fabrepro.study.claim import Where
 from fabrepro.study.fields import (
@@ -97,6 +98,14 @@ class Probes(Model):
     """The state of each iperf3 flow. It gives `cwnd`, `ssthresh` and `backoff`."""
 
 
+def _as_argument(written: object, as_text: Callable[[object], str]) -> str:
+    """Return a value as a program gets it. Digits in quotes, such as the version "3.10", stay as they are."""
+    text = as_text(written)
+    if getattr(written, "is_quoted", False) and re.fullmatch(r"\d+(\.\d+)?", text):
+        return text
+    return _in_base_units(text)
+
+
 class Program(Model):
     """One of your own commands."""
 
@@ -106,7 +115,7 @@ class Program(Model):
         tuple[str, ...], Field(min_length=1, max_length=500), BeforeValidator(_arguments), _AS_WORDS
     ]
     """The program and its arguments. `$name` is a swept value or a node's address, and `$$` a plain `$`."""
-    values: dict[Name, Annotated[str, AfterValidator(_in_base_units)]] = Field(default_factory=dict)
+    values: dict[Name, Annotated[str, WrapValidator(_as_argument)]] = Field(default_factory=dict)
     """More names for `run`. Quantities reach the program in bit/s, seconds, bytes or fractions."""
     start: Annotated[float, BeforeValidator(quantity("time", 0, 86_400))] = 0.0
     """When it starts, on the run's clock."""

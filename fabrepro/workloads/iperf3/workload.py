@@ -191,6 +191,8 @@ def _out_of_range(settings: Settings, _: Topology, figures: _Figures) -> Iterato
             yield f"{what} is {share:g}, and cannot be above 1"
     if 0 < figures.get("retransmits", 0) < 1:
         yield f"retransmits is {figures['retransmits']:g}, which is a share and no count"
+    if 2**32 - 2**16 <= figures.get("retransmits", 0) < 2**32:
+        yield f"retransmits is {figures['retransmits']:.0f}, which is a counter that wrapped around"
     if figures.get("jain", 1) < 0.98 / (settings.flow_count or 1):
         yield f"jain is {figures['jain']:g}, and cannot be below 1/{settings.flow_count}"
 

@@ -90,5 +90,11 @@ def test_all_is_set_read_back_and_put_back_though_the_controller_is_killed(tmp_p
     assert len(valid) == 1, [run["reason"] for run in runs]
     metrics = {name: float(valid[0][name]) for name in ("fetched", "marked", "transfers", "unfinished")}
     assert metrics == {"fetched": len(FILES["fetch.py"]), "marked": 7, "transfers": 3, "unfinished": 0}
-    assert float(valid[0]["slow_goodput_bps"]) < 10e6
+    # The link falls to 4 Mbit/s after a second, which leaves a mean of 8 of the 20 Mbit/s.
+    assert float(valid[0]["goodput_bps"]) < 12e6
+    # Without SACK, data can wait behind a loss until the phase begins. The phase then has no goodput.
+    if valid[0]["slow_goodput_bps"]:
+        assert float(valid[0]["slow_goodput_bps"]) < 10e6
+    else:
+        assert "there is no goodput in the phase slow" in valid[0]["reason"]
     assert float(valid[0]["latency_p50_s"]) > 0 and float(valid[0]["cwnd_packets"]) > 0

@@ -4,7 +4,7 @@
   become: "{{ login.stdout_lines[-1] | trim != '0' }}"
   gather_facts: false
   vars_files:
-    - kernel/pins.yml
+    - "{{ lookup('env', 'FABREPRO_KERNEL_PINS') or 'kernel/pins.yml' }}"
     - kernel/settings.yml
   module_defaults:
     ansible.builtin.reboot:

@@ -1,6 +1,7 @@
 ---
 # Load fabrepro_module.file with its `parameters`, in the place of the host's module of that `name`.
-# Without a file, undo that.
+# With `source`, a folder that has a Kbuild file, compile it first, and on failure write the output to `errors`.
+# With neither, undo that.
 - name: A study's own kernel module
   hosts: all
   gather_facts: false
@@ -37,6 +38,57 @@
         mode: "0644"
       when: fabrepro_module.file is defined
 
+    - name: Build the module
+      when: fabrepro_module.source is defined
+      block:
+        - name: Look for the compiler and the kernel's headers
+          ansible.builtin.raw: >-
+            if command -v gcc && command -v make && test -e "/lib/modules/$(uname -r)/build/Makefile"; then echo ready;
+            elif command -v apt-get; then echo "deb gcc make linux-headers-$(uname -r)";
+            else echo "rpm gcc make elfutils-libelf-devel kernel-devel-$(uname -r)"; fi
+          register: lacking
+          changed_when: false
+
+        - name: Install gcc, make and the running kernel's headers
+          ansible.builtin.script: >-
+            {{ playbook_dir | quote }}/kernel/packages.sh {{ lacking.stdout_lines[-1].split() | map('quote') | join(' ') }}
+          when: lacking.stdout_lines[-1] | trim != 'ready'
+          changed_when: true
+
+        - name: Remove an earlier build
+          ansible.builtin.file:
+            path: "{{ fabrepro_home }}/module"
+            state: absent
+
+        - name: Copy the source
+          ansible.builtin.copy:
+            src: "{{ fabrepro_module.source }}/"
+            dest: "{{ fabrepro_home }}/module/"
+            mode: "0644"
+
+        - name: Compile
+          ansible.builtin.raw: sh -ec {{ (functions ~ script) | quote }} sh {{ arguments }}
+          vars:
+            script: |
+              LC_ALL=C make -C "/lib/modules/$(uname -r)/build" M="$PWD/module" modules >module/log 2>&1
+              cp "module/$name.ko" module.ko
+          changed_when: true
+          register: compiled
+          ignore_errors: true
+
+        - name: Collect the compiler's output
+          ansible.builtin.fetch:
+            src: "{{ fabrepro_home }}/module/log"
+            dest: "{{ fabrepro_module.errors }}"
+            flat: true
+          when: compiled is failed
+
+        - name: Check that it compiled
+          ansible.builtin.assert:
+            quiet: true
+            that: compiled is not failed
+            fail_msg: The module does not compile.
+
     # Two notes say how far this came, so that no more than that is undone.
     - name: Load the module
       ansible.builtin.raw: sh -ec {{ (functions ~ script) | quote }} sh {{ arguments }}
@@ -50,7 +102,7 @@
           if is_loaded; then touch module-displaced; unload; fi
           touch module-loaded
           insmod ./module.ko "$@" || fail "It was built for $(modinfo -F vermagic ./module.ko | cut -d' ' -f1), and this is $(uname -r)."
-      when: fabrepro_module.file is defined
+      when: fabrepro_module.file is defined or fabrepro_module.source is defined
       changed_when: true
 
     - name: Unload the module
@@ -61,5 +113,5 @@
           rm -f module-loaded
           [ ! -e module-displaced ] || modprobe "$name" || echo "The host's own $name is gone." >&2
           rm -f module-displaced
-      when: fabrepro_module.file is undefined
+      when: fabrepro_module.file is undefined and fabrepro_module.source is undefined
       changed_when: true

@@ -4,10 +4,12 @@ import shutil
 import pytest
 from filelock import FileLock
 from model_server import model_server
-from support import LOSS_STUDY, UPSTREAM, fabrepro
+from support import LOSS_STUDY, ROOT, UPSTREAM, fabrepro
 
 # No test may reach the internet. The authors' data is used where a copy lies beside the checkout.
 os.environ["FABREPRO_OFFLINE"] = "1"
+# A BBR kernel that the user's cache happens to have must not change what a test runs.
+os.environ["FABREPRO_KERNEL_PINS"] = str(ROOT / "tests/fixtures/absent-pins.yml")
 for setting in ("FABREPRO_MODEL", "FABREPRO_MODEL_PRICES", "FABREPRO_DOMAINS"):
     os.environ.pop(setting, None)
 if UPSTREAM.is_dir():

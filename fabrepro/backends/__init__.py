@@ -17,7 +17,7 @@ LAB = BackendInfo(
     "lab",
     "fabrepro.backends.lab.backend:create",
     options=(
-        *("jobs", "hang_limit", "kernel_source", "allow_read", "allow_unconfined"),
+        *("jobs", "hang_limit", "kernel_source", "no_bbr_kernels", "allow_read", "allow_unconfined"),
         *("scheduler", "worker_wait", "like_workers"),
     ),
     is_virtual=True,

@@ -14,8 +14,7 @@ from pydantic import BaseModel, ConfigDict, DirectoryPath, Field, StrictBool
 
 from fabrepro.core.errors import BadInput
 from fabrepro.testbed.job import Cost, Facts, Job, Kernel, Outcome, Software, Workspace
-from fabrepro.testbed.roles import PACKAGES
-from fabrepro.testbed.topology import Capacity, Topology
+from fabrepro.testbed.topology import PACKAGES, Capacity, Setup, Topology
 
 # The programs that a plan needs, each with the arguments that make it print its version.
 Programs = Mapping[str, Sequence[str]]
@@ -55,6 +54,10 @@ class Request:
     topologies: Sequence[Topology] = ()
     # What the cells need, such as congestion controls. Optional needs are among them.
     needs: frozenset[str] = frozenset()
+    # These are the needs of the cells that run now, which --where may have narrowed.
+    chosen_needs: frozenset[str] = frozenset()
+    # These are the set-ups of all cells, by the need that stands for them.
+    setups: Mapping[str, tuple[Setup, ...]] = field(default_factory=dict)
     costs: Sequence[Cost] = ()
     # The study's own files, which go into each job's working folder.
     files: Mapping[str, Path] = field(default_factory=dict)
@@ -68,6 +71,12 @@ class Request:
     earlier_tools: Mapping[str, str] = field(default_factory=dict)
     # This shows what is about to change on the user's machines, and raises BadInput unless they agree.
     confirm: Callable[[str], object] = _refuse
+
+    @property
+    def working_files(self) -> dict[str, Path]:
+        """Return the files without those that hold a kernel, which are large and of no use to a job."""
+        kernels = {name for setups in self.setups.values() for setup in setups for name in setup.kernel}
+        return {name: path for name, path in self.files.items() if name not in kernels}
 
 
 class Lease(Protocol):
@@ -182,6 +191,7 @@ class BackendOptions(BaseModel):
     site: tuple[str, ...] = ()
     keep: StrictBool = False
     kernel_source: tuple[str, ...] = ()
+    no_bbr_kernels: StrictBool = False
     program: Mapping[str, str] = {}
     snakemake_profile: DirectoryPath | None = None
     scheduler: str | None = None
@@ -189,6 +199,11 @@ class BackendOptions(BaseModel):
     like_workers: StrictBool = False
     allow_read: tuple[Path, ...] = ()
     allow_unconfined: StrictBool = False
+
+    @property
+    def is_smoke_test(self) -> bool:
+        """Return whether the runs are only a quick check, which is worth no large download."""
+        return False
 
 
 @dataclass(frozen=True)

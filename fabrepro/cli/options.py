@@ -76,6 +76,11 @@ _OPTIONS = (
         " on the first tree that has what it needs.",
     ),
     click.option(
+        "--no-bbr-kernels",
+        is_flag=True,
+        help="Do not download or use the lab's kernels for BBRv2 and BBRv3. Their optional cells are skipped.",
+    ),
+    click.option(
         "--snakemake-profile",
         type=click.Path(exists=True, file_okay=False, path_type=Path),
         metavar="DIR",

@@ -24,9 +24,8 @@ from fabrepro.study.load import Source
 from fabrepro.study.units import Kind, Quantity, Value
 from fabrepro.study.where import Condition, Scopes
 from fabrepro.study.yamlfile import ConflictInCell, Keys, Text, key_in, texts
-from fabrepro.testbed.roles import PACKAGES
 from fabrepro.testbed.settings import Shaping
-from fabrepro.testbed.topology import Topology
+from fabrepro.testbed.topology import PACKAGES, Topology
 from fabrepro.workloads.common.settings import SharedSettings
 
 MAX_CELLS = 20_000
@@ -180,6 +179,8 @@ class Expansion:
                 kind = workloads.workload(outline.kind)
             computation = kind.computation(workload.settings)
             named = [*(computation.files if computation else ()), *(n for s in built.setups for n in s.files)]
+            if any(setup.module_source for setup in built.setups):
+                named += [name for name in self._source.files if name.endswith(".h")]
             if builders.is_own(topology.choice):
                 named.append(topology.choice)
             reads_any = kind.runs_study_files(workload.settings) or any(s.playbook for s in built.setups)

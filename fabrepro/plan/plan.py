@@ -145,6 +145,8 @@ class Plan:
     def needing_consent(self) -> tuple[list[str], Mapping[str, Path]]:
         """Return the study's own commands, and those of its files that a run could execute."""
         commands = [command for cell in self.cells for command in cell.user_commands]
+        setups = [setup for cell in self.cells for setup in cell.topology.installed]
+        commands += [f"build and boot {name}" for setup in setups for name in setup.kernel if "://" in name]
         uses_files = any(
             cell.workload.runs_study_files(cell.settings) or cell.topology.installed for cell in self.cells
         )

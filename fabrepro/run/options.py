@@ -31,6 +31,11 @@ class Options(BackendOptions):
     out: Path | None = None
     yes: StrictBool = False
 
+    @property
+    def is_smoke_test(self) -> bool:
+        """Return whether the profile is `quick`."""
+        return (self.profile or "").lower() == "quick"
+
     @classmethod
     def from_keywords(cls, study: str, out: Path, keywords: Mapping[str, Any]) -> Options:
         """Check the keyword arguments of the Python API. None and False leave an option out."""
@@ -117,5 +122,7 @@ class Options(BackendOptions):
         }
         chosen = [f"--{name}={value}" for name, value in given.items() if value is not None]
         trees = [f"--kernel-source={tree}" for tree in self.kernel_source]
+        if self.no_bbr_kernels:
+            trees.append("--no-bbr-kernels")
         programs = [f"--program={name}={path}" for name, path in self.program.items()]
         return [self.study, f"--backend={backend}", *chosen, *trees, *programs]

@@ -22,6 +22,8 @@ def request_of(plan: Plan) -> Request:
         plan.programs(),
         topologies=plan.topologies(),
         needs=frozenset().union(*(cell.needs for cell in plan.cells)),
+        chosen_needs=frozenset().union(*(cell.needs for cell in plan.chosen)),
+        setups={need: cell.topology.installed for cell in plan.cells for need in cell.topology.setup_needs},
         costs=plan.costs(),
         files=plan.source.paths,
         runs_commands=any(cell.user_commands for cell in plan.chosen),

@@ -17,7 +17,7 @@ from tqdm import tqdm
 from fabrepro import __version__
 from fabrepro.backends.base import Lease
 from fabrepro.core.console import say
-from fabrepro.core.errors import Failure
+from fabrepro.core.errors import BadInput, Failure
 from fabrepro.core.text import count
 from fabrepro.plan.cell import Cell, full_label
 from fabrepro.plan.plan import Plan, by_kernel, offered, run_key, run_seed
@@ -26,7 +26,7 @@ from fabrepro.record.manifest import now
 from fabrepro.record.store import StoredRun
 from fabrepro.record.upgrade import refuse_older_method
 from fabrepro.run import resume
-from fabrepro.testbed import roles
+from fabrepro.testbed import congestion, roles
 from fabrepro.testbed.job import Facts, Job, Kernel, Outcome
 from fabrepro.testbed.real_hosts import fitted
 
@@ -81,13 +81,15 @@ def _run_cells(
             between()
         if not (copies := _boot(progress, lease, kernel, cells)):
             continue
+        if not (runnable := _runnable(cells, kernel, copies[0])):
+            continue
         if len(kernels) > 1:
             say(f"On Linux {copies[0].kernel}:")
         known = [replace(k, release=copies[0].kernel) if k is kernel else k for k in kernels]
         resume.refuse_other_kernels(progress.record.folder, progress.runs, known)
         refuse_older_method(progress.record)
         roles.require_coarse_enough((cell.topology for cell in cells), copies[0].evidence)
-        if not _KernelPasses(progress, lease, copies, replace(progress.plan, chosen=cells)).run(between):
+        if not _KernelPasses(progress, lease, copies, replace(progress.plan, chosen=runnable)).run(between):
             return False
     return True
 
@@ -111,16 +113,17 @@ def _boot(progress: Progress, lease: Lease, kernel: Kernel, cells: Sequence[Cell
     """Boot a kernel and return the facts of each copy. If it fails, skip its cells if they are optional."""
     try:
         copies = lease.boot(kernel)
-        # Nobody can tell what a kernel of the study's own has until it runs.
-        found = Kernel.found(kernel.name, copies[0]).offers | kernel.requires
-        absent = sorted({need for cell in cells for need in cell.needs} - found)
-        if kernel.requires and absent:
-            raise Failure(f"after the study's set-up, Linux {copies[0].kernel} has no {' or '.join(absent)}")
+        _require_needs(kernel, copies[0], cells)
         return copies
     except Failure as failure:
-        only_there = kernel.offers - offered(other for other in lease.kernels if other.name != kernel.name)
+        # A set-up's kernel is offered for every need, whatever it has.
+        others = (other for other in lease.kernels if other.name != kernel.name and not other.requires)
+        only_there = kernel.offers - offered(others)
         skipped = only_there.intersection(progress.plan.source.study.optional)
         if len(cells) == len(progress.plan.chosen) or any(cell.needs.isdisjoint(skipped) for cell in cells):
+            raise
+        # A mistake in the study's own module or patch is never passed over.
+        if kernel.requires and isinstance(failure, BadInput):
             raise
         say(f"Warning: the cells that need {' or '.join(sorted(skipped))} are skipped, since {failure}")
         why = f"Its kernel could not be installed: {' '.join(failure.cause.split())}"
@@ -128,6 +131,29 @@ def _boot(progress: Progress, lease: Lease, kernel: Kernel, cells: Sequence[Cell
         progress.record.save_manifest(progress.manifest)
         progress.plan = progress.plan.without(progress.manifest.failed)
         return ()
+
+
+def _require_needs(kernel: Kernel, facts: Facts, cells: Sequence[Cell]) -> None:
+    """Raise Failure if a kernel lacks what it was booted for. Nobody can tell that until it runs."""
+    found = Kernel.found(kernel.name, facts)
+    absent = sorted({need for cell in cells for need in cell.needs} - found.offers - kernel.requires)
+    if kernel.requires and absent:
+        others = ", ".join(sorted(found.offers - congestion.MAINLINE)) or "none"
+        cause = f"after the study's set-up, Linux {facts.kernel} has no {' or '.join(absent)}"
+        raise Failure(cause, f"Its congestion controls beyond Linux's own: {others}.")
+    if kernel.name in absent:
+        why = found.why_not.get(kernel.name, "")
+        raise Failure(f"Linux {facts.kernel} was installed for {kernel.name}, and lacks it. {why}".strip())
+
+
+def _runnable(cells: Sequence[Cell], kernel: Kernel, facts: Facts) -> list[Cell]:
+    """Return the cells that a booted kernel can run. One that was built for a BBR may lack another."""
+    absent = (kernel.offers & congestion.KNOWN) - facts.congestion_controls.keys()
+    left_out = [cell for cell in cells if cell.needs & absent]
+    if left_out:
+        names = " or ".join(sorted({need for cell in left_out for need in cell.needs & absent}))
+        say(f"Warning: Linux {facts.kernel} has no {names}, so {count(len(left_out), 'cell')} cannot run.")
+    return [cell for cell in cells if cell.needs.isdisjoint(absent)]
 
 
 @dataclass

@@ -9,6 +9,8 @@ RELEASE = "/proc/sys/kernel/osrelease"
 DEFAULT = "net.ipv4.tcp_congestion_control"
 _AVAILABLE = "/proc/sys/net/ipv4/tcp_available_congestion_control"
 _BBR_VERSION = "/sys/module/tcp_bbr/version"
+# The lab adds the name of a kernel's source to the probe's results, under this key.
+SOURCE = "kernel source"
 # These are read back in every run.
 FILES = (RELEASE, _AVAILABLE, _BBR_VERSION)
 
@@ -24,7 +26,7 @@ MAINLINE = frozenset(
 )
 HOW_TO_GET = {
     name: f"BBRv{name[-1]} is in the {branch} branch of github.com/google/bbr, and not in mainline Linux."
-    " --kernel-source gives the lab such a tree."
+    " The lab downloads and builds it, except with the profile quick, --no-bbr-kernels or FABREPRO_OFFLINE."
     for name, branch in (("bbr2", "v2alpha"), ("bbr3", "v3"))
 }
 KNOWN = MAINLINE.union(BBRS)

@@ -24,7 +24,8 @@ from fabrepro.study.fields import (
     split_message,
 )
 from fabrepro.study.units import Quantity, parse_value, show
-from fabrepro.testbed.topology import Setup, Topology
+from fabrepro.testbed.congestion import BBRS
+from fabrepro.testbed.topology import PACKAGES, Setup, Topology, is_kernel_source
 
 LAB_TICK_S = 0.001
 # Lab runs that recorded no tick were made with this one.
@@ -38,7 +39,12 @@ _MAX_ROUNDING = 0.1
 _T = TypeVar("_T")
 # This word stands for the kernel that a host already has, so that a sweep can have it beside others.
 _OWN_KERNEL = "own"
-PACKAGES = (".deb", ".rpm")
+_TARBALLS = (".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2", ".tar.zst")
+_COMMIT = r"(https?|git|file)://[\w.:/~+%-]{1,300}@[0-9a-f]{40}"
+_KERNEL_HINT = (
+    f"Write {_OWN_KERNEL}, {', '.join(BBRS)}, a source tarball, .deb or .rpm files, or a git commit as"
+    " https://HOST/PATH@COMMIT, with all 40 digits and no password."
+)
 # The kernel would accept these, but they would have no effect on a run. Each has its hint.
 _OVERRULED = {
     "net.ipv4.tcp_congestion_control": "Give the flow or the command a 'cc'.",
@@ -76,18 +82,33 @@ def _in_full(word: str) -> str:
     return f"{value.value:.0f}" if isinstance(value, Quantity) and value.kind == "size" else word
 
 
-def _packages(names: tuple[str, ...]) -> tuple[str, ...]:
-    if [name.lower() for name in names] == [_OWN_KERNEL]:
+def _kernel(names: tuple[str, ...]) -> tuple[str, ...]:
+    words = [name.lower() for name in names]
+    if words == [_OWN_KERNEL]:
         return ()
-    if other := next((name for name in names if not name.endswith(PACKAGES)), None):
-        raise ValueError(f"'{other}' is no kernel package. Name .deb or .rpm files, or write {_OWN_KERNEL}.")
+    if len(names) == 1 and words[0] in BBRS:
+        return tuple(words)
+    for name in names:
+        if not (name.endswith((*PACKAGES, *_TARBALLS)) or re.fullmatch(_COMMIT, name)):
+            # The error does not repeat an address, which may hold a password.
+            cause = "this is no git commit" if "://" in name else f"'{name[:70]}' is no kernel"
+            raise ValueError(f"{cause}. {_KERNEL_HINT}")
+        if len(names) > 1 and is_kernel_source(name):
+            raise ValueError("a kernel has one source. Put changes to it under 'patches'.")
     return names
+
+
+def _patches(names: tuple[str, ...]) -> tuple[str, ...]:
+    return () if [name.lower() for name in names] == ["none"] else names
 
 
 _Value = Annotated[
     str, BeforeValidator(_setting), Written(Annotated[tuple[str, ...], OneOrMore], called="value")
 ]
 _Word = Annotated[str, matching(r"[A-Za-z_]\w{0,63}", "Use letters, digits and '_'.")]
+_CFile = Annotated[
+    FileName, matching(r".*\.c", "Name .c files. The headers among the study's 'files' come along.", "file")
+]
 
 
 class Module(Model):
@@ -97,8 +118,17 @@ class Module(Model):
     """The module's name, as modprobe takes it."""
     file: FileName | None = None
     """One of the study's `files`, a .ko that is loaded in the place of the host's own."""
+    source: Annotated[tuple[_CFile, ...], OneOrMore] = ()
+    """The study's C `files` from which the module is built, for the kernel that each run has."""
     parameters: Annotated[dict[_Word, _Value], AsSpelt] = Field(default_factory=dict)
     """The module's parameters. They are set for each run, read back, and then restored."""
+
+    @model_validator(mode="after")
+    def _has_one_origin(self) -> Module:
+        key = "source"
+        if self.file and self.source:
+            raise ValueConflict(key, "a module has a 'file' or a 'source', and not both. Remove one.")
+        return self
 
 
 _Module = Annotated[
@@ -107,10 +137,12 @@ _Module = Annotated[
 
 
 class Installation(Model):
-    """What a role's hosts get before their runs, in this order."""
+    """What a role's nodes get before their runs, in this order."""
 
-    kernel: Annotated[tuple[FileName, ...], OneOrMore, AfterValidator(_packages)] = ()
-    """The study's .deb or .rpm `files` that hold one kernel between them, or `own`."""
+    kernel: Annotated[tuple[str, ...], OneOrMore, AfterValidator(_kernel)] = ()
+    """`own`, a pinned kernel such as `bbr3`, URL@COMMIT, a source tarball, or .deb or .rpm packages."""
+    patches: Annotated[tuple[FileName, ...], OneOrMore, AfterValidator(_patches)] = ()
+    """The study's `files` that the lab applies to that kernel's source, in order, or `none`."""
     playbook: FileName | None = None
     """One of the study's `files`, which Ansible runs on the role's hosts."""
     variables: Annotated[dict[_Word, str], AsSpelt] = Field(default_factory=dict)
@@ -150,9 +182,13 @@ def with_roles(topology: Topology, settings: Roles) -> Topology:
         if node in setups:
             raise ValueConflict("setup", f"two roles set {node} up. Give each node one.")
         variables = tuple(sorted(asked.variables.items()))
-        setups[node] = Setup(node, asked.kernel, playbook=asked.playbook or "", variables=variables)
+        setups[node] = Setup(
+            node, asked.kernel, playbook=asked.playbook or "", variables=variables, patches=asked.patches
+        )
         if module := asked.module:
-            setups[node] = replace(setups[node], module=module.name, module_file=module.file or "")
+            setups[node] = replace(
+                setups[node], module=module.name, module_file=module.file or "", module_source=module.source
+            )
             for parameter, value in module.parameters.items():
                 values[node, f"/sys/module/{module.name}/parameters/{parameter}"] = value
     return replace(

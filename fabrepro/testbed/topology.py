@@ -7,11 +7,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from fabrepro.core.text import count
+from fabrepro.testbed.congestion import BBRS
 
 # A cell's need for a set-up starts with this, and a run on GPUs has the need `gpu`.
 SETUP = "set-up "
 GPU = "gpu"
 HOW_TO_GET_GPUS = "Use a machine with NVIDIA GPUs, and name a build for them with --program lmp=PATH."
+PACKAGES = (".deb", ".rpm")
 ETHERNET_BYTES = 14
 FRAME_BYTES = 1500 + ETHERNET_BYTES
 
@@ -129,19 +131,44 @@ class Event:
 
 @dataclass(frozen=True)
 class Setup:
-    """What a study has installed on a real host, by the names of its files."""
+    """What a study has installed on a node, by the names of its files."""
 
     node: str
+    # This names packages, or one source: a tarball, a pinned kernel or a git commit.
     kernel: tuple[str, ...] = ()
     module: str = ""
     module_file: str = ""
     playbook: str = ""
     variables: tuple[tuple[str, str], ...] = ()
+    module_source: tuple[str, ...] = ()
+    patches: tuple[str, ...] = ()
+
+    @property
+    def has_kernel_commit(self) -> bool:
+        """Return whether its kernel comes from git, as a pinned kernel or as URL@COMMIT."""
+        return any(name in BBRS or "://" in name for name in self.kernel)
+
+    @property
+    def has_kernel_source(self) -> bool:
+        """Return whether its kernel is named by its source, and not by packages."""
+        return any(map(is_kernel_source, self.kernel))
+
+    @property
+    def loads_module(self) -> bool:
+        """Return whether its module is the study's own, and not one that the kernel came with."""
+        return bool(self.module_file or self.module_source)
 
     @property
     def files(self) -> list[str]:
         """Return the names of the study's files that the set-up installs."""
-        return [name for name in (*self.kernel, self.module_file, self.playbook) if name]
+        kernel = () if self.has_kernel_commit else self.kernel
+        names = (*kernel, *self.patches, self.module_file, *self.module_source, self.playbook)
+        return [name for name in names if name]
+
+
+def is_kernel_source(name: str) -> bool:
+    """Return whether a study's `kernel` is source code. Debian has that in a package too."""
+    return not name.endswith(PACKAGES) or name.rpartition("/")[2].startswith("linux-source")
 
 
 @dataclass(frozen=True)
@@ -184,8 +211,8 @@ class Topology:
 
     @property
     def installed(self) -> tuple[Setup, ...]:
-        """Return the set-ups that install the study's files, and so outlast a run."""
-        return tuple(setup for setup in self.setups if setup.files)
+        """Return the set-ups that install the study's files or a kernel, and so outlast a run."""
+        return tuple(setup for setup in self.setups if setup.files or setup.kernel)
 
     @property
     def setup_needs(self) -> frozenset[str]:

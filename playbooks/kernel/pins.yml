@@ -1,4 +1,5 @@
 ---
+# The kernel playbook and the lab both take their trees from this list.
 kernel_pins:
   # Mainline 5.13.12, on which v2alpha stands. Built only if no kernel with BBRv1 is known on the host.
   bbr1:

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from support import ROOT, fabrepro, rows
 
-from fabrepro.core import environment
+from fabrepro.backends.lab import build
 
 NOBODY = 65534
 
@@ -44,7 +44,10 @@ def install(what, folder):
 
 def as_ordinary_user(folder):
     home = folder / "home"
-    shutil.copytree(environment.cache() / "lab", home / ".cache/fabrepro/lab")
+    for built in (build.kernel_folder(), build.helpers_folder()):
+        shutil.copytree(
+            built, home / ".cache/fabrepro/lab" / built.name, ignore=shutil.ignore_patterns("headers")
+        )
     options = {"cwd": home, "env": {"HOME": str(home), "PATH": "/usr/bin:/bin", "FABREPRO_OFFLINE": "1"}}
     if os.geteuid():
         return options

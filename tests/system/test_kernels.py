@@ -10,13 +10,14 @@ import os
 import re
 
 import pytest
+from altered_kernels import NAMED_BBR2, SAYS_V3, private_cache, write_altered
 from packages import shares
 from support import fabrepro, rows, verdicts
 
 from fabrepro.backends.base import Request
 from fabrepro.backends.lab import build
 from fabrepro.backends.lab.backend import Guests, Lab
-from fabrepro.backends.lab.build import Tree
+from fabrepro.backends.lab.sources import Tree
 from fabrepro.core.errors import Failure
 from fabrepro.plan.plan import make_plan
 from fabrepro.record.store import writing
@@ -34,31 +35,18 @@ optional: [bbr2]
 repeats: 3
 claims: [{id: c, says: Alike., measure: {ratio: goodput, of: {cc: bbr2}, to: {cc: bbr1}}, expect: 0.2 to 5}]
 """
-# CUBIC's version becomes /sys/module/tcp_bbr/version, and reads 3.
-SAYS_V3 = {b"\0tcp_cubic\0": b"\0tcp_bbr\0\0\0", b"\x002.3\0": b"\x003\0\0\0"}
-NAMED_BBR2 = {b"bbr".ljust(16, b"\0"): b"bbr2".ljust(16, b"\0")}
 
 
 @pytest.fixture
 def lab(tmp_path):
     """Runs fabrepro with a cache in which the trees `v3` and `v2` are built already."""
-    build.ensure_built()
-    own, cache = build.kernel_folder(), tmp_path / "cache/lab"
-    cache.mkdir(parents=True)
-    for folder in (own, build.helpers_folder()):
-        (cache / folder.name).symlink_to(folder)
-    stock = (own / "linux").read_bytes()
-    release = re.search(rb"Linux version (\S+)", stock)[1]
+    cache = private_cache(tmp_path / "cache")
     for name, edits in {"v3": SAYS_V3, "v2": NAMED_BBR2}.items():
         (tmp_path / name / "arch/um").mkdir(parents=True)
         (tmp_path / name / "arch/um/Kconfig").write_text(name)
-        kernel = stock
-        for old, new in (edits | {release: release[:-2] + name.encode()}).items():
-            assert old in kernel
-            kernel = kernel.replace(old, new)
         (built := cache / build.kernel_folder(Tree(tmp_path / name)).name).mkdir()
-        (built / "linux").write_bytes(kernel)
-        (built / "linux").chmod(0o755)
+        write_altered(built / "linux", name, edits)
+        (built / "source").write_text(name)
 
     def reproduce(*trees, study=STUDY, status=0):
         (tmp_path / "s.yaml").write_text(study)
@@ -133,8 +121,6 @@ def test_what_is_no_tree_is_refused(tree, said, lab):
 @pytest.mark.parametrize("optional", [True, False])
 def test_a_kernel_that_cannot_be_installed_costs_only_its_own_cells(optional, tmp_path):
     class WithABrokenKernel(Guests):
-        kernels = property(lambda self: [*guests.kernels, Kernel("bbr2", frozenset({"cubic", "bbr2"}))])
-
         def boot(self, kernel):
             if kernel.name == "bbr2":
                 raise Failure("gcc is too new")
@@ -144,6 +130,7 @@ def test_a_kernel_that_cannot_be_installed_costs_only_its_own_cells(optional, tm
     plan, reports = make_plan(study, congestion.KNOWN, repeats=1), []
     with writing(tmp_path) as record, Lab().acquire(Request(plan.programs(), record.scratch)) as guests:
         lease = WithABrokenKernel(**vars(guests))
+        lease.kernels = [*guests.kernels, Kernel("bbr2", frozenset({"cubic", "bbr2"}))]
         sweep = begin(record, plan, "lab", lease, ["s.yaml"])
         with contextlib.nullcontext() if optional else pytest.raises(Failure, match="too new"):
             run_sweep(sweep, lease, lambda _: reports.append(len(sweep.runs)), to_confirm=dict)

@@ -7,7 +7,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from fabrepro.backends.lab import build
+from fabrepro.backends.lab import build, sources
 from fabrepro.core import downloads
 from fabrepro.core.errors import Failure
 
@@ -50,16 +50,16 @@ def test_a_wrong_or_absent_file_is_refused_and_not_kept(path, sha256, message, s
 
 
 def test_without_apt_the_kernel_source_is_the_verified_release(server, tmp_path, monkeypatch):
-    monkeypatch.setattr(build.host, "find", lambda program: None)
-    monkeypatch.setattr(build, "RELEASE_URL", f"{server}/owner/name/commit/file")
+    monkeypatch.setattr(sources.host, "find", lambda program: None)
+    monkeypatch.setattr(sources, "RELEASE_URL", f"{server}/owner/name/commit/file")
     with pytest.raises(Failure, match="does not have the SHA-256"):
-        build.fetch(tmp_path)
-    monkeypatch.setattr(build, "RELEASE_SHA256", SHA256)
-    tarball, origin = build.fetch(tmp_path)
-    assert (tarball.read_bytes(), origin) == (CONTENT, f"kernel.org {build.RELEASE}")
+        sources.fetch(tmp_path)
+    monkeypatch.setattr(sources, "RELEASE_SHA256", SHA256)
+    tarball, origin = sources.fetch(tmp_path)
+    assert (tarball.read_bytes(), origin) == (CONTENT, f"kernel.org {sources.RELEASE}")
 
 
-def test_an_option_that_kconfig_dropped_is_noticed():
-    config = (build.kernel_folder() / "config").read_text()
-    assert build.missing_options(config) == []
-    assert build.missing_options(config.replace("CONFIG_NET_SCH_NETEM=y", "")) == ["CONFIG_NET_SCH_NETEM=y"]
+def test_an_option_that_kconfig_dropped_is_noticed_unless_the_tree_has_no_such_option():
+    known = {"NET_SCH_NETEM", "VETH"}
+    assert build.missing_options("CONFIG_NET_SCH_NETEM=y\nCONFIG_VETH=y\n", known) == []
+    assert build.missing_options("CONFIG_VETH=y\n", known) == ["CONFIG_NET_SCH_NETEM=y"]

@@ -57,15 +57,15 @@ def test_a_tree_gets_the_tick_without_a_write_through_its_links(tmp_path):
     original.write_text("config HZ\n\tint\n\tdefault 100\n")
     (tmp_path / "arch/um").mkdir(parents=True)
     (tmp_path / "arch/um/Kconfig").symlink_to(original)
-    build.set_tick(tmp_path)
+    build.adapt(tmp_path)
     assert (tmp_path / "arch/um/Kconfig").read_text().split()[4] == str(round(1 / roles.LAB_TICK_S))
     assert original.read_text().split()[4:] == ["100"]
-    assert "CONFIG_HZ=1000" in build.missing_options("CONFIG_HZ=100\n")
+    assert "CONFIG_HZ=1000" in build.missing_options("CONFIG_HZ=100\n", {"HZ"})
 
 
 def test_an_option_that_older_trees_keep_as_a_number_is_off_when_it_is_0():
-    assert "CONFIG_BASE_SMALL=n" not in build.missing_options("CONFIG_BASE_SMALL=0\n")
-    assert "CONFIG_BASE_SMALL=n" in build.missing_options("CONFIG_BASE_SMALL=1\n")
+    assert "CONFIG_BASE_SMALL=n" not in build.missing_options("CONFIG_BASE_SMALL=0\n", {"BASE_SMALL"})
+    assert "CONFIG_BASE_SMALL=n" in build.missing_options("CONFIG_BASE_SMALL=1\n", {"BASE_SMALL"})
 
 
 def test_runs_with_the_present_tick_never_join_a_record_from_before_it(tmp_path):

@@ -6,13 +6,15 @@ import importlib.util
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from fabrepro.backends.base import Backend, Diagnostic, Estimate, Request, copy_files
 from fabrepro.backends.lab.backend import Lab, max_guest_bytes, wall_s
+from fabrepro.backends.lab.guest import Image
+from fabrepro.backends.lab.kernels import Kernels, with_sources
 from fabrepro.core.errors import BadInput, Failure
-from fabrepro.testbed.job import Cost
+from fabrepro.testbed.job import Cost, Kernel
 from fabrepro.testbed.topology import Topology
 
 if TYPE_CHECKING:
@@ -43,7 +45,7 @@ class LabOnDask(Backend):
         if self.address != _LOCAL and not (match and 0 < int(match["port"]) < 65_536):
             hint = "Write tcp://HOST:PORT or tls://HOST:PORT, as `dask scheduler` prints it, or local."
             raise BadInput("this is not a Dask scheduler's address", hint, "--scheduler")
-        if self.like_workers and any(self.lab.trees):
+        if self.like_workers and self.lab.supply.has_trees:
             raise BadInput("--kernel-source cannot be used with --like-workers", "Leave one of them out.")
 
     @property
@@ -56,7 +58,7 @@ class LabOnDask(Backend):
         for check in self.examine(Request({})):
             if not check.ok:
                 raise Failure(f"--scheduler needs {check.subject}, which is {check.detail}", check.hint)
-        if self._builds_here:
+        if self._always_builds_here:
             self.lab.require_support()
 
     def why_unsupported(self, topology: Topology) -> str:
@@ -94,37 +96,63 @@ class LabOnDask(Backend):
         from fabrepro.backends.dask import cluster, worker, worker_pool
 
         # Copy the files now, so that an edit in mid-sweep changes no run.
-        copy_files(request.files, request.scratch / "files")
+        copy_files(request.working_files, request.scratch / "files")
         study_files = worker.pack(request.scratch / "files", "files/")
-        reference = self._local_reference(request)
+        supply = self._build_here(request)
+        images, numbers = _images(supply) if supply else ([], {})
+        reference = self._local_reference(request, images)
         threads = self.lab.estimate(request.costs).parallel
         with (
             cluster.start_local(threads) if self.address == _LOCAL else cluster.connect(self.address) as dask
         ):
             pool = worker_pool.WorkerPool(dask, request, max_guest_bytes(request.costs), self.worker_wait_s)
             probed = pool.start(reference, study_files)
-            numbers = {facts.kernel: number for number, facts in enumerate(probed)}
-            by_release = {facts.kernel: facts for facts in probed}
-            yield worker_pool.DaskLease(self.lab, by_release, probed[0].kernel, pool, numbers)
+            kernels = supply.offered if supply else [Kernel.found(probed[0].kernel, probed[0])]
+            facts = with_sources(probed)
+            yield worker_pool.DaskLease(self.lab, facts, kernels, pool, probed, numbers or {facts.kernel: 0})
             pool.clean_up()
 
     @property
-    def _builds_here(self) -> bool:
-        return self.address == _LOCAL or any(self.lab.trees)
+    def _always_builds_here(self) -> bool:
+        return self.address == _LOCAL or self.lab.supply.has_trees
 
-    def _local_reference(self, request: Request) -> Reference | None:
+    def _build_here(self, request: Request) -> Kernels | None:
+        """Return this machine's kernels, or None if the lab's own is enough and may come from a worker."""
+        if not (
+            self._always_builds_here or request.setups or request.needs.intersection(self.lab.supply.pins)
+        ):
+            return None
+        if self.like_workers:
+            raise BadInput(
+                "a study's own kernel or module is built on this machine", "Leave out --like-workers."
+            )
+        self.lab.require_support()
+        with self.lab.acquire(request) as lease:
+            return lease.supply
+
+    def _local_reference(self, request: Request, images: Sequence[Image]) -> Reference | None:
         """Return this machine as the reference for the workers, or None if it has no lab to offer."""
         from fabrepro.backends.dask.worker import CODE_DIGESTS, make_bundle, survey
         from fabrepro.backends.dask.worker_pool import Reference
 
-        if self._builds_here:
-            with self.lab.acquire(replace(request, files={})) as lease:
-                probed = lease.facts_by_release.items()
-                sources = {lease.folders[name]: facts.details["kernel source"] for name, facts in probed}
-            return Reference(survey(CODE_DIGESTS, request.programs), make_bundle(sources))
+        if images:
+            return Reference(survey(CODE_DIGESTS, request.programs), make_bundle(images))
         if not self.like_workers:
             with suppress(Failure):
                 here = survey(CODE_DIGESTS, request.programs)
                 if here.kernel and here.helpers:
                     return Reference(here, make_bundle())
         return None
+
+
+def _images(supply: Kernels) -> tuple[list[Image], dict[str, int | Failure]]:
+    """Build all kernels now, since workers get them together. Return them, and each one's number or error."""
+    images: list[Image] = []
+    numbers: dict[str, int | Failure] = {}
+    for kernel in supply.in_use():
+        try:
+            images.append(supply.ready(kernel)[0])
+            numbers[kernel.name] = len(images) - 1
+        except Failure as failure:
+            numbers[kernel.name] = failure
+    return images, numbers

@@ -20,8 +20,10 @@ import fabrepro
 from fabrepro.backends.base import Programs
 from fabrepro.backends.dask.cluster import worker_address, worker_folder
 from fabrepro.backends.lab import build, guest, host
-from fabrepro.backends.lab.backend import probe
 from fabrepro.backends.lab.confinement import Access
+from fabrepro.backends.lab.guest import Image
+from fabrepro.backends.lab.kernels import probe
+from fabrepro.backends.lab.sources import OWN
 from fabrepro.core.downloads import sha256_of
 from fabrepro.core.errors import Failure
 from fabrepro.testbed.job import Facts, Job, Outcome
@@ -42,7 +44,7 @@ CODE_DIGESTS = {
         "testbed/**/*.py",
     )
     for file in _PACKAGE.glob(pattern)
-    if file.suffix in (".py", ".c", ".h", ".config")
+    if file.suffix in (".py", ".c", ".h", ".inc", ".config")
 }
 # For each sweep that this process is prepared for, this has the cores that guests may use.
 _prepared: dict[str, list[int]] = {}
@@ -68,7 +70,8 @@ class Survey:
 class Bundle:
     """A bundle is sent to every worker. Its `files` has the folders kernel0/, kernel1/, ... and files/."""
 
-    kernel_sources: Sequence[str]
+    # These name the source of each kernel.
+    origins: Sequence[str]
     files: Files
     helpers: Files
 
@@ -83,18 +86,26 @@ def survey(client_code: Mapping[str, str], programs: Programs) -> Survey:
         raise Failure(reason, "Start workers on x86-64 Linux machines that allow ptrace.")
     host.require_programs(programs)
     tools = {**host.tool_versions(programs), "C library": os.confstr("CS_GNU_LIBC_VERSION") or ""}
-    folders = build.kernel_folder(), build.helpers_folder()
-    kernel, helpers = (digest(pack(folder)) if folder.is_dir() else "" for folder in folders)
+    kernel = sha256_of(build.kernel_folder() / "linux") if build.is_built(OWN) else ""
+    helpers = digest(pack(build.helpers_folder())) if build.helpers_folder().is_dir() else ""
     return Survey(platform.node(), tools, kernel, helpers, str(build.helpers_folder()))
 
 
-def make_bundle(sources: Mapping[Path, str] | None = None) -> Bundle:
-    """Pack this machine's builds. `sources` has each kernel's source by folder, or is None for the lab's."""
-    sources = sources or {build.kernel_folder(): build.kernel_source()}
-    files: dict[str, bytes] = {}
-    for number, folder in enumerate(sources):
-        files |= pack(folder, f"kernel{number}/")
-    return Bundle(list(sources.values()), files, pack(build.helpers_folder()))
+def make_bundle(images: Sequence[Image] = ()) -> Bundle:
+    """Pack these images, or by default the lab's own kernel, with this machine's helpers."""
+    images = images or [Image(build.kernel_folder() / "linux", build.origin())]
+    files = {}
+    for number, image in enumerate(images):
+        files[f"kernel{number}/linux"] = image.kernel.read_bytes()
+        files |= {f"kernel{number}/{name}.ko": module for name, module in image.modules.items()}
+    return Bundle([image.origin for image in images], files, pack(build.helpers_folder()))
+
+
+def _image(folder: Path, origin: str = "") -> Image:
+    """Return the image that a bundle left in a folder."""
+    return Image(
+        folder / "linux", origin, {file.stem: file.read_bytes() for file in sorted(folder.glob("*.ko"))}
+    )
 
 
 def prepare(sweep: str, bundle: Bundle, programs: Programs, guest_bytes: int) -> list[Facts]:
@@ -107,8 +118,8 @@ def prepare(sweep: str, bundle: Bundle, programs: Programs, guest_bytes: int) ->
     try:
         with tempfile.TemporaryDirectory(dir=worker_folder()) as scratch:
             facts = [
-                probe(folder / f"kernel{number}", source, programs, Path(scratch, "probe"))
-                for number, source in enumerate(bundle.kernel_sources)
+                probe(_image(folder / f"kernel{number}", origin), programs, Path(scratch, "probe"))
+                for number, origin in enumerate(bundle.origins)
             ]
     except Failure as failure:
         # The helpers that were sent may be the cause, and would then break this machine's own lab.
@@ -134,7 +145,9 @@ def run_job(
         with tempfile.TemporaryDirectory(dir=worker_folder()) as scratch:
             folder = Path(scratch, "run")
             with _pinned(cores), closing(guest.Lifeline()) as lifeline:
-                outcome = guest.run(job, kernel, folder, lifeline, hang_limit_s, files=files, access=access)
+                outcome = guest.run(
+                    job, _image(kernel), folder, lifeline, hang_limit_s, files=files, access=access
+                )
             if outcome.fault:
                 # Slurm and systemd signal a worker and its guests together. If this worker is about to
                 # die, the fault must not be reported, since it would count as a failed attempt.

@@ -19,7 +19,7 @@ from fabrepro.backends.dask.worker import Bundle, Files, Survey
 from fabrepro.backends.lab.backend import LabLease
 from fabrepro.core.console import say
 from fabrepro.core.errors import Failure
-from fabrepro.testbed.job import Facts, Job, Outcome
+from fabrepro.testbed.job import Facts, Job, Kernel, Outcome
 
 _POLL_S = 0.5
 _REMINDER_S = 60
@@ -245,8 +245,18 @@ class DaskLease(LabLease):
     """Dask places each run on one of the workers that were ready for it, and moves it if that one dies."""
 
     pool: WorkerPool
-    # This has each kernel's number in the bundle, by release.
-    kernel_numbers: Mapping[str, int]
+    # These are the facts of the bundle's kernels, in order.
+    probed: Sequence[Facts]
+    # By its name, each kernel has its number in the bundle, or the error that kept it out.
+    numbers: Mapping[str, int | Failure]
+    booted: int = 0
+
+    def boot(self, kernel: Kernel) -> list[Facts]:
+        """Use this kernel for later guests."""
+        if isinstance(number := self.numbers[kernel.name], Failure):
+            raise number
+        self.booted = number
+        return [self.probed[number]]
 
     def execute(self, jobs: Sequence[Job], into: Path) -> Generator[tuple[Job, Outcome], None, None]:
         """Submit the jobs a few at a time, so that late workers get some, and yield each as it ends."""
@@ -293,8 +303,7 @@ class DaskLease(LabLease):
                 call.cancel()
 
     def _submit(self, job: Job, addresses: Sequence[str]) -> Future[Any]:
-        kernel_number, limit_s = self.kernel_numbers[self.booted], self.lab.hang_limit(job)
-        arguments = self.pool.sweep, job, kernel_number, limit_s, self.lab.access
+        arguments = self.pool.sweep, job, self.booted, self.lab.hang_limit(job), self.lab.access
         return self.pool.cluster.call(addresses, remote.run_job, *arguments)
 
     def _receive(self, call: Future[Any], workers: Mapping[str, _Worker], folder: Path) -> Outcome | None:

@@ -13,6 +13,7 @@ from fabrepro.backends.fabric import access, placement, reservation
 from fabrepro.backends.fabric.account import Account, read_settings, require_settings
 from fabrepro.backends.fabric.placement import Shape, lease_hours, shape_of
 from fabrepro.backends.fabric.reservation import SliceNote
+from fabrepro.backends.ssh import host_setup
 from fabrepro.backends.ssh.backend import Ssh, kernels_line
 from fabrepro.backends.ssh.reservation import HELD, HeldHosts
 from fabrepro.backends.ssh.reservation import holding as held_hosts
@@ -184,6 +185,10 @@ class Fabric(Backend):
     def capacity(self, topology: Topology) -> Capacity:
         """Return the cores that the slice's nodes would have for a topology."""
         return Capacity({vm.node: vm.cores for vm in shape_of([topology], (), self.asked).vms})
+
+    def why_unsupported(self, topology: Topology) -> str:
+        """Return why hosts cannot be given this topology's set-ups, or ""."""
+        return host_setup.why_unsupported(topology)
 
     def require_support(self) -> None:
         """Raise Failure unless FABlib and all that the ssh back end needs are installed."""

@@ -4,32 +4,28 @@ from __future__ import annotations
 
 import os
 import queue
-import shutil
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from fabrepro.backends.base import (
-    Backend,
-    BackendOptions,
-    Diagnostic,
-    Estimate,
-    Programs,
-    Request,
-    copy_files,
-)
-from fabrepro.backends.lab import build, confinement, guest, host
-from fabrepro.backends.lab.build import Tree
+from fabrepro.backends import kernel_code
+from fabrepro.backends.base import Backend, BackendOptions, Diagnostic, Estimate, Request, copy_files
+from fabrepro.backends.lab import build, confinement, guest, host, kernels
 from fabrepro.backends.lab.confinement import DEFAULT_ACCESS, Access
-from fabrepro.core.errors import BadInput, Failure
+from fabrepro.backends.lab.guest import Image
+from fabrepro.backends.lab.kernels import Kernels, Supply
+from fabrepro.backends.lab.sources import Commit, tree_at
+from fabrepro.core.errors import BadInput
 from fabrepro.core.text import count
 from fabrepro.study.model import Study
 from fabrepro.testbed import congestion, roles
-from fabrepro.testbed.job import PYTHON, Command, Cost, Facts, Job, Kernel, Outcome, files_read, output_of
+from fabrepro.testbed.job import Cost, Facts, Job, Kernel, Outcome
 from fabrepro.testbed.topology import Topology
 
+# These are for the further kernels and the modules that a study may need.
+_FURTHER_TOOLS = (*build.KERNEL_TOOLS, "git", "patch")
 # These rough costs in real time are for `plan` and for telling a hang from a long run.
 _BOOT_S = 0.45
 _PER_PACKET_S = 3e-6
@@ -42,16 +38,19 @@ class Lab(Backend):
     hang_limit_s: float | None = None
     # This turns on the short cuts of native/guest.c and native/backlog.c.
     preload: bool = True
-    # The preferred tree is first. None stands for the lab's own kernel, which otherwise comes last.
-    trees: Sequence[Tree | None] = ()
+    supply: Supply = field(default_factory=Supply)
+    # The study has a `setup`, which may bring any congestion control.
+    has_setup: bool = False
     access: Access = DEFAULT_ACCESS
 
     name = "lab"
 
     @property
     def offers(self) -> frozenset[str]:
-        """Return the congestion controls on offer. A user's kernel tree may have any."""
-        return congestion.ANY if any(self.trees) else congestion.MAINLINE
+        """Return the congestion controls on offer. A user's tree or module may have any."""
+        if self.supply.has_trees or self.has_setup:
+            return congestion.ANY
+        return congestion.MAINLINE.union(self.supply.pins)
 
     def require_support(self) -> None:
         """Require x86-64 Linux with ptrace."""
@@ -60,7 +59,7 @@ class Lab(Backend):
     def set_up(self, request: Request, is_quick: bool) -> None:
         """Install the system packages, and build the kernel unless `is_quick`."""
         host.require_support()
-        host.install_programs([*request.programs, *build.tools_needed()])
+        host.install_programs([*request.programs, *build.tools_needed()], useful=_FURTHER_TOOLS)
         if not is_quick:
             build.ensure_built()
 
@@ -69,9 +68,8 @@ class Lab(Backend):
         path = topology.path
         if any(len(link) > 2 for link in topology.links) or any(node.cores for node in topology.nodes):
             return "this topology is of real machines, unlike the lab. Use --backend local, ssh or fabric."
-        if topology.installed:
-            cause = "a kernel, a playbook or a module's file is for real hosts, unlike the lab"
-            return f"{cause}. Use --backend ssh or fabric, or give the lab a tree with --kernel-source."
+        if reason := kernels.why_unsupported(topology):
+            return reason
         if path and (not path.bottleneck or path.rtt_s is None):
             key = "rtt" if path.bottleneck else "rate"
             return f"the key '{key}' is missing, and the lab has no real path. Add it, or use --backend ssh."
@@ -81,11 +79,8 @@ class Lab(Backend):
         """Return the lines of `fabrepro plan` about parallel runs, memory and kernels."""
         estimate = self.estimate(request.costs)
         memory = f"at most {estimate.memory_bytes / 1e9:.1f} GB of memory"
-        lines = [("Back end", f"lab, {count(estimate.parallel, 'run')} at once, {memory}")]
-        if any(self.trees):
-            kernels = ", ".join(str(tree.path) if tree else "the lab's own" for tree in self._all_trees)
-            lines.append(("Kernels", f"for each cell the first that has its needs: {kernels}"))
-        return lines
+        summary = f"lab, {count(estimate.parallel, 'run')} at once, {memory}"
+        return [("Back end", summary), *self.supply.describe(request)]
 
     def examine(self, request: Request) -> list[Diagnostic]:
         """Check the machine, the confinement, the programs and the kernel."""
@@ -102,7 +97,7 @@ class Lab(Backend):
         if missing := host.missing_programs(build.tools_needed()):
             checks.append(Diagnostic("build tools", False, f"not installed: {', '.join(missing)}", hint))
         is_built = build.kernel_folder().is_dir()
-        detail = f"built from {build.kernel_source()}" if is_built else "not built yet"
+        detail = f"built from {build.origin()}" if is_built else "not built yet"
         return [*checks, Diagnostic("lab kernel", is_built, detail, "Run: fabrepro setup")]
 
     def estimate(self, costs: Sequence[Cost]) -> Estimate:
@@ -118,35 +113,21 @@ class Lab(Backend):
 
     @contextmanager
     def acquire(self, request: Request) -> Iterator[Guests]:
-        """Build the kernels that the request needs, and boot each of them once."""
-        if request.runs_commands:
+        """Build and boot the kernels that come first. The others wait until a cell needs them."""
+        if request.runs_commands or request.setups:
             self.access.require_confinement()
-        probed: dict[str, Facts] = {}
-        folders: dict[str, Path] = {}
-        mainline = request.needs & congestion.MAINLINE
-        for tree in self._all_trees:
-            # The lab's own kernel takes minutes to build, so it is left out if another serves every cell.
-            if not tree and any(mainline <= set(facts.congestion_controls) for facts in probed.values()):
-                continue
-            host.require_programs([*request.programs, *build.tools_needed(tree)])
-            build.ensure_built(tree)
-            folder = build.kernel_folder(tree)
-            facts = probe(folder, build.kernel_source(tree), request.programs, request.scratch / "probe")
-            probed[facts.kernel], folders[facts.kernel] = facts, folder
         # Copy the files now, so that an edit in mid-sweep changes no run.
-        copy_files(request.files, request.scratch / "files")
-        yield Guests(self, probed, next(iter(probed)), folders, request.scratch / "files")
-
-    @property
-    def _all_trees(self) -> list[Tree | None]:
-        return list(dict.fromkeys([*self.trees, None]))
+        copy_files(request.working_files, request.scratch / "files")
+        supply = Kernels(self.supply, request)
+        first, _ = supply.ready(supply.offered[0])
+        yield Guests(self, supply.facts, supply.offered, supply, first, request.scratch / "files")
 
 
 def create(options: BackendOptions, study: Study) -> Backend:
     """Make the lab, on a Dask cluster if the options name one."""
     access = Access(options.allow_read, options.allow_unconfined)
-    trees = tuple(map(build.tree_at, options.kernel_source))
-    lab = Lab(options.jobs, options.hang_limit, trees=trees, access=access)
+    brings_kernel_code = study.named("topology", "setup") - {"none"}
+    lab = Lab(options.jobs, options.hang_limit, True, _supply(options), bool(brings_kernel_code), access)
     if options.scheduler is not None:
         from fabrepro.backends.dask.backend import WORKER_WAIT_S, LabOnDask
 
@@ -157,30 +138,31 @@ def create(options: BackendOptions, study: Study) -> Backend:
     return lab
 
 
+def _supply(options: BackendOptions) -> Supply:
+    """Return the kernels that these options allow. A pinned one that is in the cache needs no download."""
+    why_no_download = ""
+    if os.environ.get("FABREPRO_OFFLINE"):
+        why_no_download = "FABREPRO_OFFLINE is set"
+    elif options.is_smoke_test:
+        why_no_download = "the profile quick downloads no kernel"
+    pins = {}
+    # Workers get a further kernel only from a machine that can build it.
+    can_build = options.scheduler is None or not (options.like_workers or host.why_unsupported())
+    if can_build and not options.no_bbr_kernels:
+        listed = {
+            name: Commit(*pin) for name, pin in kernel_code.pins().items() if name in congestion.HOW_TO_GET
+        }
+        pins = {name: pin for name, pin in listed.items() if not why_no_download or build.is_built(pin)}
+    return Supply(tuple(map(tree_at, options.kernel_source)), pins, why_no_download)
+
+
 @dataclass
 class LabLease:
     """This is the part of a lab lease that does not depend on where its guests run."""
 
     lab: Lab
-    facts_by_release: Mapping[str, Facts]
-    booted: str
-
-    @property
-    def facts(self) -> Facts:
-        """Return the first kernel's facts, with the sources of all kernels."""
-        first = next(iter(self.facts_by_release.values()))
-        sources = "; ".join(facts.details["kernel source"] for facts in self.facts_by_release.values())
-        return replace(first, details={**first.details, "kernel source": sources})
-
-    @property
-    def kernels(self) -> list[Kernel]:
-        """Return the kernels in order of preference."""
-        return [Kernel.found(release, facts) for release, facts in self.facts_by_release.items()]
-
-    def boot(self, kernel: Kernel) -> list[Facts]:
-        """Use this kernel for later guests."""
-        self.booted = kernel.name
-        return [self.facts_by_release[kernel.name]]
+    facts: Facts
+    kernels: Sequence[Kernel]
 
     def announce(self, jobs: Iterable[Job]) -> None:
         """Start nothing early, since guests end with fabrepro."""
@@ -192,17 +174,24 @@ class LabLease:
 
 @dataclass
 class Guests(LabLease):
-    """This lease runs guests here. It has each kernel's folder by release, and the study's files."""
+    """This lease runs guests here."""
 
-    folders: Mapping[str, Path]
+    supply: Kernels
+    booted: Image
+    # This folder has the study's files.
     files: Path
+
+    def boot(self, kernel: Kernel) -> list[Facts]:
+        """Use this kernel for later guests. It is built first, if the cache lacks it."""
+        self.booted, facts = self.supply.ready(kernel)
+        return [facts]
 
     def execute(self, jobs: Sequence[Job], into: Path) -> Generator[tuple[Job, Outcome], None, None]:
         """Run the jobs in parallel, each pinned to a core, and yield each as it ends."""
         parallel = self.lab.estimate([job.cost for job in jobs]).parallel
         preload, access = self.lab.preload, self.lab.access
         cores = host.cores()
-        kernel = self.folders[self.booted]
+        image = self.booted
         free_cores: queue.SimpleQueue[int] = queue.SimpleQueue()
         for slot in range(parallel):
             # The offset keeps two sweeps with few jobs each from sharing the first core.
@@ -215,7 +204,7 @@ class Guests(LabLease):
                 os.sched_setaffinity(0, {core})
                 limit_s = self.lab.hang_limit(job, parallel / len(cores))
                 return job, guest.run(
-                    job, kernel, into / job.key, lifeline, limit_s, preload, self.files, access
+                    job, image, into / job.key, lifeline, limit_s, preload, self.files, access
                 )
             finally:
                 free_cores.put(core)
@@ -239,22 +228,3 @@ def max_guest_bytes(costs: Sequence[Cost]) -> int:
 def wall_s(cost: Cost) -> float:
     """Estimate the seconds of real time that a run takes."""
     return _BOOT_S + _PER_PACKET_S * cost.packets + _PER_SIMULATED_SECOND_S * cost.seconds
-
-
-def probe(kernel: Path, source: str, programs: Programs, folder: Path) -> Facts:
-    """Boot a kernel once, to learn what it has and to fail early if it cannot run here."""
-    steps = (
-        Command("loopback", "", ("ip", "link", "set", "lo", "up")),
-        Command("kernel", "", congestion.probe(PYTHON)),
-    )
-    job = Job("probe", 0, Topology(()), {}, steps, 60, Cost(0))
-    with closing(guest.Lifeline()) as lifeline:
-        outcome = guest.run(job, kernel, folder, lifeline, 120, preload=False)
-    kernel_files = files_read(folder, "kernel")
-    output = output_of(folder, "console") + output_of(folder, "kernel", "err")
-    shutil.rmtree(folder)
-    if outcome.fault or congestion.RELEASE not in kernel_files:
-        cause = f"the lab kernel from {source} does not work here: {outcome.fault}\n{output[-800:]}"
-        raise Failure(cause, host.ELSEWHERE_HINT)
-    details = {"kernel source": source, "lab build": guest.build_id(), **host.describe()}
-    return Facts(kernel_files, host.tool_versions(programs), details)

@@ -1,4 +1,4 @@
-"""Fetch kernel sources, and build the lab's kernels and its C helpers once per user."""
+"""Build the lab's kernels, its C helpers and a study's modules, and keep them in the user's cache."""
 
 from __future__ import annotations
 
@@ -8,36 +8,42 @@ import re
 import shutil
 import subprocess
 import sys
-from collections import deque
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import cached_property, partial
+import tempfile
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
+from fabrepro.backends.kernel_code import ModuleSource
 from fabrepro.backends.lab import host
-from fabrepro.core import downloads
+from fabrepro.backends.lab.sources import OWN, UM_KCONFIG, Source
 from fabrepro.core.console import say
 from fabrepro.core.environment import cache
-from fabrepro.core.errors import BadInput, Failure
+from fabrepro.core.errors import Failure
+from fabrepro.core.files import write_atomically
 
-# The lab's own kernel is built from Debian's package if apt has it, and otherwise from this release.
-_DEBIAN_PACKAGE = "linux-source-6.12"
-RELEASE = "6.12.114"
-RELEASE_URL = f"https://cdn.kernel.org/pub/linux/kernel/v6.x/linux-{RELEASE}.tar.xz"
-RELEASE_SHA256 = "7a8589912bd7a8adb07fed074283652cf482a35facef8954554654f0154b4af3"
-_TREE_HINT = "Name a Linux source folder, a tarball of one, or a linux-source .deb."
-_UM_KCONFIG = "arch/um/Kconfig"
+# A build takes about this much processor time and, while it lasts, this much disk.
+BUILD_CPU_S = 400
+BUILD_BYTES = 3e9
 _NATIVE = Path(__file__).with_name("native")
 _CONFIG = _NATIVE / "kernel.config"
-_OTHER_TREES = _NATIVE / "other-trees.config"
-_HELPERS = {"init.c": "init", "host.c": "host.so", "guest.c": "guest.so", "backlog.c": "backlog"}
-_KERNEL_TOOLS = ("gcc", "make", "flex", "bison", "bc", "xz", "tar")
-_ESTIMATED_FILES = 631
-# User-Mode Linux asks for code that can reach modules anywhere, and for a call at every memcpy. Neither is
-# needed here, and together they cost an eighth of a run's time. A user's tree keeps its own flags.
+_HELPERS = {
+    "init": ["init.c", "network.c"],
+    "host.so": ["host.c"],
+    "guest.so": ["guest.c"],
+    "backlog": ["backlog.c"],
+}
+_MODULE_TOOLS = ("gcc", "make")
+KERNEL_TOOLS = (*_MODULE_TOOLS, "flex", "bison", "bc")
+_ESTIMATED_FILES = 700
+# User-Mode Linux asks for code that can reach modules anywhere, and for a call at every memcpy. Together they
+# cost an eighth of a run's time. Only modules need the first, and they are compiled without these flags.
 _SPEED_FLAGS = "KCFLAGS=-mcmodel=small -fbuiltin -fomit-frame-pointer"
-# A user's tree may lack these options. A run that needs a missing one is refused or invalid.
-_OPTIONAL = re.compile(r"CONFIG_(TCP_CONG_|NET_SCH_(?!NETEM|HTB|FIFO)|ETHTOOL_NETLINK)")
+# A module is compiled against these parts of a built tree.
+_HEADERS = (
+    *("Makefile", ".config", "Module.symvers", "include", "scripts"),
+    *("arch/um/Makefile*", "arch/um/include", "arch/x86/Makefile*", "arch/x86/include", "arch/x86/um"),
+)
 # The build's stamp feeds the guest's random pool, so it must not differ from one build to the next.
 _FIXED_STAMP = {
     "KBUILD_BUILD_TIMESTAMP": "1970-01-01",
@@ -47,212 +53,190 @@ _FIXED_STAMP = {
 }
 
 
-@dataclass(frozen=True)
-class Tree:
-    """A tree is kernel source: a folder, a tarball, or Debian's linux-source package."""
-
-    path: Path
-
-    @cached_property
-    def digest(self) -> str:
-        """Hash the contents, so that an edited tree is another kernel and a copied one is not."""
-        whole = hashlib.sha256()
-        for name, file in self._files():
-            if name and file.is_symlink():
-                content = hashlib.sha256(os.fsencode(file.readlink())).digest()
-            else:
-                content = bytes.fromhex(downloads.sha256_of(file))
-            whole.update(os.fsencode(name) + b"\0" + content)
-        return whole.hexdigest()
-
-    def unpack(self, work: Path) -> Path:
-        """Return a copy of the tree to build in. The user's files are never written to."""
-        into, archive = work / "tree", self.path
-        if archive.is_dir():
-            return Path(shutil.copytree(archive, into, symlinks=True, ignore=shutil.ignore_patterns(".git")))
-        into.mkdir()
-        if archive.suffix == ".deb":
-            self._run("dpkg-deb", "--extract", archive.absolute(), work / "package")
-            archive = next(work.glob("package/usr/src/linux-source-*.tar.*"), archive)
-        self._run("tar", "-xf", archive.absolute(), "--no-same-owner", "-C", into)
-        for root in (into, *into.iterdir()):
-            if (root / _UM_KCONFIG).is_file():
-                return root
-        raise BadInput("this holds no Linux tree", _TREE_HINT, str(self.path))
-
-    def _files(self) -> Iterator[tuple[str, Path]]:
-        if not self.path.is_dir():
-            yield "", self.path
-        for folder, folders, names in os.walk(self.path):
-            folders[:] = sorted(name for name in folders if name != ".git")
-            relative = os.path.relpath(folder, self.path)
-            for name in sorted(set(names) - {".git"}):
-                yield f"{relative}/{name}", Path(folder, name)
-
-    def _run(self, *argv: str | Path) -> None:
-        result = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, errors="replace")
-        if result.returncode:
-            error = result.stderr.strip().partition("\n")[0]
-            raise BadInput(f"this cannot be unpacked ({error})", _TREE_HINT, str(self.path))
-
-
-def tree_at(given: str) -> Tree | None:
-    """Return the tree that --kernel-source names, or None if it names the lab's own kernel."""
-    if given == "default":
-        return None
-    path = Path(given).expanduser()
-    if not path.exists():
-        raise BadInput("there is no such kernel source", _TREE_HINT, given)
-    if not (path.is_file() or (path / _UM_KCONFIG).is_file()):
-        raise BadInput(f"this is not a Linux tree, since it has no {_UM_KCONFIG}", _TREE_HINT, given)
-    return Tree(path)
-
-
-def kernel_folder(tree: Tree | None = None) -> Path:
-    """Return the cache folder of a tree's kernel, or by default of the lab's own."""
-    made_from = tree.digest + _OTHER_TREES.read_text() if tree else _DEBIAN_PACKAGE + _SPEED_FLAGS
-    return _folder("kernel", made_from.encode() + _CONFIG.read_bytes())
+def kernel_folder(source: Source = OWN) -> Path:
+    """Return the cache folder of a source's kernel."""
+    return _folder("kernel", repr((source.digest, _SPEED_FLAGS, _edits(), _CONFIG.read_text())).encode())
 
 
 def helpers_folder() -> Path:
     """Return the cache folder of the compiled C helpers."""
-    return _folder("helpers", b"".join((_NATIVE / name).read_bytes() for name in _HELPERS))
+    return _folder("helpers", b"".join(file.read_bytes() for file in sorted(_NATIVE.glob("*.[ch]"))))
 
 
-def tools_needed(tree: Tree | None = None) -> tuple[str, ...]:
+def is_built(source: Source) -> bool:
+    """Return whether the cache has a source's kernel."""
+    return kernel_folder(source).is_dir()
+
+
+def tools_needed(source: Source = OWN) -> tuple[str, ...]:
     """Return the programs that are needed to build what the cache still lacks."""
-    if not kernel_folder(tree).is_dir():
-        return _KERNEL_TOOLS
+    if not is_built(source):
+        return *KERNEL_TOOLS, *source.tools
     return () if helpers_folder().is_dir() else ("gcc",)
 
 
-def kernel_source(tree: Tree | None = None) -> str:
-    """Return the name of a kernel's source, for the record."""
-    return tree.path.resolve().name if tree else (kernel_folder() / "source").read_text()
+def origin(source: Source = OWN) -> str:
+    """Return the name of a built kernel's source, for the record."""
+    return (kernel_folder(source) / "source").read_text(encoding="utf-8")
 
 
-def ensure_built(tree: Tree | None = None) -> None:
+def ensure_built(source: Source = OWN) -> None:
     """Build the helpers and the kernel, unless the cache has them."""
-    host.require_programs(tools_needed(tree))
+    host.require_programs(tools_needed(source))
     _build_once(helpers_folder(), _build_helpers)
-    _build_once(kernel_folder(tree), partial(_build_kernel, tree))
+    _build_once(kernel_folder(source), partial(_build_kernel, source))
 
 
-def missing_options(config: str) -> list[str]:
-    """List the options that the configuration lacks. Kconfig drops one silently if it cannot be met."""
+def module(source: Source, code: ModuleSource) -> bytes:
+    """Return a study's module for a built kernel. It is compiled unless the cache has the same content."""
+    kernel = kernel_folder(source)
+    cached = _folder(
+        "module", repr((kernel.name, origin(source), code.name, code.contents)).encode()
+    ).with_suffix(".ko")
+    if cached.is_file():
+        return cached.read_bytes()
+    host.require_programs(_MODULE_TOOLS)
+    say(f"Compiling the module {code.name}")
+    with tempfile.TemporaryDirectory(prefix="fabrepro-") as name:
+        folder, log = Path(name), Path(name, "log")
+        code.write(folder)
+        if not _run(["make", "ARCH=um", f"M={folder}", "modules"], kernel / "headers", log):
+            raise code.compile_error(log.read_text(errors="replace"), origin(source))
+        compiled = (folder / f"{code.name}.ko").read_bytes()
+    # A shared cache may be read-only.
+    with suppress(OSError):
+        write_atomically(cached, compiled)
+    return compiled
+
+
+def missing_options(config: str, known: Collection[str]) -> list[str]:
+    """List the options that a tree has, and did not take. Kconfig drops one silently if it cannot be met."""
     # An option that is off in newer trees may be the number 0 in older ones, as BASE_SMALL is.
     actual = {name: value for name, value in _options(config).items() if value != "0"}
-    wanted = _options(_CONFIG.read_text())
-    return [f"{name}={value}" for name, value in wanted.items() if actual.get(name, "n") != value]
+    wanted = {name: value for name, value in _options(_CONFIG.read_text()).items() if name in known}
+    return [f"CONFIG_{name}={value}" for name, value in wanted.items() if actual.get(name, "n") != value]
 
 
-def set_tick(tree: Path) -> None:
-    """Give the tree the timer rate that kernel.config asks for."""
-    # User-Mode Linux fixes HZ at 100 and has no option for it. Kconfig takes the first default that it reads.
-    rate = _options(_CONFIG.read_text())["CONFIG_HZ"]
-    kconfig = tree / "arch/um/Kconfig"
-    original = kconfig.read_bytes()
-    # The file is replaced, since it may be a link into the user's own files.
-    kconfig.unlink()
-    kconfig.write_bytes(f"config HZ\n\tint\n\tdefault {rate}\n\n".encode() + original)
+def adapt(tree: Path) -> None:
+    """Make the lab's edits to a tree. All are in arch/um, so the network code stays as it is."""
+    for name, old, new in _edits():
+        file = tree / name
+        original = file.read_bytes() if file.is_file() else b""
+        if original and old.encode() in original:
+            # The file is replaced, since it may be a link into the user's own files.
+            file.unlink()
+            file.write_bytes(original.replace(old.encode(), new.encode(), 1))
 
 
-def fetch(work: Path) -> tuple[Path, str]:
-    """Download the lab's kernel source. Return the verified tarball and where it came from."""
-    if package := _debian_package(work):
-        subprocess.run(["dpkg-deb", "--extract", package, work / "package"], check=True)
-        version = host.version(["dpkg-deb", "--field", str(package), "Version"])
-        return work / "package/usr/src" / f"{_DEBIAN_PACKAGE}.tar.xz", f"Debian {_DEBIAN_PACKAGE} {version}"
-    try:
-        return downloads.download(RELEASE_URL, RELEASE_SHA256, progress=True), f"kernel.org {RELEASE}"
-    except Failure as error:
-        hint = "Connect to the internet once, or name a cache that has the kernel in FABREPRO_CACHE."
-        raise Failure(f"no kernel source: apt has no {_DEBIAN_PACKAGE}, and {error.cause}", hint) from error
-
-
-def _debian_package(work: Path) -> Path | None:
-    """Download Debian's source package, if possible. apt checks it against the signed index."""
-    if not host.find("apt-get") or os.environ.get("FABREPRO_OFFLINE"):
-        return None
-
-    def apt(*arguments: str) -> bool:
-        return subprocess.run(["apt-get", "-qq", *arguments], cwd=work, capture_output=True).returncode == 0
-
-    if not apt("download", _DEBIAN_PACKAGE):
-        # The machine's index may be stale or absent. A private index needs no root.
-        (work / "lists/partial").mkdir(parents=True)
-        private_index = ["-o", f"Dir::State::Lists={work / 'lists'}", "-o", f"Dir::Cache={work}"]
-        apt(*private_index, "update")
-        if not apt(*private_index, "download", _DEBIAN_PACKAGE):
-            return None
-    return next(work.glob(f"{_DEBIAN_PACKAGE}_*.deb"))
+def _edits() -> list[tuple[str, str, str]]:
+    """Return each edit's file, old text and new text. All but the first only save time, so may not apply."""
+    rate = _options(_CONFIG.read_text())["HZ"]
+    trap, fixable = "arch/um/kernel/trap.c", "\tif (SEGV_IS_FIXABLE(&fi))"
+    around = "max(vma->vm_start, address & ~0xffffUL), min(vma->vm_end, (address | 0xffff) + 1)"
+    return [
+        # User-Mode Linux fixes HZ at 100 and has no option for it. Kconfig takes the first default it reads.
+        (UM_KCONFIG, "", f"config HZ\n\tint\n\tdefault {rate}\n\n"),
+        # At a fault Linux maps the 64 KiB around it, but before 6.11 it told the host of only one page.
+        (trap, "\tflush_tlb_page(vma, address);", f"\tflush_tlb_range(vma, {around});"),
+        (trap, fixable, (_NATIVE / "fault-ahead.inc").read_text() + fixable),
+        # A timer interrupt does not use the vector registers, which take up nearly all of this structure.
+        (
+            "arch/um/os-Linux/signal.c",
+            "memset(&regs, 0, sizeof(regs))",
+            "memset(regs.gp, 0, sizeof(regs.gp)), regs.is_user = 0",
+        ),
+    ]
 
 
 def _options(config: str) -> dict[str, str]:
-    return dict(re.findall(r"(?m)^(CONFIG_\w+)=(.*)$", config))
+    return dict(re.findall(r"(?m)^CONFIG_(\w+)=(.*)$", config))
+
+
+def _known_options(tree: Path) -> set[str]:
+    """Return the names of the options that a tree defines for User-Mode Linux."""
+    folders = (folder for folder in tree.iterdir() if folder.name != "arch")
+    files = (
+        file
+        for folder in (*folders, tree / "arch/um", tree / "arch/x86/um")
+        for file in folder.rglob("Kconfig*")
+    )
+    texts = (file.read_text(errors="replace") for file in files if file.is_file())
+    return {name for text in texts for name in re.findall(r"(?m)^(?:menu)?config (\w+)", text)}
 
 
 def _folder(kind: str, inputs: bytes) -> Path:
     return cache() / "lab" / f"{kind}-{hashlib.sha256(inputs).hexdigest()[:12]}"
 
 
-def _build_once(folder: Path, build: Callable[[Path, Path], None]) -> None:
-    """Call `build` with a work folder and an output folder, unless `folder` exists. Builds take turns."""
+def _build_once(folder: Path, build: Callable[[Path, Path, Path], None]) -> None:
+    """Call `build` with a work folder, an output folder and a log, unless `folder` exists.
+
+    Builds take turns. A failed one leaves its log beside `folder`.
+    """
     if folder.is_dir():
         return
     from filelock import FileLock
 
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.parent / "lock"):
-        if folder.is_dir():
-            return
-        work = folder.parent / "work"
-        shutil.rmtree(work, ignore_errors=True)
-        (work / "built").mkdir(parents=True)
-        try:
-            build(work, work / "built")
-            (work / "built").rename(folder)
-        finally:
+    work, log = folder.parent / "work", folder.with_suffix(".log")
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.parent / "lock"):
+            if folder.is_dir():
+                return
             shutil.rmtree(work, ignore_errors=True)
+            (work / "built").mkdir(parents=True)
+            log.unlink(missing_ok=True)
+            try:
+                build(work, work / "built", log)
+                (work / "built").rename(folder)
+                log.unlink()
+            finally:
+                shutil.rmtree(work, ignore_errors=True)
+    except OSError as error:
+        hint = f"Check {cache()}, or name another cache in FABREPRO_CACHE."
+        raise Failure(f"nothing can be built in the cache: {error.strerror or error}", hint) from error
 
 
-def _build_helpers(work: Path, built: Path) -> None:
-    for name, output in _HELPERS.items():
+def _build_helpers(work: Path, built: Path, log: Path) -> None:
+    for output, names in _HELPERS.items():
         shared = ["-shared", "-fPIC"] if output.endswith(".so") else ["-Wl,-z,now"]
         # Fortified headers define the very functions that the helpers replace.
         flags = ["-std=gnu11", "-O2", "-U_FORTIFY_SOURCE", *shared]
-        _run(["gcc", *flags, "-o", str(built / output), str(_NATIVE / name), "-ldl"], work)
+        argv = ["gcc", *flags, "-o", str(built / output), *(str(_NATIVE / name) for name in names), "-ldl"]
+        if not _run(argv, work, log):
+            raise _build_failure("the lab's helpers", log)
 
 
-def _build_kernel(user_tree: Tree | None, work: Path, built: Path) -> None:
+def _build_kernel(source: Source, work: Path, built: Path, log: Path) -> None:
     from tqdm import tqdm
 
     if any(character in str(work) for character in " :"):
         raise Failure(f"Linux cannot be built under {work}", "Set FABREPRO_CACHE to a path without spaces.")
-    say("Building a lab kernel. This takes about five minutes, once.")
-    archive, origin = (user_tree.path, kernel_source(user_tree)) if user_tree else fetch(work)
-    say(f"Unpacking {origin}")
-    tree = Tree(archive).unpack(work)
-    set_tick(tree)
-    make = ["make", "ARCH=um", f"-j{len(host.cores())}"]
-    if user_tree:
-        # Two trees may have one version, and the release must tell their runs apart.
-        make.append(f"LOCALVERSION=-{user_tree.digest[:8]}")
-        _run([*make, "mrproper"], tree)
-    else:
-        make.append(_SPEED_FLAGS)
-    _run([*make, "tinyconfig"], tree)
+    if (free := shutil.disk_usage(work).free) < BUILD_BYTES:
+        cause = f"a kernel's build needs {BUILD_BYTES / 1e9:g} GB of disk, and {free / 1e9:.1f} GB are free"
+        raise Failure(cause, f"Make room in {cache()}, or name another cache in FABREPRO_CACHE.")
+    say("Building a lab kernel. This takes a few minutes, once.")
+    tree, name = source.unpack(work)
+    adapt(tree)
+    # Two trees may have one version, and the release must tell their runs apart.
+    suffix = [] if source == OWN else [f"LOCALVERSION=-{source.digest[:8]}"]
+
+    def make(*targets: str, on_line: Callable[[str], object] = lambda line: None) -> None:
+        argv = ["make", "ARCH=um", f"-j{len(host.cores())}", _SPEED_FLAGS, *suffix, *targets]
+        if not _run(argv, tree, log, on_line):
+            raise _build_failure(name, log)
+
+    make("mrproper")
+    make("tinyconfig")
+    known = _known_options(tree)
     with (tree / ".config").open("a") as config:
         config.write(_CONFIG.read_text())
-        if user_tree:
-            # Turn on every congestion control that the tree has.
-            kconfig = (tree / "net/ipv4/Kconfig").read_text(errors="replace")
-            names = re.findall(r"(?m)^config (TCP_CONG_\w+)", kconfig)
-            config.write(_OTHER_TREES.read_text() + "".join(f"CONFIG_{name}=y\n" for name in names))
-    _run([*make, "olddefconfig"], tree)
-    lost = missing_options((tree / ".config").read_text())
-    if lost := [option for option in lost if not (user_tree and _OPTIONAL.match(option))]:
-        raise Failure(f"{origin} cannot be built with {', '.join(lost)}")
+        config.writelines(
+            f"CONFIG_{option}=y\n" for option in sorted(known) if option.startswith("TCP_CONG_")
+        )
+    make("olddefconfig")
+    if lost := missing_options((tree / ".config").read_text(), known):
+        raise Failure(f"{name} cannot be built with {', '.join(lost)}")
     interval_s = 0.1 if sys.stderr.isatty() else 30
     bar = tqdm(total=_ESTIMATED_FILES, desc="Compiling", unit="file", mininterval=interval_s, maxinterval=60)
 
@@ -261,32 +245,46 @@ def _build_kernel(user_tree: Tree | None, work: Path, built: Path) -> None:
             bar.update()
 
     with bar:
-        _run([*make, "linux"], tree, count_file)
+        make("linux", "modules", on_line=count_file)
         bar.update(_ESTIMATED_FILES - bar.n)
     shutil.copy(tree / "linux", built / "linux")
-    shutil.copy(tree / ".config", built / "config")
-    (built / "source").write_text(origin)
+    (built / "source").write_text(name, encoding="utf-8")
+    # Device trees are of no use here, and their folder has links to the parts that are left behind.
+    shutil.rmtree(tree / "scripts/dtc", ignore_errors=True)
+    for path in [path for pattern in _HEADERS for path in tree.glob(pattern)]:
+        target = built / "headers" / path.relative_to(tree)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        path.rename(target)
 
 
-def _run(argv: list[str], folder: Path, on_line: Callable[[str], object] = lambda line: None) -> None:
-    """Run a build command, without the variables and the job server of any make that started fabrepro."""
+def _build_failure(what: str, log: Path) -> Failure:
+    """Return the error for a failed build, with the first cause that its log has."""
+    lines = log.read_text(errors="replace").splitlines()
+    causes = [line for line in lines if re.search(r"(?i)\berror\b[: ]|undefined reference|\*\*\*", line)]
+    cause = (causes or lines or ["it printed nothing"])[0].strip()[:300]
+    return Failure(f"{what} did not compile: {cause}", f"The build's log is kept in {log}")
+
+
+def _run(
+    argv: Sequence[str], folder: Path, log: Path, on_line: Callable[[str], object] = lambda line: None
+) -> bool:
+    """Run a build command, add its output to the log, and return whether it succeeded."""
+    # A make that started fabrepro must not pass on its variables and its job server.
     variables = {name: text for name, text in os.environ.items() if not name.startswith(("MAKE", "MFLAGS"))}
-    last_lines: deque[str] = deque(maxlen=15)
-    with subprocess.Popen(
-        argv,
-        cwd=folder,
-        env=variables | _FIXED_STAMP,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        errors="replace",
-    ) as process:
+    with (
+        log.open("a", encoding="utf-8") as stream,
+        subprocess.Popen(
+            argv,
+            cwd=folder,
+            env=variables | _FIXED_STAMP | {"LC_ALL": "C"},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+        ) as process,
+    ):
         for line in process.stdout or ():
-            # Progress lines are not kept, since a parallel build prints many more after an error.
-            if not re.match(r"  [A-Z]{2,} ", line):
-                last_lines.append(line)
+            stream.write(line)
             on_line(line)
-    if process.returncode:
-        hint = "The build needs 2 GB of disk. `fabrepro doctor` lists what is missing."
-        raise Failure(f"{argv[0]} failed while building the lab:\n{''.join(last_lines).rstrip()}", hint)
+    return process.returncode == 0

@@ -10,6 +10,7 @@ import re
 import shutil
 import stat
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -87,9 +88,10 @@ def examine() -> Diagnostic:
 
 
 def start(launch: Callable[[], T], access: Access, folder: Path, programs: Iterable[Path]) -> T:
-    """Call `launch` so that its guest can write only in `folder`, and can also read the lab's `programs`."""
+    """Call `launch` in a new thread. Its guest can write only in `folder`, and can also read `programs`."""
     if landlock.why_unavailable():
-        return launch()
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(launch).result()
     search_path = host.search_path()
     # A notebook or a Dask worker outlives a sweep, and programs may be installed meanwhile.
     change_times = tuple(map(_last_change, search_path.split(os.pathsep)))

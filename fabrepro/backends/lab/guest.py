@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import hashlib
+import ipaddress
 import math
 import os
 import re
@@ -11,8 +13,8 @@ import shutil
 import signal
 import subprocess
 import time
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from fabrepro.backends.lab import build, confinement, host
@@ -20,12 +22,18 @@ from fabrepro.backends.lab.confinement import DEFAULT_ACCESS, WORK, Access
 from fabrepro.core.errors import Failure
 from fabrepro.testbed import congestion, netem, roles
 from fabrepro.testbed.job import PYTHON, Command, Cost, Job, Outcome, Read, Step, Wait, output_of, sysctl_path
-from fabrepro.testbed.topology import Node, Port, Topology
+from fabrepro.testbed.topology import ETHERNET_BYTES, Port, Topology
 
 _GUEST = ""  # This names the network namespace that is outside every node.
+_SHORT_CUTS = "/run/native/guest.so"
 _BACKLOG = "/run/native/backlog"
+# Once a program has used an AVX-512 register, each of its page faults costs more (see native/host.c).
+# A guest's programs start with the registers of the kernel's own process, so that avoids them too.
+_NO_AVX512 = "glibc.cpu.hwcaps=-AVX512F,-AVX512VL,-AVX512BW"
+_ADDR_NO_RANDOMIZE = 0x40000
+_LIBC = ctypes.CDLL(None)
+_MAX_CONSOLE_BYTES = 1 << 20
 _TICK_US = round(roles.LAB_TICK_S * 1e6)
-_IP_BATCH = ("ip", "-batch", "-")
 _Instruction = tuple[object, ...]
 # The guest's whole process group dies when its standard input, the lifeline, closes. A `kill -9` of
 # fabrepro closes it too. Descriptor 8 keeps the helpers' path ($1) off the kernel's command line.
@@ -43,10 +51,21 @@ wait
 """
 # The command line feeds the guest's random pool, so nothing that differs between machines is on it.
 # The guest goes idle between any two packets, so stopping its tick costs far more than its ticks do.
+# Before Linux 5.15, a kernel with no block layer mounts its root only if the root's name starts with `mtd`.
 _KERNEL_ARGUMENTS = (
-    "time-travel=inf-cpu time-travel-start=0 root=/dev/root rootfstype=hostfs ro con=null"
+    "time-travel=inf-cpu time-travel-start=0 root=mtd rootfstype=hostfs ro con=null"
     " con0=null,fd:1 quiet nohz=off uml_dir=. umid=guest init=/proc/self/fd/8/init"
 )
+
+
+@dataclass(frozen=True)
+class Image:
+    """An image is what a guest boots: a kernel, and the study's compiled modules by name."""
+
+    kernel: Path
+    # This names the kernel's source, for the record.
+    origin: str
+    modules: Mapping[str, bytes] = field(default_factory=dict)
 
 
 class Lifeline:
@@ -81,7 +100,7 @@ def memory_bytes(cost: Cost) -> int:
 
 def run(
     job: Job,
-    kernel_folder: Path,
+    image: Image,
     folder: Path,
     lifeline: Lifeline,
     hang_limit_s: float,
@@ -98,25 +117,31 @@ def run(
         (folder / WORK).mkdir()
         if files and files.is_dir():
             shutil.copytree(files, folder / WORK, dirs_exist_ok=True)
-    (folder / "instructions").write_bytes(_encode(job, preload))
-    argv = [str(kernel_folder / "linux"), f"mem={memory_bytes(job.cost) >> 20}M", *_KERNEL_ARGUMENTS.split()]
+    inputs = {f"{name}.ko": module for name, module in image.modules.items()}
+    inputs["instructions"] = _encode(_instructions(job, image, preload))
+    for name, content in inputs.items():
+        (folder / name).write_bytes(content)
+    argv = [str(image.kernel), f"mem={memory_bytes(job.cost) >> 20}M", *_KERNEL_ARGUMENTS.split()]
     began = time.monotonic()
     fault = ""
     # `launch` runs confined, and can no longer read the sources that name this folder.
     helpers = build.helpers_folder()
 
     def launch() -> subprocess.Popen[bytes]:
+        # Otherwise the kernel adds the random gap before its heap, up to 1 GB, to the guest's memory.
+        # This holds only for the calling thread and its children, and a container may forbid it.
+        _LIBC.personality(_ADDR_NO_RANDOMIZE)
         return subprocess.Popen(
             ["/bin/sh", "-c", _SUPERVISOR, "fabrepro-guest", str(helpers), *argv],
             cwd=folder,
-            env={"FABREPRO_SEED": str(job.seed), "HOME": "."},
+            env={"FABREPRO_SEED": str(job.seed), "HOME": ".", "GLIBC_TUNABLES": _NO_AVX512},
             stdin=lifeline.read_end,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             start_new_session=True,
         )
 
-    with confinement.start(launch, access, folder, [kernel_folder, helpers]) as supervisor:
+    with confinement.start(launch, access, folder, [image.kernel, helpers]) as supervisor:
         try:
             console = supervisor.communicate(timeout=hang_limit_s)[0]
         except subprocess.TimeoutExpired:
@@ -125,46 +150,41 @@ def run(
                 os.killpg(supervisor.pid, signal.SIGKILL)
             console = supervisor.communicate()[0]
     confinement.keep_only_results(folder)
-    (folder / "instructions").unlink(missing_ok=True)
-    outcome = _outcome(folder, console.decode(errors="replace").replace("\r", ""), fault)
+    for name in inputs:
+        (folder / name).unlink(missing_ok=True)
+    text = console[-_MAX_CONSOLE_BYTES:].decode(errors="replace").replace("\r", "")
+    outcome = _outcome(folder, text, fault)
+    # The console has the cause of a fault, and whatever a study's module printed.
+    if outcome.fault or image.modules:
+        (folder / "console.out").write_text(text, encoding="utf-8")
     return replace(
         outcome,
         wall_s=round(time.monotonic() - began, 3),
-        preparation=_network_commands(job.topology),
         hint=confinement.hint_for(output_of(folder, name, "err") for name in user_commands),
     )
 
 
-def _network_commands(topology: Topology) -> tuple[Command, ...]:
-    """Return the commands that make a network namespace of each node, and a veth pair of each link."""
-    lines = [f"netns add {node.name}" for node in topology.nodes]
-    lines += [f"link add {_device(near)} type veth peer {_device(far)}" for near, far in topology.links]
-    commands = [Command("links", _GUEST, _IP_BATCH, "\n".join(lines) + "\n")]
-    for node in topology.nodes:
-        script = "\n".join(_node_network(topology, node)) + "\n"
-        commands.append(Command(f"{node.name}-network", node.name, _IP_BATCH, script))
-    if not topology.offload:
-        # Only senders make bursts, and nothing here merges packets again.
-        for port in (port for source in topology.sources for port in topology.ports(source)):
-            argv = ("ethtool", "-K", port.name, "tso", "off", "gso", "off")
-            commands.append(Command(f"{port.node}-split", port.node, argv))
-    return tuple(commands)
-
-
-def _encode(job: Job, preload: bool) -> bytes:
-    words = [word for item in _instructions(job, preload) for word in (len(item), *item)]
+def _encode(instructions: Iterator[_Instruction]) -> bytes:
+    words = [word for item in instructions for word in (len(item), *item)]
     return "".join(f"{word}\0" for word in words).encode()
 
 
-def _instructions(job: Job, preload: bool) -> Iterator[_Instruction]:
+def _instructions(job: Job, image: Image, preload: bool) -> Iterator[_Instruction]:
     yield "env", "PATH", "/usr/bin:/bin:/usr/sbin:/sbin"
     yield "env", "TMPDIR", "/run"
     yield "env", "TC_LIB_DIR", "/run"
+    yield "env", "GLIBC_TUNABLES", _NO_AVX512
     for name, table in netem.tables(job.topology).items():
         yield "set", _GUEST, f"/run/{name}", table
     yield "limit", math.ceil(job.time_limit_s)
-    for command in _network_commands(job.topology):
-        yield from _step(command)
+    yield "seed", job.seed
+    # The console shows every message from here on, since an oops has its place at a low priority.
+    yield "set", _GUEST, sysctl_path("kernel.printk"), 8
+    for name in image.modules:
+        folder = f"/sys/module/{name}/parameters/"
+        values = {path: value for _, path, value in job.topology.sysctls if path.startswith(folder)}
+        yield "module", name, " ".join(f'{path.removeprefix(folder)}="{values[path]}"' for path in values)
+    yield from _network(job.topology)
     # A node's default congestion control must be one that the guest as a whole allows.
     defaults = {values[congestion.DEFAULT] for values in job.sysctls.values() if congestion.DEFAULT in values}
     if defaults:
@@ -174,8 +194,6 @@ def _instructions(job: Job, preload: bool) -> Iterator[_Instruction]:
         forwarding = {"net.ipv4.ip_forward": "1"} if node.forwards else {}
         for name, value in (forwarding | job.sysctls.get(node.name, {})).items():
             yield "set", node.name, sysctl_path(name), value
-    if preload:
-        yield "env", "LD_PRELOAD", "/run/native/guest.so"
     # ping floods while the clock is in its first second. After it, a run starts anywhere within a tick.
     yield "pause", 1_000_000 + job.seed % _TICK_US
     running: list[Command] = []
@@ -189,6 +207,8 @@ def _instructions(job: Job, preload: bool) -> Iterator[_Instruction]:
             running.append(step)
             if preload and step.samples_fifo and step.argv[0] == PYTHON:
                 step = replace(step, argv=(_BACKLOG, *step.argv[-4:]), stdin="")
+        if preload and isinstance(step, Command):
+            yield "env", "LD_PRELOAD", _SHORT_CUTS if step.argv[0] == "iperf3" else ""
         yield from _step(step)
 
 
@@ -212,26 +232,27 @@ def _step(step: Step) -> Iterator[_Instruction]:
 def _user_environment() -> tuple[str, ...]:
     """Return the `env` command that runs a user's program in its working folder, with no short cuts."""
     work = f"/run/job/{WORK}"
-    unset = ("-u", "LD_PRELOAD", "-u", "TC_LIB_DIR")
+    unset = ("-u", "LD_PRELOAD", "-u", "TC_LIB_DIR", "-u", "GLIBC_TUNABLES")
     return "/usr/bin/env", "-C", work, *unset, f"PATH={host.search_path()}", f"HOME={work}", "LC_ALL=C"
 
 
-def _node_network(topology: Topology, node: Node) -> Iterator[str]:
-    mtu = f" mtu {topology.mtu_bytes}" if topology.mtu_bytes else ""
-    yield "link set lo up"
-    for link in topology.links:
-        for near, far in (link, link[::-1]):
-            if near.node == node.name:
-                yield f"address add {near.address}/24 dev {near.name}"
-                yield f"link set {near.name} up{mtu}"
-                # ARP would be delayed and lost like the data.
-                yield f"neighbour add {far.address} lladdr {_mac(far)} dev {near.name} nud permanent"
-    for subnet, gateway in node.routes:
-        yield f"route add {subnet} via {gateway}"
-
-
-def _device(port: Port) -> str:
-    return f"name {port.name} address {_mac(port)} netns {port.node}"
+def _network(topology: Topology) -> Iterator[_Instruction]:
+    """Yield the instructions that make a network namespace of each node, and a veth pair of each link."""
+    for node in topology.nodes:
+        yield "node", node.name
+    for first, second in topology.links:
+        yield "link", first.node, first.name, _mac(first), second.node, second.name, _mac(second)
+        for near, far in ((first, second), (second, first)):
+            mtu = topology.frame_bytes - ETHERNET_BYTES
+            yield "port", near.node, near.name, near.address, mtu, far.address, _mac(far)
+    for node in topology.nodes:
+        for subnet, gateway in node.routes:
+            network = ipaddress.IPv4Network(subnet)
+            yield "route", node.name, network.network_address, network.netmask, gateway
+    if not topology.offload:
+        # Only senders make bursts, and nothing here merges packets again.
+        for source in topology.sources:
+            yield from (("no-offload", source, port.name) for port in topology.ports(source))
 
 
 def _mac(port: Port) -> str:
@@ -239,7 +260,7 @@ def _mac(port: Port) -> str:
 
 
 def _outcome(folder: Path, console: str, fault: str) -> Outcome:
-    """Read a guest's exit statuses. If it did not finish, keep its console and return a fault."""
+    """Read a guest's exit statuses. If it did not finish, return a fault."""
     # A full disk on the host says nothing about the run, so the sweep stops and no attempt is counted.
     full = re.search(r"fabrepro: cannot store: (.*)|(No space left on device|Disk quota exceeded)", console)
     if full:
@@ -254,7 +275,20 @@ def _outcome(folder: Path, console: str, fault: str) -> Outcome:
         computed = re.search(r"fabrepro-computed (\d+\.\d+)\s*\Z", console)
         computed_s = round(float(computed[1]), 2) if computed else 0.0
         return Outcome(exits, timed_out=lines[-1] == "timed-out", computed_s=computed_s)
-    (folder / "console.out").write_text(console, encoding="utf-8")
-    cause = re.search(r"fabrepro: (.*)|(Kernel panic.*)", console)
-    detail = f": {cause[1] or cause[2]}" if cause else ""
-    return Outcome(fault=fault or f"the guest stopped early{detail}")
+    return Outcome(fault=fault or _why_stopped(console))
+
+
+def _why_stopped(console: str) -> str:
+    """Return why a guest did not finish, from its console."""
+    if panic := re.search(r"Kernel panic - not syncing: (.*)", console):
+        oops = re.search(r"(?m)^(BUG: .*|kernel BUG .*)", console)
+        # The registers name the function that crashed. Failing that, the stack has the module's.
+        place = re.search(r"RIP: \w+:(\w+\+0x.*)", console) or re.search(r"(\w+\+0x\S+ \[\w+\])", console)
+        cause = (oops or panic)[1].strip()
+        return (
+            f"the guest's kernel crashed in {place[1].strip()}: {cause}"
+            if place
+            else f"the guest's kernel crashed: {cause}"
+        )
+    cause = re.findall(r"(?m)^(\w+: `.*' invalid for parameter .*)|fabrepro: (.*)", console)
+    return ": ".join(["the guest stopped early", *map("".join, cause)])

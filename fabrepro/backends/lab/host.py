@@ -139,10 +139,10 @@ def require_programs(programs: Iterable[str], packages: _Packages = None) -> Non
         raise Failure(f"not installed: {', '.join(missing)}", f"Run: {install_command(missing, packages)}")
 
 
-def install_programs(programs: Iterable[str], packages: _Packages = None) -> None:
-    """Install the missing programs if the user may do that. Otherwise fail with the command to run."""
+def install_programs(programs: Iterable[str], packages: _Packages = None, useful: Iterable[str] = ()) -> None:
+    """Install the missing programs if the user may do that. Otherwise fail, unless they are only `useful`."""
     missing = missing_programs(programs)
-    install_packages(_package_names(missing, packages))
+    install_packages(_package_names([*missing, *missing_programs(useful)], packages))
     require_programs(missing, packages)
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from fabrepro.backends import kits
 from fabrepro.backends.base import Backend, BackendOptions, Diagnostic, Estimate, Request
+from fabrepro.backends.ssh import host_setup
 from fabrepro.backends.ssh.connection import HOME, OVERHEAD_S, ask_desk
 from fabrepro.backends.ssh.lease import Hosts
 from fabrepro.backends.ssh.reservation import HeldHosts, holding, note_file, record_of
@@ -23,7 +24,7 @@ from fabrepro.study.model import Study
 from fabrepro.testbed import congestion
 from fabrepro.testbed.graph import merged
 from fabrepro.testbed.job import Cost
-from fabrepro.testbed.topology import GPU
+from fabrepro.testbed.topology import GPU, Topology
 
 _INSTALL_HINT = "In a checkout, `make reproduce BACKEND=ssh` installs it. Elsewhere, pip install '.[ssh]'"
 _SET_UP_S = 90
@@ -47,6 +48,10 @@ class Ssh(Backend):
     def offers(self) -> frozenset[str]:
         """Return every congestion control, and GPUs if the user brings a build that can use them."""
         return congestion.ANY.union([GPU] if kits.has_user_build(self.programs) else [])
+
+    def why_unsupported(self, topology: Topology) -> str:
+        """Return why hosts cannot be given this topology's set-ups, or ""."""
+        return host_setup.why_unsupported(topology)
 
     def require_support(self) -> None:
         """Raise Failure if a library or program that this back end needs is not installed."""

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
-from fabrepro.backends import kits
+from fabrepro.backends import kernel_code, kits
 from fabrepro.backends.base import copy_files
 from fabrepro.backends.ssh.connection import HOME, WIRING_HINT, Queue, as_root, run_with_openssh, ssh_settings
 from fabrepro.backends.ssh.provision import MPI_KEY_MARK, SOFTWARE_HOME, boot, run_playbook, survey
@@ -65,13 +65,6 @@ def install_kernel(site: Site, name: str) -> None:
     boot(site.inventory, ends, name)
 
 
-def require_bbr(kernel: Kernel, facts: Facts) -> None:
-    """Raise Failure if the probe did not find the BBR that the installed kernel claims to have."""
-    if kernel.name in congestion.BBRS and kernel.name not in facts.congestion_controls:
-        why = congestion.why_not(facts.evidence).get(kernel.name, "")
-        raise Failure(f"Linux {facts.kernel} was installed for {kernel.name}, and lacks it. {why}".strip())
-
-
 def refuse_unbootable(site: Site) -> None:
     """Raise BadInput if the study brings a kernel for a host that cannot boot another one."""
     for setups in site.setups.values():
@@ -86,7 +79,7 @@ def note_way_back(held: HeldHosts, site: Site, setups: Sequence[Setup]) -> HeldH
     """Save how to undo these set-ups. Call it before they change anything, on the hosts' own kernels."""
     present = [setup for setup in setups if setup.node in site.hosts]
     releases = {setup.node: site.releases[setup.node] for setup in present if setup.kernel}
-    modules = {setup.node: setup.module for setup in present if setup.module_file}
+    modules = {setup.node: setup.module for setup in present if setup.loads_module}
     return replace(held, own_releases=releases, modules=modules).save()
 
 
@@ -95,13 +88,16 @@ def install_setups(site: Site, setups: Sequence[Setup]) -> None:
     groups: dict[tuple[Setup, tuple[str, ...]], list[str]] = {}
     for setup in setups:
         if setup.node in site.hosts:
-            parameters = tuple(_load_parameters(site, setups, setup.node)) if setup.module_file else ()
+            parameters = tuple(_load_parameters(site, setups, setup.node)) if setup.loads_module else ()
             groups.setdefault((replace(setup, node=""), parameters), []).append(setup.node)
     files = site.request.files
     for (setup, parameters), nodes in groups.items():
         names = [site.hosts[node].name for node in nodes]
-        say(f"Setting {', '.join(names)} up with {', '.join(setup.files)}")
-        if setup.kernel:
+        say(f"Setting {', '.join(names)} up with {', '.join(dict.fromkeys([*setup.kernel, *setup.files]))}")
+        if setup.has_kernel_commit:
+            url, commit = kernel_code.commit_named(setup.kernel[0])
+            boot(site.inventory, names, {"git": url, "commit": commit, "bbr": "any"})
+        elif setup.kernel:
             kernel = {"files": [str(files[name]) for name in setup.kernel], "bbr": "any"}
             run_playbook(
                 "kernel.yml", site.inventory, names, {"fabrepro_kernel": kernel, "kernel_is_studys": True}
@@ -109,21 +105,44 @@ def install_setups(site: Site, setups: Sequence[Setup]) -> None:
             _require_another_release(site, nodes, setup)
         if setup.playbook:
             run_playbook(str(files[setup.playbook]), site.inventory, names, dict(setup.variables))
-        if setup.module_file:
-            module = {
-                "name": setup.module,
-                "file": str(files[setup.module_file]),
-                "parameters": [*parameters],
-            }
-            variables = {"fabrepro_home": HOME, "fabrepro_module": module}
-            run_playbook("module.yml", site.inventory, names, variables)
+        if setup.loads_module:
+            _load_module(site, setup, names, parameters)
+
+
+def why_unsupported(topology: Topology) -> str:
+    """Return a cause and a hint if real hosts cannot be given a topology's set-ups, or ""."""
+    if any(s.patches or (s.has_kernel_source and not s.has_kernel_commit) for s in topology.setups):
+        cause = "only the lab builds a kernel from a tarball or with patches"
+        return f"{cause}. For real hosts, name its .deb or .rpm files, or a git commit as URL@COMMIT."
+    return ""
+
+
+def _load_module(site: Site, setup: Setup, hosts: Sequence[str], parameters: Sequence[str]) -> None:
+    """Load a study's module on these hosts. If it comes as source, each host compiles it first."""
+    module: dict[str, object] = {"name": setup.module, "parameters": list(parameters)}
+    variables = {"fabrepro_home": HOME, "fabrepro_module": module}
+    if setup.module_file:
+        module["file"] = str(site.request.files[setup.module_file])
+        run_playbook("module.yml", site.inventory, hosts, variables)
+        return
+    source = kernel_code.ModuleSource.read(setup, site.request.files)
+    with tempfile.TemporaryDirectory(prefix="fabrepro-") as folder:
+        source.write(Path(folder, "source"))
+        errors = Path(folder, "errors")
+        module |= {"source": f"{folder}/source", "errors": str(errors)}
+        try:
+            run_playbook("module.yml", site.inventory, hosts, variables)
+        except Failure:
+            if errors.is_file():
+                raise source.compile_error(errors.read_text(errors="replace"), "the hosts' kernel") from None
+            raise
 
 
 def fingerprint(site: Site) -> list[str]:
     """Return a value for the installed set-up that changes with a reboot or with a module's parameters."""
     if not site.installed:
         return []
-    nodes = [setup.node for setup in site.installed if setup.module_file]
+    nodes = [setup.node for setup in site.installed if setup.loads_module]
     parameters = [" ".join(_load_parameters(site, site.installed, node)) for node in nodes]
     return [surveyed.identity for surveyed in site.surveys.values()] + parameters
 

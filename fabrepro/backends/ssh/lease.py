@@ -115,7 +115,6 @@ class Hosts:
                 host_setup.install_kernel(self.site, kernel.name)
             self.site = replace(self._survey(), installed=installed)
             self._set_up(kernel.name)
-        host_setup.require_bbr(kernel, self.measured.facts)
         self._refuse_impossible(self.measured.facts)
         return [self.measured.facts]
 

@@ -106,7 +106,7 @@ class Site:
             # The probe loads whichever other BBRs there are.
             modules += sorted({"tcp_bbr" if need in congestion.BBRS else f"tcp_{need}" for need in needs})
         setups = [setup for topology in self._topologies for setup in topology.setups if setup.node == node]
-        return modules + sorted({setup.module for setup in setups if setup.module and not setup.module_file})
+        return modules + sorted({setup.module for setup in setups if setup.module and not setup.loads_module})
 
     @property
     def _topologies(self) -> list[Topology]:
@@ -128,6 +128,9 @@ class Site:
                 yield f"{setup.playbook} will be run on {name}. What it changes stays."
             if setup.module_file:
                 yield f"{setup.module_file} will be loaded on {name}, until the end."
+            if setup.module_source:
+                yield f"{', '.join(setup.module_source)} will be compiled and loaded on {name}, until the end."
+                yield "If missing, gcc, make and the kernel's headers will be installed, and stay."
 
     def changes(self) -> str:
         """Describe all that will change on the hosts, for the user to agree to."""

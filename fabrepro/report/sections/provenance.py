@@ -26,6 +26,7 @@ from fabrepro.report.blocks import (
 from fabrepro.report.sections.summary import about_cut_cells
 from fabrepro.testbed import congestion
 from fabrepro.testbed.job import PYTHON, Command
+from fabrepro.testbed.topology import SETUP
 
 
 def validity_blocks(findings: Findings) -> Iterator[Block]:
@@ -180,7 +181,9 @@ def _kernel_rows(findings: Findings) -> list[list[str]]:
     for kernel, runs in sorted(by_kernel.items()):
         needs = {need for run in runs for need in run.cell.needs}
         bbr = congestion.describe(runs[0].stored.evidence) if needs.intersection(congestion.BBRS) else ""
-        rows.append([kernel, f"{len(runs):,}", ", ".join(sorted(needs)), bbr])
+        source = runs[0].stored.evidence.get(congestion.SOURCE)
+        named = ", ".join(sorted(need for need in needs if not need.startswith(SETUP)))
+        rows.append([f"{kernel}, from {source}" if source else kernel, f"{len(runs):,}", named, bbr])
     return rows if len(rows) > 1 or any(row[-1] for row in rows) else []
 
 

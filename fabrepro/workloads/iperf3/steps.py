@@ -121,8 +121,8 @@ def _servers(settings: Settings, topology: Topology, facts: Facts) -> Iterator[C
     period_s = _drain_period_s(settings, widest) if version < 16 else _min_drain_period_s(settings)
     for group in settings.groups:
         path = data_path(group, topology)
-        # A real server must not listen on the management address, which may be public.
-        bound = ("-B", path.receiver_address) if topology.is_real else ()
+        # A real host's management address may be public. An unbound server would also use IPv6 sockets.
+        bound = ("-B", path.receiver_address)
         options = ("-s", "-1", "-J", "-i", f"{settings.interval:g}", "-p", str(group.port))
         yield Command(
             group.server,
@@ -195,7 +195,7 @@ def _drain_period_s(settings: Settings, path: Path) -> float:
 def _early_drain_period_s(settings: Settings, path: Path) -> float:
     """Return the period of reads before the last second, which is as long as the socket has room for."""
     room = _socket_bytes(settings, path) - 4 * path.pipe_bytes
-    return round(min(settings.interval / 4, room / path.max_rate_bps), 6) if path.bottleneck else 0.0
+    return round(min(settings.interval, room / path.max_rate_bps), 6) if path.bottleneck else 0.0
 
 
 def _ample_socket_bytes(settings: Settings, path: Path) -> int:

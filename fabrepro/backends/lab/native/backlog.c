@@ -1,4 +1,5 @@
 /* `watch.py queue DEVICE AFTER FOR` for a FIFO, which marks nothing. Python would take a sixth of a run's time. */
+#define _GNU_SOURCE
 #include <linux/gen_stats.h>
 #include <linux/rtnetlink.h>
 #include <net/if.h>
@@ -9,6 +10,8 @@
 #include <time.h>
 
 #define BOTTLENECK (3 << 16)
+/* The kernel writes each reply when it is asked. The replies wait in the socket, and one call reads this many. */
+#define BATCH 20
 
 static struct rtattr *field(struct rtattr *first, int size, int type)
 {
@@ -18,33 +21,32 @@ static struct rtattr *field(struct rtattr *first, int size, int type)
 	exit(1);
 }
 
-struct sample { struct gnet_stats_queue queue; struct gnet_stats_basic sent; };
-
-static struct sample sample(int link, int device)
+static void print_sample(struct nlmsghdr *reply)
 {
-	static struct { struct nlmsghdr head; struct tcmsg body; } request = {
-		.head = {.nlmsg_len = sizeof request, .nlmsg_type = RTM_GETQDISC, .nlmsg_flags = NLM_F_REQUEST | NLM_F_DUMP},
-	};
-	static struct nlmsghdr replies[4096];
-	struct sample found = {0};
-	int is_found = 0, size;
-	send(link, &request, sizeof request, 0);
-	while ((size = recv(link, replies, sizeof replies, 0)) > 0)
-		for (struct nlmsghdr *reply = replies; NLMSG_OK(reply, size); reply = NLMSG_NEXT(reply, size)) {
-			struct tcmsg *queue = NLMSG_DATA(reply);
-			if (reply->nlmsg_type <= NLMSG_DONE) {
-				if (!is_found)
-					exit(1);
-				return found;
-			}
-			if (queue->tcm_ifindex == device && queue->tcm_handle == BOTTLENECK) {
-				struct rtattr *stats = field(TCA_RTA(queue), TCA_PAYLOAD(reply), TCA_STATS2);
-				memcpy(&found.queue, RTA_DATA(field(RTA_DATA(stats), RTA_PAYLOAD(stats), TCA_STATS_QUEUE)), sizeof found.queue);
-				memcpy(&found.sent, RTA_DATA(field(RTA_DATA(stats), RTA_PAYLOAD(stats), TCA_STATS_BASIC)), sizeof found.sent.bytes);
-				is_found = 1;
-			}
-		}
-	exit(1);
+	if (reply->nlmsg_type != RTM_NEWQDISC)
+		exit(1);
+	struct gnet_stats_queue queue;
+	struct gnet_stats_basic sent;
+	struct rtattr *stats = field(TCA_RTA(NLMSG_DATA(reply)), TCA_PAYLOAD(reply), TCA_STATS2);
+	memcpy(&queue, RTA_DATA(field(RTA_DATA(stats), RTA_PAYLOAD(stats), TCA_STATS_QUEUE)), sizeof queue);
+	memcpy(&sent, RTA_DATA(field(RTA_DATA(stats), RTA_PAYLOAD(stats), TCA_STATS_BASIC)), sizeof sent.bytes);
+	unsigned tenth = reply->nlmsg_seq;
+	printf("%u.%u5 %u %u 0 %llu\n", tenth / 10, tenth % 10, queue.backlog, queue.drops, sent.bytes);
+}
+
+static void print_samples(int link, int count)
+{
+	static struct nlmsghdr replies[BATCH][32];
+	struct iovec places[BATCH];
+	struct mmsghdr messages[BATCH];
+	for (int i = 0; i < count; i++) {
+		places[i] = (struct iovec){replies[i], sizeof replies[i]};
+		messages[i] = (struct mmsghdr){.msg_hdr = {.msg_iov = &places[i], .msg_iovlen = 1}};
+	}
+	if (recvmmsg(link, messages, count, MSG_DONTWAIT, NULL) != count)
+		exit(1);
+	for (int i = 0; i < count; i++)
+		print_sample(replies[i]);
 }
 
 int main(int argc, char **argv)
@@ -54,12 +56,21 @@ int main(int argc, char **argv)
 	struct timespec now;
 	clock_gettime(CLOCK_MONOTONIC, &now);
 	long zero_ns = now.tv_sec * 1000000000 + now.tv_nsec + (long)(atof(argv[3]) * 1e9);
-	int link = socket(AF_NETLINK, SOCK_RAW, NETLINK_ROUTE), device = if_nametoindex(argv[2]);
-	for (long tenth = 0; tenth < (long)(10 * atof(argv[4]) + 0.5); tenth++) {
+	long samples = 10 * atof(argv[4]) + 0.5;
+	/* A study may have set a small default size for socket buffers. */
+	int link = socket(AF_NETLINK, SOCK_RAW, NETLINK_ROUTE), room = 1 << 20;
+	setsockopt(link, SOL_SOCKET, SO_RCVBUFFORCE, &room, sizeof room);
+	struct { struct nlmsghdr head; struct tcmsg body; } request = {
+		.head = {.nlmsg_len = sizeof request, .nlmsg_type = RTM_GETQDISC, .nlmsg_flags = NLM_F_REQUEST | NLM_F_ECHO},
+		.body = {.tcm_ifindex = if_nametoindex(argv[2]), .tcm_handle = BOTTLENECK},
+	};
+	for (long tenth = 0; tenth < samples; tenth++) {
 		long due_ns = zero_ns + tenth * 100000000 + 50000000;
 		clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &(struct timespec){due_ns / 1000000000, due_ns % 1000000000}, NULL);
-		struct sample found = sample(link, device);
-		printf("%ld.%ld5 %u %u 0 %llu\n", tenth / 10, tenth % 10, found.queue.backlog, found.queue.drops, found.sent.bytes);
+		request.head.nlmsg_seq = tenth;
+		send(link, &request, sizeof request, 0);
+		if ((tenth + 1) % BATCH == 0 || tenth + 1 == samples)
+			print_samples(link, tenth % BATCH + 1);
 	}
 	return 0;
 }

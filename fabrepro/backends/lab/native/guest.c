@@ -1,13 +1,16 @@
 /* Preloaded into the guest's programs. A system call there costs real time and no virtual time, so this
- * removes the calls that only wait. docs/lab.md gives the measured effect of each short cut. */
+ * removes the calls that only wait. docs/concepts/lab.md gives the measured effect of each short cut. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
 #include <sys/select.h>
 #include <sys/socket.h>
+#include <sys/utsname.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -26,7 +29,9 @@ static __thread long next_timer_us = LONG_MAX;
 static unsigned emptied_at[FD_SETSIZE];
 /* Bytes that have left the socket, and that the program has yet to be told of. */
 static ssize_t untold[FD_SETSIZE];
-/* While a thread only drains, no time passes and nothing arrives but in its sleeps. So it is enough to ask
+/* This is what a thread's last select waited for. From iperf3 3.16, a thread that sends calls no select. */
+static __thread int has_one_sender, is_new_round;
+/* While a thread only drains or sends, no time passes and nothing arrives but in its sleeps. So it is enough to ask
  * the kernel for the time, and about the other descriptors, once after each. */
 static __thread int is_draining, others_were_idle;
 static __thread struct { clockid_t clock; struct timespec time; int is_known; } now;
@@ -164,11 +169,53 @@ ssize_t write(int fd, const void *buffer, size_t size)
 	return real_write(fd, buffer, size);
 }
 
+/* Return a file that starts with so many zeros. Before Linux 6.5, each read of a hole would fill new pages. */
+static int zeros(size_t wanted)
+{
+	static int file = -1, fills_holes;
+	static size_t size;
+	if (file < 0) {
+		struct utsname system;
+		file = memfd_create("zeros", MFD_CLOEXEC);
+		fills_holes = uname(&system) == 0 && strverscmp(system.release, "6.5") < 0;
+	}
+	if (size < wanted && ftruncate(file, wanted) == 0) {
+		size = wanted;
+		if (fills_holes)
+			munmap(mmap(NULL, size, PROT_READ, MAP_SHARED | MAP_POPULATE, file, 0), size);
+	}
+	return file;
+}
+
+/* Between two calls of select, iperf3 gives a single stream the same number of blocks each time. So the first call
+ * sends them all, from a file of zeros, and the others only report their part. */
 ssize_t sendfile(int to, int from, off_t *offset, size_t size)
 {
+	static int is_full;
+	static size_t asked, untold_sent;
 	begin();
 	idle_selects = 0;
-	return real_sendfile(to, from, offset, size);
+	if (has_one_sender && is_new_round) {
+		size_t wanted = asked ?: size;
+		ssize_t sent = real_sendfile(to, zeros(wanted), &(off_t){0}, wanted);
+		if (sent < 0 && errno != EAGAIN)
+			return -1;
+		untold_sent += sent > 0 ? sent : 0;
+		is_full = sent < (ssize_t)wanted;
+		is_draining = 1;
+		asked = is_new_round = 0;
+	}
+	/* After a short count, iperf3 asks again for the rest of the same block. */
+	if (!offset || !*offset)
+		asked += size;
+	if (!has_one_sender || (!untold_sent && !is_full)) {
+		time_may_pass();
+		return real_sendfile(to, from, offset, size);
+	}
+	size_t told = untold_sent < size ? untold_sent : size;
+	untold_sent -= told;
+	errno = EAGAIN;
+	return told ? (ssize_t)told : -1;
 }
 
 int close(int fd)
@@ -188,6 +235,11 @@ int select(int count, fd_set *readable, fd_set *writable, fd_set *failed, struct
 		usleep(1000 * (idle_selects < 53 ? idle_selects - 3 : 50));
 		time_may_pass();
 	}
+	int senders = 0;
+	for (int fd = 0; writable && fd < count && fd < FD_SETSIZE; fd++)
+		senders += FD_ISSET(fd, writable);
+	has_one_sender = senders == 1;
+	is_new_round = 1;
 	next_timer_us = timeout ? timeout->tv_sec * 1000000 + timeout->tv_usec : LONG_MAX;
 	int may_wait = !timeout || timeout->tv_sec || timeout->tv_usec;
 

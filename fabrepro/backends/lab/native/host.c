@@ -133,15 +133,31 @@ int truncate64(const char *path, off64_t length)
 static struct vectors {
 	pid_t pid; /* 0 while nothing is known */
 	int is_stored;
+	int has_only_sse; /* the process itself has no wider register in use */
 	size_t size;
 	char bytes[16384];
 } kept[8];
+
+/* The header after the first 512 bytes has a bit for each kind of register in use. The protection keys never change. */
+static int uses_only_sse(const struct vectors *own)
+{
+	const uint64_t x87_sse_and_keys = 0x203;
+	uint64_t in_use;
+	memcpy(&in_use, own->bytes + 512, sizeof in_use);
+	return !(in_use & ~x87_sse_and_keys);
+}
 
 /* Linux 6.12 restores 2,696 bytes of register state, and a host with more (AMX) takes only its full size.
  * The rest stays zero, which is right: no guest process can have been given leave to use those registers. */
 static long store(struct vectors *own)
 {
 	static size_t full_size;
+	int had_only_sse = own->has_only_sse;
+	own->has_only_sse = uses_only_sse(own);
+	own->is_stored = 1;
+	/* The old call for the SSE registers costs the host a tenth as much. */
+	if (had_only_sse && own->has_only_sse)
+		return real_ptrace(PTRACE_SETFPREGS, own->pid, NULL, own->bytes);
 	if (!full_size) {
 		static char room[sizeof own->bytes];
 		struct iovec whole = {room, sizeof room};
@@ -151,7 +167,6 @@ static long store(struct vectors *own)
 	}
 	if (own->size < full_size)
 		memset(own->bytes + own->size, 0, full_size - own->size);
-	own->is_stored = 1;
 	return real_ptrace(PTRACE_SETREGSET, own->pid, NT_X86_XSTATE, &(struct iovec){own->bytes, full_size});
 }
 
@@ -179,6 +194,8 @@ static long exchange(struct vectors *own, int is_fetch, pid_t pid, struct iovec 
 	own->is_stored = is_fetch;
 	own->size = data->iov_len;
 	memcpy(own->bytes, data->iov_base, own->size);
+	if (!is_known)
+		own->has_only_sse = is_fetch && uses_only_sse(own);
 	return 0;
 }
 

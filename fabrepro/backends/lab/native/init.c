@@ -1,6 +1,6 @@
 /* The guest's first process: carry out a job's instructions, copy the results to the host, power off.
  *
- * An instruction is a count and that many words, each ended by a NUL; instructions.py writes them.
+ * An instruction is a count and that many words, each ended by a NUL; guest.py writes them.
  * No shell is involved, so a word is only ever text.
  */
 #define _GNU_SOURCE
@@ -8,18 +8,23 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/magic.h>
+#include <linux/random.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/reboot.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/vfs.h>
 #include <sys/wait.h>
 #include <unistd.h>
+
+#include "init.h"
 
 #define HOSTFS_MAGIC 0x00c0ffee
 #define MOST_CHILDREN 4096
@@ -39,13 +44,13 @@ static void give_up(const char *what)
 	_exit(1);
 }
 
-static void must(int holds, const char *what)
+void must(int holds, const char *what)
 {
 	if (!holds)
 		give_up(what);
 }
 
-static char *joined(const char *first, const char *second)
+char *joined(const char *first, const char *second)
 {
 	char *both;
 	must(asprintf(&both, "%s%s", first, second) >= 0, "memory");
@@ -53,12 +58,16 @@ static char *joined(const char *first, const char *second)
 }
 
 /* The empty name is the guest's own network namespace. */
-static void enter(const char *node)
+void enter(const char *node)
 {
+	static const char *entered = "";
+	if (!strcmp(node, entered))
+		return;
 	int namespace = *node ? open(joined("/run/netns/", node), O_RDONLY) : own_namespace;
 	must(setns(namespace, CLONE_NEWNET) == 0, node);
 	if (*node)
 		close(namespace);
+	entered = node;
 }
 
 /* A few sysctls, such as net.ipv4.tcp_mem, belong to the whole guest and not to a node. */
@@ -66,12 +75,14 @@ static FILE *open_on(const char *node, const char *path, const char *mode)
 {
 	enter(node);
 	FILE *file = fopen(path, mode);
+	if (file)
+		return file;
 	enter("");
-	return file ?: fopen(path, mode);
+	return fopen(path, mode);
 }
 
 /* What the kernel lacks or refuses shows when it is read back. */
-static void set(const char *node, const char *path, const char *value)
+void set(const char *node, const char *path, const char *value)
 {
 	FILE *file = open_on(node, path, "w");
 	if (file) {
@@ -114,7 +125,6 @@ static void start(const char *name, const char *node, const char *input, const c
 		_exit(127);
 	}
 	must(pid > 0, "fork");
-	enter("");
 	children[started].pid = pid;
 	children[started++].name = name;
 }
@@ -139,16 +149,41 @@ static void end(const char *name, int signal)
 		}
 }
 
-static int is_listening(const char *node, unsigned port)
+static int is_listed(const char *node, const char *path, unsigned port)
 {
-	FILE *table = open_on(node, "/proc/self/net/tcp", "r");
+	FILE *table = open_on(node, path, "r");
 	char line[256];
 	unsigned local, state, found = 0;
-	must(table != NULL, "socket table");
+	if (!table)
+		return 0;
 	while (fgets(line, sizeof line, table))
 		found |= sscanf(line, "%*d: %*x:%x %*x:%*x %x", &local, &state) == 2 && local == port && state == 10;
 	fclose(table);
 	return found;
+}
+
+static int is_listening(const char *node, unsigned port)
+{
+	return is_listed(node, "/proc/self/net/tcp", port) || is_listed(node, "/proc/self/net/tcp6", port);
+}
+
+/* Before Linux 5.19 the kernel takes no entropy from the host. Every seed would then give the same random numbers,
+ * and a program that asks for some would wait. */
+static void seed(const char *number)
+{
+	struct { int bits, size; char bytes[64]; } entropy = {512, sizeof entropy.bytes, ""};
+	strncpy(entropy.bytes, number, sizeof entropy.bytes - 1);
+	int pool = open("/dev/urandom", O_WRONLY);
+	must(ioctl(pool, RNDADDENTROPY, &entropy) == 0, "seed");
+	close(pool);
+}
+
+static void load_module(const char *name, const char *parameters)
+{
+	enter("");
+	int file = open(joined("/run/job/", joined(name, ".ko")), O_RDONLY);
+	must(syscall(SYS_finit_module, file, parameters, 0) == 0, joined("cannot load ", name));
+	close(file);
 }
 
 static void end_commands(int signal)
@@ -163,6 +198,20 @@ static void carry_out(char **word)
 {
 	if (!strcmp(word[0], "env"))
 		setenv(word[1], word[2], 1);
+	else if (!strcmp(word[0], "seed"))
+		seed(word[1]);
+	else if (!strcmp(word[0], "module"))
+		load_module(word[1], word[2]);
+	else if (!strcmp(word[0], "node"))
+		add_node(word[1]);
+	else if (!strcmp(word[0], "link"))
+		add_link(word + 1);
+	else if (!strcmp(word[0], "port"))
+		add_port(word + 1);
+	else if (!strcmp(word[0], "route"))
+		add_route(word + 1);
+	else if (!strcmp(word[0], "no-offload"))
+		turn_offload_off(word[1], word[2]);
 	else if (!strcmp(word[0], "limit"))
 		alarm(atoi(word[1]));
 	else if (!strcmp(word[0], "pause"))
@@ -233,6 +282,7 @@ int main(void)
 	/* The sources are paths on the host, as the kernel's own process sees them. */
 	mount_on("/run/job", "hostfs", "/proc/self/cwd/");
 	mount_on("/run/native", "hostfs", "/proc/self/fd/8/");
+	must(mkdir("/run/netns", 0755) == 0, "/run/netns");
 	must(mkdir("/run/out", 0755) == 0 && chdir("/run/out") == 0, "/run/out");
 	while (open("/dev/null", O_RDWR) < 2)
 		;

@@ -9,13 +9,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import click
-from benchmarks import grid, lammps, peer, scale
+from benchmarks import grid, kernels, lammps, peer, scale
 from benchmarks.measuring import Result
 
 from fabrepro.backends.lab import host
 from fabrepro.core.console import print_result
 
-_PARTS = ("grid", "peer", "scale", "lammps")
+_PARTS = ("grid", "kernels", "peer", "scale", "lammps")
 
 
 @click.command(help=__doc__)
@@ -49,7 +49,9 @@ def main(only: tuple[str, ...], record: Path | None, pairs: int) -> None:
 
 def _results(parts: set[str], record: Path, work: Path, pairs: int) -> Iterator[Result]:
     if "grid" in parts:
-        yield from grid.measure(record)
+        yield from grid.measure(record, work)
+    if "kernels" in parts:
+        yield from kernels.measure()
     if "peer" in parts:
         yield from peer.measure(record, work)
     if "scale" in parts:

@@ -20,10 +20,9 @@ from scipy.stats import binomtest
 
 from fabrepro.assistant.calls import Caller
 from fabrepro.assistant.domain import BY_HAND, CANNOT, Domain, load_domains
-from fabrepro.assistant.drafting.ambiguity import ambiguities
 from fabrepro.assistant.drafting.draft import draft
 from fabrepro.assistant.drafting.intent import Expected, Stop
-from fabrepro.assistant.drafting.text import read_text
+from fabrepro.assistant.drafting.text import ambiguities, read_text
 from fabrepro.assistant.providers import Provider, Question, Reply, provider
 from fabrepro.core.console import print_result
 from fabrepro.core.errors import Failure

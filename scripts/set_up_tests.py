@@ -7,18 +7,17 @@ import shlex
 import shutil
 import subprocess
 import sys
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 
 import yaml
+from debian_packages import apt_for
 
 from fabrepro.backends.lab import host
 from fabrepro.core import environment
 from fabrepro.core.console import say
 from fabrepro.core.errors import Failure
 
-_KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 _WITH_OWN_LIBC = ("iperf3", "libiperf0", "libsctp1", "libssl3t64", "libc6", "zlib1g", "libzstd1")
 # These Debian suites have iperf3 3.9, the oldest in use; 3.18, with a thread per stream; and the newest.
 _SUITES = {
@@ -64,26 +63,11 @@ def get_browser() -> None:
 
 
 def get_iperf3(suite: str, folder: Path) -> None:
-    """Unpack a suite's iperf3 from this machine's Debian mirror. apt checks it, and installs nothing."""
-    query = ["apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)"]
-    mirrors = subprocess.run(query, capture_output=True, text=True, check=True).stdout.split()
-    mirror = [uri for uri in mirrors if uri.rstrip("/").endswith("/debian")].pop()
-    shutil.rmtree(folder, ignore_errors=True)
-    (folder / "bin").mkdir(parents=True)
-    with tempfile.TemporaryDirectory() as name:
-        work = Path(name)
-        (work / "lists/partial").mkdir(parents=True)
-        (work / "sources.list").write_text(f"deb [signed-by={_KEYRING}] {mirror} {suite} main\n")
-        options = {
-            "Dir::Etc::SourceList": work / "sources.list",
-            "Dir::Etc::SourceParts": "/dev/null",
-            "Dir::State::Lists": work / "lists",
-            "Dir::State::Status": "/dev/null",
-            "Dir::Cache": work,
-        }
-        apt = ["apt-get", "-qq", *(f"-o{option}={value}" for option, value in options.items())]
-        for arguments in (["update"], ["download", *_SUITES[suite]]):
-            subprocess.run([*apt, *arguments], cwd=work, capture_output=True, check=True)
+    """Unpack a suite's iperf3 into a folder, with a script that runs it."""
+    with apt_for(suite) as (apt, work):
+        apt("apt-get", "download", *_SUITES[suite])
+        shutil.rmtree(folder, ignore_errors=True)
+        (folder / "bin").mkdir(parents=True)
         for package in work.glob("*.deb"):
             subprocess.run(["dpkg-deb", "--extract", package, folder], check=True)
     libraries = folder / "usr/lib/x86_64-linux-gnu"

@@ -76,11 +76,10 @@ def draft(
     from fabrepro.assistant.calls import Caller, Replay
     from fabrepro.assistant.domain import load_domains
     from fabrepro.assistant.drafting import draft as stages
-    from fabrepro.assistant.drafting.ambiguity import ambiguities
     from fabrepro.assistant.drafting.artifact import Artifact, read_artifact
     from fabrepro.assistant.drafting.intent import Stop
     from fabrepro.assistant.drafting.spec import spec
-    from fabrepro.assistant.drafting.text import read_text
+    from fabrepro.assistant.drafting.text import ambiguities, read_text
     from fabrepro.study.load import DRAFT
 
     if bool(text) == bool(replay):

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import csv
+import math
 import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +17,7 @@ import click
 import psutil
 
 FABREPRO = str(Path(sys.executable).with_name("fabrepro"))
+_TURN_S = 15
 
 
 class Result(NamedTuple):
@@ -39,20 +42,55 @@ def seconds_for(*arguments: str) -> float:
 
 
 def spent_on(*arguments: str) -> Spent:
-    """Run a command once, and return its wall time and peak memory."""
-    began = time.monotonic()
+    """Run a fabrepro command once, and return its wall time and peak memory."""
+    [spent] = spent_in_turns([([FABREPRO, *arguments], Path.cwd())])
+    return spent
+
+
+def spent_in_turns(commands: Sequence[tuple[Sequence[str], Path]]) -> list[Spent]:
+    """Run each command in its folder, and return what each spent.
+
+    The commands have the machine in short turns, so that a change in its speed affects them alike.
+    """
+    spent = [Spent(0, 0) for _ in commands]
+    processes: dict[int, psutil.Popen] = {}
+    turn_s = _TURN_S if len(commands) > 1 else math.inf
+    try:
+        while unfinished := [
+            n for n in range(len(commands)) if n not in processes or processes[n].poll() is None
+        ]:
+            for number in unfinished:
+                argv, folder = commands[number]
+                began = time.monotonic()
+                if number in processes:
+                    processes[number].resume()
+                else:
+                    processes[number] = psutil.Popen(argv, cwd=folder, stdout=subprocess.DEVNULL)
+                peak = max(spent[number].peak_bytes, _take_turn(processes[number], began + turn_s))
+                spent[number] = Spent(spent[number].wall_s + time.monotonic() - began, peak)
+                if processes[number].poll():
+                    raise click.ClickException(f"{' '.join(argv)} failed")
+    finally:
+        for process in processes.values():
+            if process.poll() is None:
+                process.kill()
+    return spent
+
+
+def _take_turn(process: psutil.Popen, until: float) -> int:
+    """Let a process run until it ends or its time is over. Then pause it, and return its peak memory."""
     peak = 0
-    with subprocess.Popen([FABREPRO, *arguments], stdout=subprocess.DEVNULL) as process:
-        while True:
-            try:
-                process.wait(0.25)
-                break
-            except subprocess.TimeoutExpired:
-                with suppress(psutil.Error):
-                    peak = max(peak, _memory_of(psutil.Process(process.pid)))
-    if process.returncode:
-        raise click.ClickException(f"fabrepro {' '.join(arguments)} failed")
-    return Spent(time.monotonic() - began, peak)
+    while process.poll() is None and time.monotonic() < until:
+        with suppress(psutil.Error):
+            peak = max(peak, _memory_of(process))
+        with suppress(psutil.TimeoutExpired):
+            process.wait(0.25)
+    with suppress(psutil.NoSuchProcess):
+        process.suspend()
+        # The guests that it has started finish in its own turn.
+        while any(child.status() != psutil.STATUS_ZOMBIE for child in process.children()):
+            time.sleep(0.01)
+    return peak
 
 
 def _memory_of(root: psutil.Process) -> int:

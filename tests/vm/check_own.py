@@ -1,6 +1,7 @@
 """A study's own kernel and modules, and the templates, on a Debian guest."""
 
 import os
+import re
 import shutil
 import subprocess
 from contextlib import nullcontext
@@ -41,6 +42,22 @@ workload:
       metrics: {found: {pattern: 'beta:(\\d+)'}, unsigned: {pattern: '^(\\d)$$'}}
 files: [mine.ko]
 sweep: {beta: [700, 900]}
+repeats: 1
+"""
+FROM_SOURCE = """
+topology:
+  builder: single_node
+  setup: {node: {module: {name: tcp_capped, source: tcp_capped.c, parameters: {packets: $packets}}}}
+workload:
+  kind: command
+  duration: 1s
+  commands:
+    look:
+      cc: capped
+      run: [cat, /sys/module/tcp_capped/parameters/packets]
+      metrics: {found: {pattern: '(\\d+)'}}
+files: [tcp_capped.c]
+sweep: {packets: [20, 40]}
 repeats: 1
 """
 TEMPLATES = ("aqm-ecn", "changing-link", "congestion-window", "bufferbloat", "parallel-streams")
@@ -122,6 +139,18 @@ def test_a_module_from_a_file_takes_the_place_of_the_hosts_own_for_a_while(guest
     found = sorted((float(run["found"]), float(run["unsigned"])) for run in valid_runs(tmp_path / "ssh"))
     assert found == [(700, 1), (900, 1)]
     assert guests.ssh(guest, *look) == before
+
+
+@pytest.mark.timeout(5000)
+def test_a_module_is_compiled_on_the_host_and_its_errors_have_their_line(guest, tmp_path):
+    source = (ROOT / "tests/fixtures/tcp_capped.c").read_text().replace("0444", "0644")
+    (tmp_path / "study.yaml").write_text(FROM_SOURCE)
+    (tmp_path / "tcp_capped.c").write_text(source.replace("* packets", "* pakets"))
+    assert re.search(r"tcp_capped.c:13: .pakets. undeclared", reproduce(tmp_path, guest, status=2))
+    (tmp_path / "tcp_capped.c").write_text(source)
+    reproduce(tmp_path, guest)
+    assert sorted(float(run["found"]) for run in valid_runs(tmp_path / "ssh")) == [20, 40]
+    assert "tcp_capped" not in guests.ssh(guest, "guest", "cat", "/proc/modules")
 
 
 def template(name):

@@ -1,31 +1,50 @@
-"""--kernel-source with real trees: Debian's 6.1 as it comes, and with its BBR changed to say v3."""
+"""Whole Linux trees in the lab: Debian's oldest to its newest, and one from a git server on loopback."""
 
 import re
 import subprocess
 
 import pytest
-from support import fabrepro, rows
-
-from fabrepro.core import environment
+from debian_packages import NEWEST, SERIES, source_package
+from git_server import commit, git_server, write_pins
+from support import ROOT, fabrepro, rows
 
 pytestmark = pytest.mark.timeout(7200)
 
 STUDY = """\
 topology: {builder: line, rate: 20Mbit, rtt: 40ms, buffer: 2bdp, loss: 1%}
 workload: {kind: iperf3, duration: 10s, flows: [{cc: $cc}]}
-sweep: {cc: [cubic, bbr1, bbr2, bbr3]}
-optional: [bbr2, bbr3]
+sweep: {cc: [cubic, bbr1, bbr3]}
+optional: [bbr3]
 repeats: 3
 """
 
 
-@pytest.fixture(scope="module")
-def package():
-    folder = environment.cache() / "test-trees"
-    folder.mkdir(parents=True, exist_ok=True)
-    if not list(folder.glob("*.deb")):
-        subprocess.run(["apt-get", "download", "linux-source-6.1"], cwd=folder, check=True)
-    return next(folder.glob("*.deb"))
+@pytest.mark.parametrize("study", ["bbr-paper-c", "bbr-paper-d"])
+@pytest.mark.parametrize("series", SERIES)
+def test_a_debian_tree_passes_a_quick_profile(series, study, tmp_path):
+    tree = f"--kernel-source={source_package(series)}"
+    fabrepro("reproduce", study, "--profile=quick", "--out=record", tree, cwd=tmp_path)
+    runs = rows(tmp_path / "record/runs.csv")
+    assert {run["status"] for run in runs} == {"valid"}
+    [kernel] = {run["kernel"] for run in runs}
+    assert re.match(r"([7-9]|\d\d)\." if series == NEWEST else rf"{series}\.", kernel)
+
+
+@pytest.mark.parametrize("series", SERIES)
+def test_a_module_is_built_for_a_debian_tree(series, tmp_path):
+    (tmp_path / "tcp_capped.c").write_bytes((ROOT / "tests/fixtures/tcp_capped.c").read_bytes())
+    setup = "setup: {senders: {module: {name: tcp_capped, source: tcp_capped.c}}}"
+    study = f"""\
+topology: {{builder: line, rate: 50Mbit, rtt: 50ms, buffer: 2bdp, {setup}}}
+workload: {{kind: iperf3, duration: 10s, flows: [{{cc: capped}}]}}
+files: [tcp_capped.c]
+repeats: 1
+"""
+    (tmp_path / "s.yaml").write_text(study)
+    tree = f"--kernel-source={source_package(series)}"
+    fabrepro("reproduce", "s.yaml", "--out=record", "--yes", tree, cwd=tmp_path)
+    [run] = rows(tmp_path / "record/runs.csv")
+    assert float(run["goodput_bps"]) == pytest.approx(10 * 1448 * 8 / 0.05, rel=0.08)
 
 
 def as_v3(package, folder):
@@ -42,16 +61,16 @@ def as_v3(package, folder):
     return file.parents[2]
 
 
-def test_each_cell_runs_on_the_first_tree_that_has_its_version(package, tmp_path):
+def test_a_pinned_tree_comes_from_a_git_server_with_no_option(tmp_path):
     (tmp_path / "s.yaml").write_text(STUDY)
-    trees = [f"--kernel-source={tree}" for tree in (as_v3(package, tmp_path), package)]
-    fabrepro("reproduce", "s.yaml", "--out=record", *trees, cwd=tmp_path)
+    tree = as_v3(source_package("6.1"), tmp_path)
+    with git_server(tmp_path) as server:
+        variables = write_pins(tmp_path / "pins.yml", f"{server.url}/{tree.name}", bbr3=commit(tree))
+        fabrepro("reproduce", "s.yaml", "--out=record", cwd=tmp_path, env=variables)
     runs = rows(tmp_path / "record/runs.csv")
     assert [run["status"] for run in runs] == ["valid"] * 9
     kernels = {run["cc"]: run["kernel"] for run in runs}
-    assert kernels.keys() == {"cubic", "bbr1", "bbr3"}
-    assert kernels["cubic"] == kernels["bbr3"] != kernels["bbr1"]
-    assert all(kernel.startswith("6.1.") for kernel in kernels.values())
+    assert kernels["cubic"] == kernels["bbr1"] != kernels["bbr3"] and kernels["bbr3"].startswith("6.1.")
     assert (
         "which declares version 3 and starts with the gains of v3"
         in (tmp_path / "record/report.md").read_text()

@@ -6,10 +6,9 @@ import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from fabrepro.assistant.calls import list_of, one_of, record_of
+from fabrepro.assistant.calls import DATA, Attempt, list_of, one_of, record_of, shown
 from fabrepro.assistant.domain import BY_HAND, CANNOT, TOO_VAGUE, Domain, Skill
 from fabrepro.assistant.drafting.intent import Stop
-from fabrepro.assistant.drafting.prompts import DATA, Attempt, shown
 from fabrepro.assistant.drafting.text import Text
 from fabrepro.assistant.mentions import blocks_in, mentions_in
 from fabrepro.assistant.phrases import is_ruled_out, key_of, phrases_in

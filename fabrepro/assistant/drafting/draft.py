@@ -5,15 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from fabrepro.assistant.calls import BadReply, Caller
+from fabrepro.assistant.calls import Attempt, BadReply, Caller
 from fabrepro.assistant.domain import Domain
-from fabrepro.assistant.drafting.baselines import with_baselines
 from fabrepro.assistant.drafting.choice import Choice, by_hand_in, choose, limits_in
 from fabrepro.assistant.drafting.expectations import Values, expectations, measures_named
 from fabrepro.assistant.drafting.generate import base_of, generate
 from fabrepro.assistant.drafting.intent import Intent, Stop
-from fabrepro.assistant.drafting.prompts import Attempt
-from fabrepro.assistant.drafting.rules import apply_rules
+from fabrepro.assistant.drafting.rules import apply_rules, with_baselines
 from fabrepro.assistant.drafting.settings import require_asked, settings_of, take
 from fabrepro.assistant.drafting.text import Text
 from fabrepro.assistant.mentions import mentions_in

@@ -8,11 +8,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import permutations
 from string import Template
 
-from fabrepro.assistant.calls import BadReply, list_of, one_of, record_of, text_of
+from fabrepro.assistant.calls import DATA, Attempt, BadReply, list_of, one_of, record_of, shown, text_of
 from fabrepro.assistant.domain import Parameter
 from fabrepro.assistant.drafting.choice import Choice
 from fabrepro.assistant.drafting.intent import Expected
-from fabrepro.assistant.drafting.prompts import DATA, Attempt, shown
 from fabrepro.assistant.drafting.settings import Taken
 from fabrepro.assistant.drafting.text import Text
 from fabrepro.assistant.mentions import measures_in

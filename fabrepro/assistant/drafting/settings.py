@@ -7,11 +7,10 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from fabrepro.assistant.calls import BadReply, one_of, record_of
+from fabrepro.assistant.calls import DATA, Attempt, BadReply, one_of, record_of, shown
 from fabrepro.assistant.domain import Parameter
 from fabrepro.assistant.drafting.choice import Choice
 from fabrepro.assistant.drafting.intent import DEFAULT, Stop
-from fabrepro.assistant.drafting.prompts import DATA, Attempt, shown
 from fabrepro.assistant.drafting.text import Text
 from fabrepro.assistant.phrases import Mention
 from fabrepro.assistant.providers import Question

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from fabrepro.assistant.drafting.ambiguity import Ambiguity
 from fabrepro.assistant.drafting.artifact import Artifact
 from fabrepro.assistant.drafting.draft import Draft
-from fabrepro.assistant.drafting.text import Text
+from fabrepro.assistant.drafting.text import Ambiguity, Text
 from fabrepro.report.blocks import Block, Code, Heading, Items, Paragraph, Table, capital, to_markdown
 from fabrepro.report.sections.assessment import use_table
 from fabrepro.study.claim import describe_test

@@ -1,7 +1,8 @@
-"""What a draft is made from: a sentence, a text file or a PDF."""
+"""What a draft is made from (a sentence, a text file or a PDF), and the phrases in it that are ambiguous."""
 
 from __future__ import annotations
 
+import json
 import logging
 import os
 import re
@@ -11,8 +12,10 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from fabrepro.assistant.calls import DATA, BadReply, Caller, list_of, record_of, shown, text_of
 from fabrepro.assistant.domain import Domain
 from fabrepro.assistant.mentions import mentions_in
+from fabrepro.assistant.providers import Question
 from fabrepro.core.errors import BadInput
 from fabrepro.core.text import decode, one_line
 
@@ -21,6 +24,32 @@ MAX_PAGES = 100
 MAX_LETTERS = 1_000_000
 # A longer text is a document, which speaks of more than it asks for.
 _REQUEST_LETTERS = 600
+
+_SYSTEM = (
+    "You review the description of an experiment. Find up to three"
+    " ambiguous phrases whose reading would change its"
+    f" result. Copy each phrase exactly, and give two short readings"
+    f" and a short rewrite that settles it. {DATA}"
+)
+_EXAMPLE = (
+    shown("Is the new disk much faster with 4 writers on a big file?"),
+    json.dumps(
+        {
+            "ambiguous": [
+                {
+                    "phrase": "much faster",
+                    "readings": ["more bytes a second", "lower latency"],
+                    "rewrite": "twice the throughput",
+                },
+                {
+                    "phrase": "big file",
+                    "readings": ["fits in memory", "larger than memory"],
+                    "rewrite": "a 100 GB file",
+                },
+            ]
+        }
+    ),
+)
 
 
 class Text(BaseModel):
@@ -113,3 +142,26 @@ def _excerpt(whole: str, domains: Sequence[Domain], most: int) -> str:
             kept.append(index)
             room -= len(sentences[index]) + 1
     return " ".join(sentences[index] for index in sorted(kept))
+
+
+class Ambiguity(BaseModel):
+    phrase: str
+    readings: list[str]
+    rewrite: str
+
+
+def ambiguities(text: Text, caller: Caller) -> list[Ambiguity]:
+    """Ask for ambiguous phrases, which only the reviewer sees. One that is not in the text is dropped."""
+    each = record_of(phrase=text_of(200), readings=list_of(text_of(200), 3), rewrite=text_of(300))
+    question = Question(
+        "ambiguity", _SYSTEM, shown(text.shown), record_of(ambiguous=list_of(each, 3)), [_EXAMPLE]
+    )
+    try:
+        found = caller.ask(question, may_be_cut=True)["ambiguous"]
+    except BadReply:
+        return []
+    quoted = {phrase: item for item in found if (phrase := text.quoted(item["phrase"]))}
+    return [
+        Ambiguity(phrase=phrase, readings=list(map(tidy, item["readings"])), rewrite=tidy(item["rewrite"]))
+        for phrase, item in quoted.items()
+    ]

@@ -36,9 +36,13 @@ _HELPERS = {
 _MODULE_TOOLS = ("gcc", "make")
 KERNEL_TOOLS = (*_MODULE_TOOLS, "flex", "bison", "bc")
 _ESTIMATED_FILES = 700
-# User-Mode Linux asks for code that can reach modules anywhere, and for a call at every memcpy. Together they
-# cost an eighth of a run's time. Only modules need the first, and they are compiled without these flags.
-_SPEED_FLAGS = "KCFLAGS=-mcmodel=small -fbuiltin -fomit-frame-pointer"
+# User-Mode Linux asks for code that can reach modules anywhere, and for a call at every memcpy. Only modules
+# need the first, and they are compiled without these flags. Short copies are quickest as plain moves.
+_SHORT_COPIES = "unrolled_loop:256:noalign,libcall:-1:noalign"
+_SPEED_FLAGS = (
+    "KCFLAGS=-mcmodel=small -fbuiltin -fomit-frame-pointer -finline-limit=400"
+    f" -mmemset-strategy={_SHORT_COPIES} -mmemcpy-strategy={_SHORT_COPIES}"
+)
 # A module is compiled against these parts of a built tree.
 _HEADERS = (
     *("Makefile", ".config", "Module.symvers", "include", "scripts"),

@@ -32,6 +32,7 @@ nav:
       - Flows: docs/guides/flows.md
       - Measures: docs/guides/measures.md
       - Your own commands: docs/guides/own-commands.md
+      - Your own congestion control: docs/guides/own-congestion-control.md
       - Your own set-up: docs/guides/own-setup.md
       - Your own topology: docs/guides/builders.md
       - LAMMPS: docs/guides/lammps.md

@@ -51,6 +51,11 @@ def commit_named(kernel: str) -> tuple[str, str]:
     return pin
 
 
+def without_build_folder(output: str) -> str:
+    """Return a compiler's or a kernel's output, with a module's files named as the study names them."""
+    return re.sub(rf"(?<![\w/.])(?:/\S*?/|\./)?{_SOURCES}/", "", output)
+
+
 @dataclass(frozen=True)
 class ModuleSource:
     """This is a study's module as it was read, so that an edit in mid-sweep changes no run."""
@@ -76,7 +81,7 @@ class ModuleSource:
 
     def compile_error(self, output: str, kernel: str) -> BadInput:
         """Return the error for a failed build, placed at the first of the study's lines that it names."""
-        output = re.sub(rf"(?<![\w/.])(?:/\S*?/|\./)?{_SOURCES}/", "", output)
+        output = without_build_folder(output)
         lines = [line for line in output.splitlines() if not re.match(r"  [A-Z]{2,} |make\S*: ", line)]
         first = next((number for number, line in enumerate(lines) if _ERROR.search(line)), 0)
         message = _ERROR.split(lines[first], 1)[-1] if lines else output.strip()[-300:]
@@ -87,4 +92,6 @@ class ModuleSource:
                 place = f"{self.paths[match[1]]}:{match[2]}"
                 break
         details = "\n  ".join(lines[first + 1 : first + _MAX_ERROR_LINES])
+        if "No such file" in message:
+            details += "\n  A module can include those of the study's 'files' whose names end in .h."
         return BadInput(f"{message.strip()} (while compiling {self.name} for {kernel})", details, place)

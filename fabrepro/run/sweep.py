@@ -140,7 +140,8 @@ def _require_needs(kernel: Kernel, facts: Facts, cells: Sequence[Cell]) -> None:
     if kernel.requires and absent:
         others = ", ".join(sorted(found.offers - congestion.MAINLINE)) or "none"
         cause = f"after the study's set-up, Linux {facts.kernel} has no {' or '.join(absent)}"
-        raise Failure(cause, f"Its congestion controls beyond Linux's own: {others}.")
+        doubts = [found.why_not[need] for need in absent if need in found.why_not]
+        raise Failure(cause, " ".join([f"Its congestion controls beyond Linux's own: {others}.", *doubts]))
     if kernel.name in absent:
         why = found.why_not.get(kernel.name, "")
         raise Failure(f"Linux {facts.kernel} was installed for {kernel.name}, and lacks it. {why}".strip())

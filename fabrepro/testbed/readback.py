@@ -75,8 +75,15 @@ def counted(folder: pathlib.Path, node: str, counter: str) -> int | None:
 
 
 def _as_numbers(value: str) -> str:
-    """Spell Y and N as 1 and 0. A module shows a switch as Y or N, however it was written."""
-    return {"y": "1", "n": "0"}.get(value.lower(), value)
+    """Return a switch as 1 or 0, and a hexadecimal number in decimal. The kernel has its own spellings."""
+    word = value.lower()
+    if re.fullmatch("0x[0-9a-f]+", word):
+        return str(int(word, 16))
+    if word in ("y", "yes", "true", "on"):
+        return "1"
+    if word in ("n", "no", "false", "off"):
+        return "0"
+    return value
 
 
 def _event_faults(states: Sequence[Topology], node: str, folder: pathlib.Path) -> Iterator[str]:

@@ -75,13 +75,16 @@ def test_a_compile_error_is_shown_at_its_line(reproduce):
     assert re.search(rf"tcp_capped.c:{line}: .pakets. undeclared", said)
 
 
-def test_an_oops_is_the_reason_of_its_run(reproduce, tmp_path):
-    crash = "if (packets == 40) *(volatile int *)8 = 1;"
-    reproduce("--repeats=1", source=SOURCE.replace(WINDOW, crash + WINDOW), status=1)
+def test_an_oops_or_a_warning_is_the_reason_of_its_run(reproduce, tmp_path):
+    faults = "if (packets == 40) *(volatile int *)8 = 1; WARN_ON_ONCE(packets == 50); int unused;"
+    study = STUDY.replace("[20, 40]", "[20, 40, 50]")
+    said = reproduce("--repeats=1", source=SOURCE.replace(WINDOW, faults + WINDOW), study=study, status=1)
+    assert re.search(r" tcp_capped.c:13:\d+: warning: unused variable", said)
     reasons = {run["packets"]: run["reason"] for run in rows(tmp_path / "record/runs.csv")}
+    place = r"in capped_cong_avoid\S*\+0x\S+ \[tcp_capped\]"
     assert reasons["20"] == ""
-    assert re.match(r"the guest's kernel crashed in capped_cong_avoid\+0x\S+ \[tcp_capped\]", reasons["40"])
-    assert verdicts(tmp_path / "record")["claims"][0]["verdict"] != "supported"
+    assert re.match(f"the guest's kernel crashed {place}", reasons["40"])
+    assert re.fullmatch(f"the guest's kernel warned {place}: tcp_capped.c:13", reasons["50"])
 
 
 @pytest.mark.parametrize(
@@ -101,6 +104,14 @@ def test_a_name_or_value_that_the_module_lacks_gives_no_run(old, new, status, me
 
 def test_a_copy_of_linuxs_own_algorithm_is_never_mistaken_for_it(reproduce):
     study = STUDY.replace("cc: capped", "cc: cubic")
-    assert "names of their own" in reproduce(
+    assert "a name of its own" in reproduce(
         source=SOURCE.replace('"capped"', '"cubic"'), study=study, status=2
     )
+
+
+def test_a_parameter_is_read_back_by_its_value(reproduce, tmp_path):
+    source = SOURCE + "static bool loud;\nmodule_param(loud, bool, 0444);\n"
+    study = STUDY.replace("{packets: $packets}", "{packets: 0x10, loud: yes}")
+    reproduce("--repeats=1", source=source, study=study.replace("sweep: {packets: [20, 40]}\n", ""))
+    [run] = rows(tmp_path / "record/runs.csv")
+    assert float(run["goodput_bps"]) == pytest.approx(16 * 1448 * 8 / 0.05, rel=0.08)

@@ -10,11 +10,11 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from pathlib import Path
 
-from fabrepro.backends.kernel_code import ModuleSource
+from fabrepro.backends.kernel_code import ModuleSource, without_build_folder
 from fabrepro.backends.lab import host
 from fabrepro.backends.lab.sources import OWN, UM_KCONFIG, Source
 from fabrepro.core.console import say
@@ -36,6 +36,7 @@ _HELPERS = {
 _MODULE_TOOLS = ("gcc", "make")
 KERNEL_TOOLS = (*_MODULE_TOOLS, "flex", "bison", "bc")
 _ESTIMATED_FILES = 700
+_MAX_WARNINGS = 10
 # User-Mode Linux asks for code that can reach modules anywhere, and for a call at every memcpy. Only modules
 # need the first, and they are compiled without these flags. Short copies are quickest as plain moves.
 _SHORT_COPIES = "unrolled_loop:256:noalign,libcall:-1:noalign"
@@ -104,8 +105,12 @@ def module(source: Source, code: ModuleSource) -> bytes:
     with tempfile.TemporaryDirectory(prefix="fabrepro-") as name:
         folder, log = Path(name), Path(name, "log")
         code.write(folder)
-        if not _run(["make", "ARCH=um", f"M={folder}", "modules"], kernel / "headers", log):
-            raise code.compile_error(log.read_text(errors="replace"), origin(source))
+        is_compiled = _run(["make", "ARCH=um", f"M={folder}", "modules"], kernel / "headers", log)
+        output = log.read_text(errors="replace")
+        if not is_compiled:
+            raise code.compile_error(output, origin(source))
+        for warning in re.findall(r"(?m)^\S+:\d+:\d+: warning: .*", output)[:_MAX_WARNINGS]:
+            say(without_build_folder(warning))
         compiled = (folder / f"{code.name}.ko").read_bytes()
     # A shared cache may be read-only.
     with suppress(OSError):
@@ -179,12 +184,9 @@ def _build_once(folder: Path, build: Callable[[Path, Path, Path], None]) -> None
     """
     if folder.is_dir():
         return
-    from filelock import FileLock
-
     work, log = folder.parent / "work", folder.with_suffix(".log")
     try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder.parent / "lock"):
+        with _turn_to_build(folder.parent):
             if folder.is_dir():
                 return
             shutil.rmtree(work, ignore_errors=True)
@@ -199,6 +201,19 @@ def _build_once(folder: Path, build: Callable[[Path, Path, Path], None]) -> None
     except OSError as error:
         hint = f"Check {cache()}, or name another cache in FABREPRO_CACHE."
         raise Failure(f"nothing can be built in the cache: {error.strerror or error}", hint) from error
+
+
+def _turn_to_build(builds: Path) -> AbstractContextManager[object]:
+    """Wait until no other process builds in this folder, and return the held lock."""
+    from filelock import FileLock, Timeout
+
+    builds.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(builds / "lock")
+    try:
+        return lock.acquire(timeout=3)
+    except Timeout:
+        say(f"Waiting for another fabrepro to finish its build in {builds}")
+        return lock.acquire()
 
 
 def _build_helpers(work: Path, built: Path, log: Path) -> None:

@@ -17,6 +17,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from fabrepro.backends import kernel_code
 from fabrepro.backends.lab import build, confinement, host
 from fabrepro.backends.lab.confinement import DEFAULT_ACCESS, WORK, Access
 from fabrepro.core.errors import Failure
@@ -154,6 +155,9 @@ def run(
         (folder / name).unlink(missing_ok=True)
     text = console[-_MAX_CONSOLE_BYTES:].decode(errors="replace").replace("\r", "")
     outcome = _outcome(folder, text, fault)
+    # After a warning, the kernel has carried on with a state that its authors thought impossible.
+    if image.modules and not outcome.fault and (warning := _why_warned(text)):
+        outcome = Outcome(fault=warning)
     # The console has the cause of a fault, and whatever a study's module printed.
     if outcome.fault or image.modules:
         (folder / "console.out").write_text(text, encoding="utf-8")
@@ -282,13 +286,22 @@ def _why_stopped(console: str) -> str:
     """Return why a guest did not finish, from its console."""
     if panic := re.search(r"Kernel panic - not syncing: (.*)", console):
         oops = re.search(r"(?m)^(BUG: .*|kernel BUG .*)", console)
-        # The registers name the function that crashed. Failing that, the stack has the module's.
-        place = re.search(r"RIP: \w+:(\w+\+0x.*)", console) or re.search(r"(\w+\+0x\S+ \[\w+\])", console)
-        cause = (oops or panic)[1].strip()
-        return (
-            f"the guest's kernel crashed in {place[1].strip()}: {cause}"
-            if place
-            else f"the guest's kernel crashed: {cause}"
-        )
+        cause = (oops or panic)[1].strip().replace("Kernel mode signal 8", "it divided by zero")
+        return f"the guest's kernel crashed{_place_in(console)}: {kernel_code.without_build_folder(cause)}"
     cause = re.findall(r"(?m)^(\w+: `.*' invalid for parameter .*)|fabrepro: (.*)", console)
     return ": ".join(["the guest stopped early", *map("".join, cause)])
+
+
+def _why_warned(console: str) -> str:
+    """Return the first of the kernel's warnings, such as WARN_ON prints, or "" if there is none."""
+    warning = re.search(r"(?m)^WARNING: (?:CPU: \d+ PID: \d+ at )?(\S+:\d+)", console)
+    if not warning:
+        return ""
+    return f"the guest's kernel warned{_place_in(console)}: {kernel_code.without_build_folder(warning[1])}"
+
+
+def _place_in(console: str) -> str:
+    """Return " in " and the function that an oops names, or "" if it names none."""
+    # The registers name the function. Failing that, the stack has the module's.
+    place = re.search(r"RIP: \w+:([\w.]+\+0x.*)", console) or re.search(r"([\w.]+\+0x\S+ \[\w+\])", console)
+    return f" in {place[1].strip()}" if place else ""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
@@ -70,7 +71,10 @@ class Supply:
         if self.has_trees:
             names = (str(tree.path) if isinstance(tree, Tree) else "the lab's own" for tree in self.bases)
             yield "Kernels", f"for each cell the first that has its needs: {', '.join(names)}"
-        if wanted := self.to_build(request):
+        wanted = self.to_build(request)
+        if self.why_no_download and any(map(sources.is_downloaded, wanted)):
+            yield "Kernels", f"The study's kernel is not in the cache, and {self.why_no_download}."
+        elif wanted:
             time = rough_duration(len(wanted) * (60 + build.BUILD_CPU_S / len(host.cores())))
             costs = (
                 f"That adds about {time}, once, and needs {build.BUILD_BYTES / 1e9:g} GB of disk meanwhile."
@@ -191,13 +195,30 @@ def why_unsupported(topology: Topology) -> str:
             return "a compiled module is for real hosts, unlike the lab. Give its C files as its 'source'."
         if setup.kernel and not setup.has_kernel_source:
             return "a kernel package is for real hosts, unlike the lab. Name the kernel's source instead."
-    one_kernel = "All nodes of the lab share one kernel, so use --backend ssh or fabric."
-    if len({(s.kernel, s.patches) for s in topology.setups if s.kernel or s.patches}) > 1:
-        return f"the roles have different kernels. {one_kernel}"
-    settings = {(s.module, s.module_source) for s in topology.setups if s.module}
-    parameters = {(name, value) for _, name, value in topology.sysctls if name.startswith("/")}
-    if len(dict(settings)) < len(settings) or len(dict(parameters)) < len(parameters):
-        return f"the roles give one module different sources or parameters. {one_kernel}"
+    if cause := _why_not_one_kernel(topology):
+        return (
+            f"{cause}. All nodes of the lab share one kernel. Use one role, such as senders, or real hosts."
+        )
+    return ""
+
+
+def _why_not_one_kernel(topology: Topology) -> str:
+    """Return what a study gives one node and not another, though the lab's one kernel would give it to both."""
+    senders, receivers = topology.sources, [path.receiver for path in topology.paths]
+    kernels = {s.node: (s.kernel, s.patches) for s in topology.setups if s.kernel or s.patches}
+    compared = [kernels, senders, receivers]
+    if any(len({kernels.get(node) for node in nodes}) > 1 for nodes in compared):
+        return "the nodes have different kernels"
+    for module in sorted({setup.module for setup in topology.setups if setup.module}):
+        setups = {setup.node: setup for setup in topology.setups if setup.module == module}
+        if len({setup.module_source for setup in setups.values()}) > 1:
+            return f"the nodes give {module} different sources"
+        given = [entry for entry in topology.sysctls if entry[1].startswith(f"/sys/module/{module}/")]
+        # Any node can use a module that is built in, without naming it.
+        is_built_in = not any(setup.loads_module for setup in setups.values())
+        for nodes in (setups, senders, receivers) if is_built_in else (setups,):
+            if len({frozenset(entry[1:] for entry in given if entry[0] == node) for node in nodes}) > 1:
+                return f"the nodes do not all give {module} the same parameters"
     return ""
 
 
@@ -215,9 +236,11 @@ def probe(image: Image, programs: Programs, folder: Path) -> Facts:
     shutil.rmtree(folder)
     if outcome.fault and image.modules:
         hint = ""
-        if "File exists" in outcome.fault:
-            hint = "The lab has all of Linux's congestion controls built in. Give your module, and the"
-            hint += " .name of its algorithm, names of their own."
+        if "File exists" in outcome.fault or "is already loaded" in output:
+            hint = "Give each module, and the .name of each algorithm, a name of its own."
+            hint += " The lab has all of Linux's congestion controls built in."
+        elif not re.search("crashed|warned", outcome.fault):
+            hint = "The guest's last messages:\n  " + "\n  ".join(output.strip().splitlines()[-5:])
         raise BadInput(outcome.fault, hint, ", ".join(image.modules))
     if outcome.fault or congestion.RELEASE not in kernel_files:
         cause = f"the lab kernel from {image.origin} does not work here: {outcome.fault}"

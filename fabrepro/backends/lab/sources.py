@@ -24,6 +24,7 @@ RELEASE_URL = f"https://cdn.kernel.org/pub/linux/kernel/v6.x/linux-{RELEASE}.tar
 RELEASE_SHA256 = "7a8589912bd7a8adb07fed074283652cf482a35facef8954554654f0154b4af3"
 UM_KCONFIG = "arch/um/Kconfig"
 _TREE_HINT = "Name a Linux source folder, a tarball of one, or a linux-source .deb."
+_PATCH_HINT = "Make it with `git diff` in the root of the tree."
 # A server may take minutes to prepare a kernel's tree, but it sends a sign of life meanwhile.
 _GIT_SETTINGS = ("http.lowSpeedLimit=1", "http.lowSpeedTime=300", "core.autocrlf=false", "gc.auto=0")
 
@@ -185,14 +186,14 @@ class Patched:
                 argv, cwd=tree, env=os.environ | {"LC_ALL": "C"}, capture_output=True, errors="replace"
             )
             lines = (result.stdout + result.stderr).splitlines()
-            if result.returncode or not lines:
+            if result.returncode:
                 problems = [
                     line
                     for line in lines
                     if not line.startswith(("patching", "(")) and "succeeded" not in line
                 ]
-                cause = f"this patch does not apply to {origin}: {'; '.join(problems[:3]) or 'it is empty'}"
-                raise BadInput(cause, "Make it with `git diff` in the root of that tree.", name)
+                cause = f"this patch does not apply to {origin}: {'; '.join(problems[:3])}"
+                raise BadInput(cause, _PATCH_HINT, name)
         return tree, f"{origin} with {', '.join(name for name, _ in self.patches)}"
 
 
@@ -215,7 +216,11 @@ def is_downloaded(source: Source) -> bool:
 
 def patched(base: Source, names: tuple[str, ...], files: Mapping[str, Path]) -> Source:
     """Return the base with the study's patches of these names, if there are any."""
-    return Patched(base, tuple((name, files[name].read_bytes()) for name in names)) if names else base
+    patches = tuple((name, files[name].read_bytes()) for name in names)
+    for name, content in patches:
+        if b"\n@@ -" not in content:
+            raise BadInput("this is no patch, since it changes no line", _PATCH_HINT, name)
+    return Patched(base, patches) if patches else base
 
 
 def fetch(work: Path) -> tuple[Path, str]:

@@ -6,6 +6,7 @@
 #include <arpa/inet.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <linux/ethtool.h>
 #include <linux/rtnetlink.h>
 #include <linux/sockios.h>
@@ -24,6 +25,8 @@
 #include "init.h"
 
 #define NETMASK "255.255.255.0"
+/* Linux has 64 features. */
+#define MOST_FEATURES 512
 
 /* This socket belongs to the node that is being configured. */
 static int control = -1;
@@ -44,7 +47,7 @@ static struct sockaddr address_of(const char *text)
 static void change(const char *device, unsigned long what, struct ifreq request)
 {
 	strncpy(request.ifr_name, device, IFNAMSIZ - 1);
-	must(ioctl(control, what, &request) == 0, device);
+	must(ioctl(control, what, &request) >= 0, device);
 }
 
 /* Make a network namespace, under the name at which `ip netns` expects it. */
@@ -146,10 +149,22 @@ void add_route(char **word)
 	must(ioctl(control, SIOCADDRT, &route) == 0, word[1]);
 }
 
-/* Do as `ethtool -K DEVICE tso off gso off` does. */
+/* Do as `ethtool -K DEVICE tso off gso off` does. Features go by name, since new kernels add kinds of TSO. */
 void turn_offload_off(const char *node, const char *device)
 {
+	struct { struct ethtool_gstrings header; char names[MOST_FEATURES][ETH_GSTRING_LEN]; } features = {
+		.header = {.cmd = ETHTOOL_GSTRINGS, .string_set = ETH_SS_FEATURES},
+	};
+	struct { struct ethtool_sfeatures header; struct ethtool_set_features_block blocks[MOST_FEATURES / 32]; } off = {
+		.header = {.cmd = ETHTOOL_SFEATURES},
+	};
 	choose(node);
-	change(device, SIOCETHTOOL, (struct ifreq){.ifr_data = (char *)&(struct ethtool_value){ETHTOOL_STSO, 0}});
-	change(device, SIOCETHTOOL, (struct ifreq){.ifr_data = (char *)&(struct ethtool_value){ETHTOOL_SGSO, 0}});
+	change(device, SIOCETHTOOL, (struct ifreq){.ifr_data = (char *)&features});
+	off.header.size = (features.header.len + 31) / 32;
+	for (unsigned bit = 0; bit < features.header.len; bit++) {
+		const char *name = features.names[bit];
+		if (!fnmatch("tx-tcp*-segmentation", name, 0) || !strcmp(name, "tx-generic-segmentation"))
+			off.blocks[bit / 32].valid |= 1U << bit % 32;
+	}
+	change(device, SIOCETHTOOL, (struct ifreq){.ifr_data = (char *)&off});
 }

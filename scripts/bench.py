@@ -9,13 +9,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import click
-from benchmarks import grid, kernels, lammps, peer, scale
+from benchmarks import grid, kernels, lammps, module, peer, scale
 from benchmarks.measuring import Result
 
 from fabrepro.backends.lab import host
 from fabrepro.core.console import print_result
 
-_PARTS = ("grid", "kernels", "peer", "scale", "lammps")
+_PARTS = ("grid", "kernels", "module", "peer", "scale", "lammps")
 
 
 @click.command(help=__doc__)
@@ -52,6 +52,8 @@ def _results(parts: set[str], record: Path, work: Path, pairs: int) -> Iterator[
         yield from grid.measure(record, work)
     if "kernels" in parts:
         yield from kernels.measure()
+    if "module" in parts:
+        yield from module.measure(work)
     if "peer" in parts:
         yield from peer.measure(record, work)
     if "scale" in parts:

@@ -27,9 +27,9 @@ from fabrepro.testbed.topology import Topology
 # These are for the further kernels and the modules that a study may need.
 _FURTHER_TOOLS = (*build.KERNEL_TOOLS, "git", "patch")
 # These rough costs in real time are for `plan` and for telling a hang from a long run.
-_BOOT_S = 0.45
+_BOOT_S = 0.25
 _PER_PACKET_S = 3e-6
-_PER_SIMULATED_SECOND_S = 0.004
+_PER_SIMULATED_SECOND_S = 0.003
 
 
 @dataclass(frozen=True)

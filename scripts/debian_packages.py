@@ -1,4 +1,4 @@
-"""Download packages of other Debian suites from this machine's mirror. apt checks them, and installs nothing."""
+"""Download packages of other Debian suites from this machine's mirror. apt checks them."""
 
 from __future__ import annotations
 

@@ -44,7 +44,7 @@ The default is `~/.cache/fabrepro`. |
 GitHub. It can also hold [a pipeline's data](../guides/data.md). |
 | `FABREPRO_MODEL`, `FABREPRO_MODEL_KEY`, `FABREPRO_MODEL_PRICES`, `FABREPRO_DOMAINS` | \
 The settings of [the assistant](../guides/assistant.md#the-model). |
-| `FABREPRO_KERNEL_PINS` | The full path of a file to use in place of `playbooks/kernel/pins.yml`, as for a mirror of Google's trees. |
+| `FABREPRO_KERNEL_PINS` | The full path of a file that replaces `playbooks/kernel/pins.yml`. |
 | `FABREPRO_OFFLINE` | If it is set, nothing is downloaded. |
 """
 

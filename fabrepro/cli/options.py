@@ -78,7 +78,7 @@ _OPTIONS = (
     click.option(
         "--no-bbr-kernels",
         is_flag=True,
-        help="Do not download or use the lab's kernels for BBRv2 and BBRv3. Their optional cells are skipped.",
+        help="Do not download or use the lab's kernels for BBRv2 and BBRv3. Optional cells are skipped.",
     ),
     click.option(
         "--snakemake-profile",

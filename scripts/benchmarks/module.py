@@ -18,7 +18,8 @@ topology:
 workload: {kind: iperf3, duration: 60s, warmup: 10s, flows: [{cc: capped}]}
 files: [tcp_capped.c]
 sweep: {packets: [40, 80]}
-claims: [{id: more, says: More., measure: {ratio: goodput, of: {packets: 80}, to: {packets: 40}}, expect: "> 1"}]
+claims:
+  - {id: more, says: More., measure: {ratio: goodput, of: {packets: 80}, to: {packets: 40}}, expect: "> 1"}
 """
 _MAX_S = 20
 

@@ -127,7 +127,11 @@ def test_nothing_is_downloaded_with(option, google, tmp_path):
 def patched_study(google):
     return f"""\
 topology:
-  {{builder: line, rate: 20Mbit, rtt: 40ms, buffer: 2bdp, setup: {{all: {{kernel: "{google.url}@{google.good}", patches: $patches}}}}}}
+  builder: line
+  rate: 20Mbit
+  rtt: 40ms
+  buffer: 2bdp
+  setup: {{all: {{kernel: "{google.url}@{google.good}", patches: $patches}}}}
 workload: {{kind: iperf3, duration: 3s, flows: [{{cc: cubic}}]}}
 files: [mine.patch]
 sweep: {{patches: [none, mine.patch]}}

@@ -203,7 +203,7 @@ def why_unsupported(topology: Topology) -> str:
 
 
 def _why_not_one_kernel(topology: Topology) -> str:
-    """Return what a study gives one node and not another, though the lab's one kernel would give it to both."""
+    """Return what a study gives one node and not another, though in the lab both would get it."""
     senders, receivers = topology.sources, [path.receiver for path in topology.paths]
     kernels = {s.node: (s.kernel, s.patches) for s in topology.setups if s.kernel or s.patches}
     compared = [kernels, senders, receivers]

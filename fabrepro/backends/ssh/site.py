@@ -129,7 +129,7 @@ class Site:
             if setup.module_file:
                 yield f"{setup.module_file} will be loaded on {name}, until the end."
             if setup.module_source:
-                yield f"{', '.join(setup.module_source)} will be compiled and loaded on {name}, until the end."
+                yield f"{', '.join(setup.module_source)} will be built and loaded on {name}, until the end."
                 yield "If missing, gcc, make and the kernel's headers will be installed, and stay."
 
     def changes(self) -> str:

@@ -19,7 +19,7 @@ from fabrepro.study.load import from_text
 from fabrepro.testbed.job import Command, Job
 
 STUDY = """
-topology: {builder: line, rate: $rate, rtt: $rtt, buffer: $buffer}
+topology: {builder: line, rate: $rate, rtt: $rtt, buffer: $buffer, offload: on}
 workload: {kind: iperf3, duration: 30s, flows: [{cc: $cc}]}
 sweep:
   rate: [10Mbit, 100Mbit, 500Mbit]

@@ -33,8 +33,12 @@ def pins() -> dict[str, tuple[str, str]]:
         raise BadInput(
             f"this cannot be read: {error.strerror}", "Check FABREPRO_KERNEL_PINS.", str(file)
         ) from None
+    except yaml.MarkedYAMLError as error:
+        place = f"{file}:{error.problem_mark.line + 1}" if error.problem_mark else str(file)
+        raise BadInput(f"this is not YAML: {error.problem}", hint, place) from None
     except (yaml.YAMLError, LookupError, TypeError, AttributeError):
-        raise BadInput("this is no list of pinned kernels", hint, str(file)) from None
+        cause = "this needs the key 'kernel_pins', and under it a 'git' and a 'commit' for each kernel"
+        raise BadInput(cause, hint, str(file)) from None
     for name, (_, commit) in found.items():
         if not re.fullmatch("[0-9a-f]{40}", commit):
             raise BadInput(f"the commit of {name} is not a whole hash", hint, str(file))

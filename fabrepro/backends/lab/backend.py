@@ -16,7 +16,7 @@ from fabrepro.backends.lab import build, confinement, guest, host, kernels
 from fabrepro.backends.lab.confinement import DEFAULT_ACCESS, Access
 from fabrepro.backends.lab.guest import Image
 from fabrepro.backends.lab.kernels import Kernels, Supply
-from fabrepro.backends.lab.sources import Commit, tree_at
+from fabrepro.backends.lab.sources import OWN, Commit, tree_at
 from fabrepro.core.errors import BadInput
 from fabrepro.core.text import count
 from fabrepro.study.model import Study
@@ -96,7 +96,7 @@ class Lab(Backend):
             checks.append(Diagnostic(name, bool(path), detail, hint))
         if missing := host.missing_programs(build.tools_needed()):
             checks.append(Diagnostic("build tools", False, f"not installed: {', '.join(missing)}", hint))
-        is_built = build.kernel_folder().is_dir()
+        is_built = build.is_built(OWN)
         detail = f"built from {build.origin()}" if is_built else "not built yet"
         return [*checks, Diagnostic("lab kernel", is_built, detail, "Run: fabrepro setup")]
 
@@ -126,8 +126,8 @@ class Lab(Backend):
 def create(options: BackendOptions, study: Study) -> Backend:
     """Make the lab, on a Dask cluster if the options name one."""
     access = Access(options.allow_read, options.allow_unconfined)
-    brings_kernel_code = study.named("topology", "setup") - {"none"}
-    lab = Lab(options.jobs, options.hang_limit, True, _supply(options), bool(brings_kernel_code), access)
+    has_setup = bool(study.named("topology", "setup") - {"none"})
+    lab = Lab(options.jobs, options.hang_limit, supply=_supply(options), has_setup=has_setup, access=access)
     if options.scheduler is not None:
         from fabrepro.backends.dask.backend import WORKER_WAIT_S, LabOnDask
 
